@@ -1,0 +1,3 @@
+"""tfctl. The command line is the public surface; these modules are internal."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Checkpoints: the index, slices, reading and writing."""

@@ -1,0 +1,155 @@
+"""The Typer app, and the one place where a failure becomes an exit code."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+
+from tfctl import __version__
+from tfctl.commands.job import Job
+from tfctl.commands.parsing import GroupedHelp, adapt
+from tfctl.display import console
+from tfctl.findings import Exit, Finding, TfctlError, error, has_error, usage
+from tfctl.supervisor import Link
+
+#: Verb, and its file in `commands/`.
+VERBS = {
+    "import": "import_graph",
+    "inspect": "inspect_graph",
+    "run": "run",
+    "convert": "convert",
+    "diff": "diff",
+    "stage": "stage",
+    "watch": "watch",
+    "read-records": "read_records",
+    "checkpoint": "checkpoint",
+    "alloc": "alloc",
+    "devices": "devices",
+}
+_ABOUT = """Import, inspect, run and stage TensorFlow graphs, and read their records and checkpoints.
+
+Every command takes --json, --strict, --timeout and --verbose.
+
+\b
+Examples:
+  tfctl inspect model.pb
+  tfctl import model.pb --input-map x=images --return-tensor probs
+  tfctl stage --help
+"""
+
+
+def build_app(job: Job, verbs: Sequence[str] = tuple(VERBS)) -> typer.Typer:
+    settings = {"help_option_names": ["-h", "--help"], "token_normalize_func": lambda word: word.replace("_", "-")}
+    # Plain help: Rich's takes a quarter of a second to load.
+    app = typer.Typer(help=_ABOUT, rich_markup_mode=None, context_settings=settings, pretty_exceptions_enable=False)
+
+    @app.callback(invoke_without_command=True)
+    def root(
+        context: typer.Context,
+        version: Annotated[bool, typer.Option("--version", help="Show the versions of tfctl and TensorFlow.")] = False,
+        as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
+    ) -> None:
+        if version:
+            job.work = lambda: _version(job)
+        elif context.invoked_subcommand is None:
+            if not as_json:
+                console.say(context.get_help(), raw=True)
+            raise usage("name a command", "For example: tfctl inspect model.pb")
+
+    for verb in verbs:
+        command = importlib.import_module(f"tfctl.commands.{VERBS[verb]}").command
+        app.command(verb, cls=GroupedHelp)(adapt(command, job))
+    return app
+
+
+def _version(job: Job) -> dict[str, Any]:
+    from tfctl.runtime import wheel
+
+    tensorflow = None
+    with suppress(TfctlError):
+        tensorflow = wheel.version()
+    job.view = lambda _: console.say(f"tfctl {__version__} (TensorFlow {tensorflow or 'is not installed'})")
+    return {"version": __version__, "tensorflow": tensorflow}
+
+
+def _verb_first(arguments: list[str]) -> list[str]:
+    """Let the flags that every command takes stand before the verb too."""
+    at = 0
+    while at < len(arguments) and arguments[at].partition("=")[0] in ("--json", "--strict", "--verbose", "--timeout"):
+        at += 2 if arguments[at] == "--timeout" else 1
+    return arguments[at : at + 1] + arguments[:at] + arguments[at + 1 :]
+
+
+def _parse(arguments: list[str], job: Job) -> None:
+    verb = arguments[0] if arguments else ""
+    app = build_app(job, [verb] if verb in VERBS else tuple(VERBS))
+    try:
+        typer.main.get_command(app).main(arguments, "tfctl", standalone_mode=False)
+    except typer.TyperException as problem:
+        message = problem.format_message().rstrip(".")
+        command = f"tfctl {verb}" if verb in VERBS else "tfctl"
+        raise usage(message[:1].lower() + message[1:], f"See: {command} --help") from None
+
+
+def _explain(problem: Exception) -> TfctlError:
+    if isinstance(problem, TfctlError):
+        return problem
+    if isinstance(problem, MemoryError):
+        return TfctlError(Exit.FAILED, error("out-of-memory", "there is not enough memory for this", str(problem)))
+    if isinstance(problem, OSError):
+        hint = "Temporary files go to the folder in TMPDIR."
+        return TfctlError(Exit.BAD_FILE, error("unwritable", f"a file operation failed: {problem}", hint))
+    import traceback
+
+    frame = traceback.extract_tb(problem.__traceback__)[-1]
+    where = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+    message = f"tfctl hit a bug of its own at {where}: {type(problem).__name__}: {str(problem)[:300]}"
+    return TfctlError(Exit.CRASH, error("crash", message, "Please report this, with the command line.", where))
+
+
+def _outcome(arguments: list[str], job: Job) -> tuple[Exit, object, list[Finding]]:
+    status, report, findings = Exit.OK, None, []
+    try:
+        try:
+            _parse(arguments, job)
+            report = job.work() if job.work else None
+        except TfctlError as failure:
+            status, report, findings = failure.status, failure.report, list(failure.findings)
+        findings = list(dict.fromkeys([*findings, *job.findings, *getattr(report, "findings", ())]))
+        if job.strict:
+            findings = [finding.at("error") if finding.severity == "warning" else finding for finding in findings]
+        if status == Exit.OK and has_error(findings):
+            status = Exit.NO
+        job.commit(succeeded=status == Exit.OK)
+    except BrokenPipeError:
+        raise
+    except Exception as problem:
+        explained = _explain(problem)
+        status, report, findings = explained.status, None, [*explained.findings, *findings]
+    finally:
+        job.discard()
+    return status, report, findings
+
+
+def main(argv: Sequence[str], link: Link | None = None) -> int:
+    arguments = _verb_first(list(argv))
+    job = Job(link or Link(), json="--json" in arguments)
+    try:
+        status, report, findings = _outcome(arguments, job)
+        job.answer(status == Exit.OK, report, findings)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        return Exit.CLOSED_PIPE
+    except SystemExit as leaving:  # shell completion, or help sent to a closed pipe
+        with suppress(OSError):
+            sys.stdout.flush()
+        return Exit.CLOSED_PIPE if isinstance(leaving.__context__, BrokenPipeError) else int(leaving.code or 0)
+    except Exception as problem:
+        failure = _explain(problem)
+        console.show_findings(failure.findings)
+        return failure.status
+    return status

@@ -1,0 +1,1 @@
+"""One file per verb: parse flags, call one function, show its report."""

@@ -1,0 +1,16 @@
+from tfctl.commands.flags import Target
+from tfctl.commands.job import Job
+
+
+def command(job: Job, target: Target = "") -> object:
+    """List the devices, and say why there is no GPU.
+
+    \b
+    Example:
+      tfctl devices --json
+    """
+    from tfctl.display.runs import show_devices
+    from tfctl.runtime.devices import list_devices
+
+    job.view = show_devices
+    return list_devices(target)

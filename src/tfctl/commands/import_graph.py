@@ -1,0 +1,83 @@
+from typing import Annotated
+
+from tfctl.commands.flags import OUTPUT, GraphFlags, GraphPath
+from tfctl.commands.job import Job
+from tfctl.commands.parsing import option, switch
+
+_RESULTS, _INTO = "Mapping and results", "The destination graph"
+
+
+def command(
+    job: Job,
+    graph: GraphPath,
+    *,
+    input_map: Annotated[
+        list[str] | None,
+        option(
+            "--input-map -m",
+            "SRC=DST",
+            "Replace a tensor of GRAPH with one of the destination, a new placeholder, or @file.npy. ^a=^b remaps a control input.",
+            _RESULTS,
+        ),
+    ] = None,
+    return_tensor: Annotated[
+        list[str] | None, option("--return-tensor -t", "NAME", "A tensor to report.", _RESULTS)
+    ] = None,
+    return_node: Annotated[list[str] | None, option("--return-node -n", "NAME", "A node to report.", _RESULTS)] = None,
+    allow_missing: Annotated[
+        bool, switch("--allow-missing", "A missing key is a warning, not exit 1.", _RESULTS)
+    ] = False,
+    into: Annotated[
+        str | None, option("--into", "BASE", "The graph to import into. Default: an empty one.", _INTO)
+    ] = None,
+    placeholder: Annotated[
+        list[str] | None, option("--placeholder", "NAME:DTYPE[:SHAPE]", "Add a placeholder to the destination.", _INTO)
+    ] = None,
+    prefix: Annotated[str, option("--prefix", "SCOPE", "Put the imported nodes under this scope.", _INTO)] = "",
+    uniquify_names: Annotated[bool, switch("--uniquify-names", "Rename imported nodes that clash.", _INTO)] = False,
+    uniquify_prefix: Annotated[bool, switch("--uniquify-prefix", "Change the prefix if it is taken.", _INTO)] = False,
+    control_dep: Annotated[
+        list[str] | None, option("--control-dep", "NODE", "A destination node that the import waits for.", _INTO)
+    ] = None,
+    default_device: Annotated[
+        str, option("--default-device", "DEVICE", "The device for nodes that name none.", _INTO)
+    ] = "",
+    no_validate_colocation: Annotated[
+        bool, switch("--no-validate-colocation", "Accept colocation with absent nodes.", _INTO)
+    ] = False,
+    output: Annotated[str | None, option("--output -o", "FILE", "Save the result as .pb or .pbtxt.", OUTPUT)] = None,
+    prune: Annotated[bool, switch("--prune", "Save only what the returned tensors and nodes need.", OUTPUT)] = False,
+    loading: GraphFlags,
+) -> object:
+    """Run TensorFlow's importer and report its results.
+
+    Shows the return tensors, the return nodes and the missing input-map keys. If the graph does not import, lists
+    every problem with its fix.
+
+    \b
+    Examples:
+      tfctl import model.pb -m x=images -t probs -n probs
+      tfctl import head.pb --into base.pb -m x=features --prefix head -o all.pb
+    """
+    from tfctl.display.graphs import show_import
+    from tfctl.graphs.import_request import ImportRequest
+    from tfctl.graphs.importing import import_graph
+
+    request = ImportRequest.parse(
+        input_map or (),
+        return_tensor or (),
+        return_node or (),
+        placeholder or (),
+        prefix=prefix,
+        uniquify_names=uniquify_names,
+        uniquify_prefix=uniquify_prefix,
+        control_deps=control_dep or (),
+        default_device=default_device,
+        validate_colocation=not no_validate_colocation,
+        allow_missing=allow_missing,
+        prune=prune,
+    )
+    job.reads(request.constants.values())
+    job.view = show_import
+    model, base = loading.load(job, graph), None if into is None else loading.load(job, into)
+    return import_graph(model, request, base, job.file(output))

@@ -1,0 +1,41 @@
+from typing import Annotated
+
+from tfctl.commands.flags import GraphFlags, GraphPath, names_from
+from tfctl.commands.job import Job
+from tfctl.commands.parsing import option, switch
+
+
+def command(
+    job: Job,
+    graph: GraphPath,
+    *,
+    node: Annotated[
+        str | None, option("--node", "NAME", "Show one node, with its attributes, producers and consumers.")
+    ] = None,
+    nodes: Annotated[bool, switch("--nodes", "List every node.")] = False,
+    deny_op: Annotated[
+        list[str] | None, option("--deny-op", "OP", "Exit 1 if the graph or one of its functions uses this op.")
+    ] = None,
+    dot: Annotated[
+        str | None, option("--dot", "FILE", "Write the graph for Graphviz, with name scopes folded.")
+    ] = None,
+    loading: GraphFlags,
+) -> object:
+    """Summarise a graph: inputs, outputs and problems.
+
+    Works on graphs that do not import; their problems are warnings here.
+
+    \b
+    Examples:
+      tfctl inspect saved_model/
+      tfctl inspect model.pb --deny-op PyFunc --strict
+    """
+    from tfctl.display.graphs import show_summary
+    from tfctl.graphs.dot import to_dot
+    from tfctl.staging.survey import inspect_graph
+
+    job.view = show_summary
+    model = loading.load(job, graph)
+    if picture := job.file(dot):
+        picture.write(to_dot(model.index).encode())
+    return inspect_graph(model, node, nodes, names_from(",".join(deny_op or ())))

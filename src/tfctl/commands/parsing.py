@@ -1,0 +1,99 @@
+"""Glue between plain command functions and Typer: shared groups of flags, and help in sections."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from tfctl.commands.job import Job
+from tfctl.findings import usage
+
+
+def option(names: str, metavar: str | None, help: str, group: str = "Options", **settings: Any) -> Any:
+    return typer.Option(*names.split(), metavar=metavar, help=help, rich_help_panel=group, **settings)
+
+
+def switch(name: str, help: str, group: str = "Options") -> Any:
+    return typer.Option(name, help=help, rich_help_panel=group)
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
+def check_duration(value: float | None, flag: str, *, may_be_zero: bool = False) -> None:
+    if value is not None and not (math.isfinite(value) and 0 <= value <= 1e9 and (value or may_be_zero)):
+        raise usage(f"{flag} must be {'0 or more' if may_be_zero else 'above 0'}, up to 1e9, not {value:g}", "", flag)
+
+
+_EVERY = "Every command"
+
+
+@dataclass
+class CommonFlags:
+    json: Annotated[bool, switch("--json", "Print one JSON object, on failure too.", _EVERY)] = False
+    strict: Annotated[bool, switch("--strict", "Treat warnings as errors (exit 1).", _EVERY)] = False
+    timeout: Annotated[float | None, option("--timeout", "SECONDS", "Give up after this long (exit 5).", _EVERY)] = None
+    verbose: Annotated[bool, switch("--verbose", "Show TensorFlow's own log.", _EVERY)] = False
+
+    def apply(self, job: Job) -> None:
+        check_duration(self.timeout, "--timeout")
+        job.json, job.strict = self.json, self.strict
+        if self.timeout:
+            job.link.set_timeout(self.timeout)
+        if self.verbose:
+            job.link.show_native_log()
+
+
+def adapt(command: Callable[..., object], job: Job) -> Callable[..., None]:
+    """Turn `command(job, ...)` into a Typer callback. A parameter typed as a dataclass stands for all its fields."""
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [*inspect.signature(command).parameters.values()][1:]
+    parameters.append(inspect.Parameter("common", keyword, annotation=CommonFlags))
+    groups: dict[str, Any] = {p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)}
+    flat = [
+        each.replace(kind=keyword)
+        for parameter in parameters
+        for each in (
+            inspect.signature(groups[parameter.name]).parameters.values() if parameter.name in groups else [parameter]
+        )
+    ]
+
+    def callback(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+        values.pop("common").apply(job)
+        # The work runs once Typer has returned, because Typer would turn a closed pipe into exit 1.
+        job.work = lambda: command(job, **values)
+
+    callback.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    callback.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    callback.__doc__ = command.__doc__
+    return callback
+
+
+class GroupedHelp(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [parameter for parameter in self.params if parameter.param_type_name == "argument"]
+        return [*(str(parameter.metavar) for parameter in arguments), "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        parameter: Any
+        for parameter in self.params:
+            if parameter.param_type_name == "argument":
+                sections.setdefault("Arguments", []).append((parameter.metavar, parameter.help))
+                continue
+            names = ", ".join(sorted(parameter.opts, key=len)) + (f" {parameter.metavar}" if parameter.metavar else "")
+            default = f" Default: {parameter.default}." if parameter.default not in (None, "", "0", 0) else ""
+            repeat = " Repeatable." if parameter.multiple else ""
+            sections.setdefault(parameter.rich_help_panel, []).append((names, parameter.help + default + repeat))
+        sections[_EVERY].append(("-h, --help", "Show this help."))
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl([(names.ljust(24), text) for names, text in rows], col_max=24)

@@ -1,0 +1,153 @@
+"""Text for people. Rich draws on a terminal; piped output is plain, and never wraps or cuts a name."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TextIO
+
+from tfctl.findings import Finding, lines, printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_COLOURS = {"error": "bold red", "warning": "bold yellow", "info": "cyan"}
+_MOST_RICH_ROWS = 500  # Rich takes about a millisecond a row
+
+
+def rich_console(stream: TextIO) -> Console | None:
+    if not stream.isatty() or os.environ.get("TERM") == "dumb":
+        return None
+    from rich.console import Console
+
+    colours = None if os.environ.get("NO_COLOR") else "auto"
+    return Console(file=stream, markup=False, emoji=False, highlight=False, color_system=colours)  # type: ignore[arg-type]
+
+
+def say(text: str = "", *, raw: bool = False) -> None:
+    """One line of results. `raw` is for text that is already safe, such as JSON."""
+    sys.stdout.write((text if raw else printable(text)) + "\n")
+
+
+def heading(text: str) -> None:
+    say()
+    if terminal := rich_console(sys.stdout):
+        terminal.print(printable(text), style="bold")
+    else:
+        say(text)
+
+
+def _grid(columns: Sequence[str], rows: list[list[str]], indent: int) -> None:
+    """A column whose name starts with > is aligned to the right. With no names there is no header."""
+    right = [column.startswith(">") for column in columns]
+    names = [column.lstrip(">") for column in columns]
+    if len(rows) <= _MOST_RICH_ROWS and (terminal := rich_console(sys.stdout)):
+        from rich.padding import Padding
+        from rich.table import Table
+        from rich.text import Text
+
+        grid = Table(box=None, show_header=any(names), header_style="dim", pad_edge=False)
+        for name, to_right in zip(names, right, strict=True):
+            style = "dim" if not any(names) and not grid.columns else ""
+            grid.add_column(
+                Text(printable(name)), justify="right" if to_right else "left", overflow="fold", style=style
+            )
+        for row in rows:
+            grid.add_row(*map(Text, row))
+        terminal.print(Padding(grid, (0, 0, 0, indent), expand=False))
+        return
+    rows = [list(map(printable, names)), *rows] if any(names) else rows
+    widths = [min(80, max(map(len, cells))) for cells in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.rjust(width) if to_right else cell.ljust(width)
+            for cell, width, to_right in zip(row, widths, right, strict=True)
+        )
+        say((" " * indent + "  ".join(cells)).rstrip(), raw=True)
+
+
+def _cells(rows: Iterable[Sequence[object]]) -> list[list[str]]:
+    return [["" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+
+
+def table(
+    title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "", most: int = 0
+) -> None:
+    """A titled table. With no rows it shows `empty`, or nothing at all; past `most` rows it counts the rest."""
+    cells = _cells(rows)
+    if cells or empty:
+        heading(title)
+        if cells:
+            _grid(columns, cells[: most or None], 2)
+        if not cells or 0 < most < len(cells):
+            say(f"  and {len(cells) - most:,} more (see --json)" if cells else f"  {empty}")
+
+
+def facts(*pairs: tuple[str, object]) -> None:
+    """Labelled values, one a line. Empty ones are left out."""
+    _grid(["", ""], _cells(pair for pair in pairs if pair[1] not in (None, "")), 0)
+
+
+def _show_finding(finding: Finding, stream: TextIO) -> None:
+    headline, *hint = lines(finding)
+    if terminal := rich_console(stream):
+        from rich.text import Text
+
+        styled = Text(headline)
+        styled.stylize(_COLOURS[finding.severity], 0, headline.index(":") + 1)
+        styled.stylize("dim", headline.rindex("["))
+        terminal.print(styled)
+        for line in hint:
+            # A line with a command in it is left to the terminal to wrap, so that it can be copied whole.
+            if ": --" in line or ": tfctl" in line:
+                terminal.print(Text(line), soft_wrap=True)
+            else:
+                for part in Text(line.strip()).wrap(terminal, terminal.width - 2):
+                    terminal.print(Text("  " + part.plain.rstrip()))
+    else:
+        stream.write("\n".join([headline, *hint]) + "\n")
+
+
+def show_notes(findings: Iterable[Finding]) -> None:
+    """Notes belong to the results, so that a clean run leaves stderr empty."""
+    for finding in findings:
+        if finding.severity == "info":
+            say()
+            _show_finding(finding, sys.stdout)
+
+
+def show_findings(findings: Iterable[Finding]) -> None:
+    if problems := [finding for finding in findings if finding.severity != "info"]:
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise
+        except OSError:
+            pass  # the caller flushes again, and reports it
+        for finding in sorted(problems, key=lambda finding: finding.severity == "error"):
+            _show_finding(finding, sys.stderr)
+        sys.stderr.flush()
+
+
+def show_number(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(show_number, value)) + "]"
+    return f'"{value}"' if isinstance(value, str) else str(value)
+
+
+def show_values(values: Sequence[object], total: int, most: int = 8) -> str:
+    return " ".join(map(show_number, values[:most])) + (" ..." if total > most else "")
+
+
+def show_seconds(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
+
+
+def bar(share: float, width: int = 20) -> str:
+    filled = round(max(0.0, min(1.0, share)) * width)
+    return ("█" if sys.stdout.encoding.lower().startswith("utf") else "#") * filled

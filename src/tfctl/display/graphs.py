@@ -1,0 +1,111 @@
+"""Tables for `import` and `inspect`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from tfctl.display.console import facts, say, table
+from tfctl.notation import count, flag, listing, show_shape, show_size
+
+if TYPE_CHECKING:
+    from tfctl.graphs.importing import ImportReport
+    from tfctl.graphs.summary import NodeDetail
+    from tfctl.runtime.graph import TensorSpec
+    from tfctl.staging.survey import InspectReport
+
+_FORMATS = {"graphdef": "GraphDef", "metagraph": "MetaGraphDef", "saved_model": "SavedModel", "events": "event file"}
+
+
+def show_specs(title: str, specs: Iterable[TensorSpec]) -> None:
+    table(
+        title, ["", "", ""], ((spec.name, spec.dtype, show_shape(spec.shape)) for spec in specs), empty="none", most=8
+    )
+
+
+def show_import(report: ImportReport) -> None:
+    if not report.imported:
+        return
+    say(f"Imported {count(report.nodes, 'node')} from this {_FORMATS[report.format]}.")
+    tensors = ((t.requested, t.name, t.dtype, show_shape(t.shape)) for t in report.return_tensors)
+    table("Return tensors", ["requested", "tensor", "dtype", "shape"], tensors, empty="none")
+    table(
+        "Return nodes",
+        ["requested", "node", "op"],
+        ((n.requested, n.name, n.op) for n in report.return_nodes),
+        empty="none",
+    )
+    missing = zip(report.missing_unused_key_names, report.missing_unused_key_indexes, strict=True)
+    table("Missing input-map keys", ["name", ">index"], missing, empty="none")
+    if report.suggested_return_tensors:
+        say()
+        say("The likely outputs: " + " ".join(flag("-t", name) for name in report.suggested_return_tensors))
+
+
+def _attributes(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in values.items() if value not in ("", None))
+
+
+def _show_node(node: NodeDetail) -> None:
+    facts(("node", node.name), ("op", node.op), ("device", node.device))
+    table("Attributes", ["", ""], node.attributes.items())
+    table(
+        "Producers",
+        ["", "", ""],
+        ((s.name, s.dtype, show_shape(s.shape) if s.dtype else "") for s in node.producers),
+        empty="none",
+    )
+    show_specs("Outputs", node.outputs)
+    table("Consumers", [""], ([name] for name in node.consumers), empty="none")
+
+
+def show_summary(report: InspectReport) -> None:
+    if report.node:
+        _show_node(report.node)
+        return
+    form = _FORMATS[report.format] + (" (text)" if report.text else "")
+    written_by = f", written by TensorFlow {report.written_by}" if report.written_by else ""
+    facts(
+        ("format", f"{form}, producer {report.producer}{written_by}"),
+        ("tags", ", ".join(report.tags)),
+        ("size", f"{count(report.nodes, 'node')}, {count(report.functions, 'function')}"),
+        ("parameters", f"{report.parameters:,} ({show_size(report.parameter_bytes)})"),
+        ("ops", listing((f"{op} {number:,}" for op, number in report.ops.items()), 8)),
+        ("unknown ops", listing(report.unknown_ops, 8)),
+        ("devices", listing(report.devices)),
+        ("imports", "yes" if report.imports else "no"),
+    )
+    show_specs("Inputs", report.inputs)
+    show_specs("Outputs", report.outputs)
+    signatures = (
+        (name if position == 0 else "", side, key, spec.name, spec.dtype, show_shape(spec.shape))
+        for name, signature in report.signatures.items()
+        for position, (side, key, spec) in enumerate(
+            [("in", *item) for item in signature.inputs.items()]
+            + [("out", *item) for item in signature.outputs.items()]
+        )
+    )
+    table("Signatures", ["name", "", "key", "tensor", "dtype", "shape"], signatures, most=14)
+    for area in report.staging_areas:
+        rows = [
+            (
+                "attributes",
+                _attributes(
+                    {"capacity": area.capacity, "memory_limit": area.memory_limit, "container": area.container}
+                ),
+            ),
+            ("dtypes", ", ".join(area.dtypes)),
+            ("devices", listing(area.devices)),
+            ("filled by", listing(area.filled_by) or "nothing"),
+            ("drained by", listing(area.drained_by) or "nothing"),
+            ("also used by", listing(area.other_ops)),
+        ]
+        table(
+            f"Staging area {area.shared_name or '(unnamed)'} ({area.kind})", ["", ""], (row for row in rows if row[1])
+        )
+    readers = (
+        (reader["name"], reader["op"], _attributes({k: v for k, v in reader.items() if k not in ("name", "op")}))
+        for reader in report.readers
+    )
+    table("Readers", ["node", "op", "attributes"], readers, most=8)
+    table("Nodes", ["name", "op", "inputs"], ((n.name, n.op, ", ".join(n.inputs)) for n in report.node_list or ()))

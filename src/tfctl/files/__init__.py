@@ -1,0 +1,1 @@
+"""Reading, recognising and safely writing files. Nothing here knows TensorFlow's runtime."""

@@ -1,0 +1,77 @@
+"""Naming the format of a file that is not what a command wanted."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass
+
+from tfctl.files import tfrecord
+from tfctl.files.reading import label
+from tfctl.findings import bad_file
+
+TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
+HEAD_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    advice: str
+
+
+_KERAS = "Load it in Keras and call model.export('folder') to get a SavedModel."
+_CONVERT = "Convert it to a TensorFlow SavedModel with a tool for that format."
+_UNPACK = "Unpack it, and give tfctl what is inside."
+_SIGNATURES = (
+    (rb"\x89HDF\r\n\x1a\n", "an HDF5 file, such as a Keras .h5 model", _KERAS),
+    (rb"....TFL3", "a TensorFlow Lite model", "Use the SavedModel or GraphDef that it was converted from."),
+    (rb"PK\x03\x04.*(metadata\.json|config\.json|model\.weights\.h5)", "a Keras .keras model (a zip archive)", _KERAS),
+    (rb"PK\x03\x04.*data\.pkl", "a PyTorch model (a zip archive)", _CONVERT),
+    (rb"PK\x03\x04.{26,200}?\.npy", "a NumPy .npz file (a zip archive)", _UNPACK),
+    (rb"\x93NUMPY", "a NumPy .npy array", "tfctl read-records reads it with no layout flags."),
+    (rb"GGUF[\x01-\x09]\0\0\0", "a GGUF model", _CONVERT),
+    (rb'....\0\0\0\0\{"', "a safetensors file", "It holds weights only. Export the model as a SavedModel."),
+    (rb"\x80\x02\x8a\nl\xfc\x9cF", "a PyTorch model (a pickle)", _CONVERT),
+    (
+        rb"\x80[\x04\x05]\x95....\0\0\0\0|\x80[\x02\x03]([}\]]q[\0\x01]|c[\w.]+\n|\(?[XTBU].[\0-\x0f]\0\0)"
+        rb"|\([dl]p[01]\n|c[\w.]+\n\w+\np[01]\n",
+        "a Python pickle",
+        "tfctl never unpickles. If you trust the file, load it in Python and save what it holds in another format.",
+    ),
+    (
+        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)",
+        "an HTML page",
+        "A download saved the web page instead of the file. Fetch it again from the raw link.",
+    ),
+    (rb"(\xef\xbb\xbf)?\s*<\?xml", "an XML document", "A failed download often leaves the server's error as XML."),
+)
+# Kinds that the `filetype` package knows by four bytes or more. Its shorter signatures match raw data by chance.
+_ARCHIVES = {"zip", "tar", "bz2", "xz", "zst", "7z", "rar", "lz4"}
+_MEDIA = {"png", "jpg", "gif", "webp", "pdf", "wav", "flac", "ogg", "mp4", "sqlite", "elf"}
+
+
+def identify(head: bytes, tail: bytes = b"") -> Format | None:
+    """The well-known format that these first and last bytes belong to, if any."""
+    head = head[:HEAD_BYTES]
+    if tail.endswith(TABLE_MAGIC):
+        return Format("a TensorFlow checkpoint", "It holds variables, not a graph. tfctl checkpoint lists them.")
+    for pattern, name, advice in _SIGNATURES:
+        if re.match(pattern, head, re.DOTALL):
+            return Format(name, advice)
+    if tfrecord.payload_length(head) is not None:
+        return Format("a TFRecord file", "Its records vary in length; read it with tf.data.TFRecordDataset.")
+    import filetype
+
+    kind = filetype.guess_extension(head) if head else None
+    if kind in _ARCHIVES:
+        return Format(f"a {kind} archive", _UNPACK)
+    if kind in _MEDIA:
+        return Format(f"a file in {kind.upper()} format", "Check that you named the right file.")
+    return None
+
+
+def refuse_lfs_pointer(head: bytes, path: str) -> None:
+    if re.match(rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)\.github\.com/spec/", head):
+        hint = "In its repository, run: git lfs pull" + ("" if path == "-" else f" --include {shlex.quote(path)}")
+        raise bad_file("lfs-pointer", f"{label(path)} is a Git LFS pointer, not the file itself", hint, path)

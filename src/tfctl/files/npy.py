@@ -1,0 +1,113 @@
+"""Writing .npy and .npz files, whole or as a stream, without ever pickling."""
+
+from __future__ import annotations
+
+import shutil
+import struct
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfctl.files.writing import FileOutput
+from tfctl.findings import usage
+from tfctl.notation import MIB, listing
+
+Array = NDArray[Any]
+
+
+def storable(array: Array) -> Array:
+    """The same values in native byte order and a dtype that NumPy reads back on its own."""
+    if array.dtype == object:
+        strings = array.ravel().tolist()
+        if not all(isinstance(string, bytes) for string in strings):
+            raise usage("resource and variant tensors cannot be saved as arrays", "Leave them out.")
+        if not any(string.endswith(b"\0") for string in strings):
+            return array.astype("S")
+        # NumPy's string dtype drops trailing zero bytes; its void dtype keeps them, but needs one length.
+        if len(set(map(len, strings))) > 1:
+            raise usage("NumPy cannot hold strings of several lengths that end in a zero byte", "Use --json instead.")
+        return np.frombuffer(b"".join(strings), f"V{len(strings[0])}").reshape(array.shape)
+    if array.dtype.type.__module__.startswith("ml_dtypes"):  # bfloat16 and the like widen without loss
+        return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+class NpyStream:
+    """An .npy file that grows along its first axis. The header has room for any count, and is filled in last."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self._rows = 0
+        self._first: Array | None = None
+
+    def _header(self, like: Array) -> bytes:
+        fields = {"descr": np.lib.format.dtype_to_descr(like.dtype), "fortran_order": False}
+        text = ascii({**fields, "shape": (self._rows, *like.shape[1:])})
+        room = len(ascii({**fields, "shape": (2**63, *like.shape[1:])})) + 1
+        version, length = (b"\x01\x00", "<H") if room < 65000 else (b"\x02\x00", "<I")
+        room += -(8 + struct.calcsize(length) + room) % 64
+        return b"\x93NUMPY" + version + struct.pack(length, room) + text.ljust(room - 1).encode() + b"\n"
+
+    def append(self, rows: Array) -> None:
+        rows = storable(rows)
+        if self._first is None:
+            self._first = np.empty((0, *rows.shape[1:]), rows.dtype)
+            self.file.write(self._header(rows))
+        elif rows.shape[1:] != self._first.shape[1:]:
+            raise usage(f"arrays of shapes {self._first.shape[1:]} and {rows.shape[1:]} do not join into one")
+        self._rows += len(rows)
+        self.file.write(np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data)
+
+    def finish(self) -> None:
+        if self._first is None:
+            self.append(np.empty(0, np.float32))
+            return
+        self.file.seek(0)
+        self.file.write(self._header(self._first))
+
+
+def check_destination(output: FileOutput, names: Sequence[str]) -> None:
+    """Refuse, before any work, an output that cannot hold these arrays."""
+    if output.suffix not in (".npy", ".npz"):
+        raise usage(f"-o {output.path}: arrays are saved as .npy or .npz", "End the name in one of those.", "-o")
+    if output.suffix == ".npy" and len(names) > 1:
+        raise usage(f"an .npy file holds one array, not {listing(names)}", "Use a name that ends in .npz.", "-o")
+
+
+@contextmanager
+def array_streams(output: FileOutput, names: Sequence[str]) -> Iterator[list[NpyStream]]:
+    """One stream per name, ending up as an .npy file or as the members of an .npz file."""
+    check_destination(output, names)
+    with output.open() as file, ExitStack() as stack:
+        in_place = output.suffix == ".npy" and not output.direct
+        files = [file] if in_place else [cast(BinaryIO, stack.enter_context(tempfile.TemporaryFile())) for _ in names]
+        streams = [NpyStream(each) for each in files]
+        yield streams
+        for stream in streams:
+            stream.finish()
+            stream.file.seek(0)
+        if output.suffix == ".npz":
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, stream in zip(names, streams, strict=True):
+                    with archive.open(name + ".npy", "w", force_zip64=True) as member:
+                        shutil.copyfileobj(stream.file, member, MIB)
+        elif not in_place:
+            shutil.copyfileobj(files[0], file, MIB)
+
+
+def save_arrays(output: FileOutput, names: Sequence[str], arrays: Iterable[Array]) -> None:
+    """Save whole arrays, holding one at a time."""
+    check_destination(output, names)
+    with output.open() as file:
+        if output.suffix == ".npy":
+            np.lib.format.write_array(file, storable(next(iter(arrays))), allow_pickle=False)
+            return
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in zip(names, arrays, strict=True):
+                with archive.open(name + ".npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, storable(array), allow_pickle=False)

@@ -1,0 +1,27 @@
+"""TFRecord framing, and the masked CRC-32C that it shares with checkpoint tables."""
+
+from __future__ import annotations
+
+import struct
+
+HEADER_BYTES, TRAILER_BYTES = 12, 4
+
+
+def masked_crc(data: bytes) -> int:
+    import google_crc32c
+
+    crc: int = google_crc32c.value(data)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def frame(payload: bytes) -> bytes:
+    length = struct.pack("<Q", len(payload))
+    return b"".join((length, struct.pack("<I", masked_crc(length)), payload, struct.pack("<I", masked_crc(payload))))
+
+
+def payload_length(header: bytes) -> int | None:
+    """The length that a record's first 12 bytes announce, or None if their checksum is wrong."""
+    if len(header) < HEADER_BYTES or header[5:8] != b"\0\0\0":
+        return None
+    length, crc = struct.unpack_from("<QI", header)
+    return int(length) if crc == masked_crc(header[:8]) else None

@@ -1,0 +1,91 @@
+"""What tfctl has to say about an input, and the one error that carries it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Literal
+
+Severity = Literal["error", "warning", "info"]
+
+#: Field metadata for the parts of a report that only the tables and pictures use.
+NOT_IN_JSON = {"json": False}
+
+
+class Exit(IntEnum):
+    OK = 0
+    NO = 1
+    USAGE = 2
+    BAD_FILE = 3
+    FAILED = 4
+    STUCK = 5
+    UNAVAILABLE = 6
+    CRASH = 70
+    INTERRUPTED = 130
+    CLOSED_PIPE = 141
+    TERMINATED = 143
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: Severity
+    message: str
+    hint: str = ""
+    where: str = ""
+
+    def at(self, severity: Severity) -> Finding:
+        return replace(self, severity=severity)
+
+
+def error(code: str, message: str, hint: str = "", where: str = "") -> Finding:
+    return Finding(code, "error", message, hint, where)
+
+
+def warning(code: str, message: str, hint: str = "", where: str = "") -> Finding:
+    return Finding(code, "warning", message, hint, where)
+
+
+def note(code: str, message: str, hint: str = "", where: str = "") -> Finding:
+    return Finding(code, "info", message, hint, where)
+
+
+def has_error(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def as_warnings(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding.at("warning") if finding.severity == "error" else finding for finding in findings]
+
+
+class TfctlError(Exception):
+    """A failure that a user can act on. `report` is whatever was learned before it."""
+
+    def __init__(self, status: Exit, *findings: Finding, report: object = None) -> None:
+        super().__init__("; ".join(finding.message for finding in findings))
+        self.status = status
+        self.findings = findings
+        self.report = report
+
+
+def usage(message: str, hint: str = "", where: str = "", code: str = "usage") -> TfctlError:
+    return TfctlError(Exit.USAGE, error(code, message, hint, where))
+
+
+def bad_file(code: str, message: str, hint: str = "", where: str = "") -> TfctlError:
+    return TfctlError(Exit.BAD_FILE, error(code, message, hint, where))
+
+
+def printable(text: str) -> str:
+    """Escape control, bidirectional and undecodable characters, so that a name cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode("ascii") for c in text)
+
+
+def lines(finding: Finding) -> list[str]:
+    """A finding as a person reads it: the headline, then its hint indented."""
+    label = "note" if finding.severity == "info" else finding.severity
+    hint = [f"  {printable(line)}" for line in finding.hint.split("\n") if line]
+    return [f"{label}: {printable(finding.message)}  [{finding.code}]", *hint]

@@ -1,0 +1,1 @@
+"""Graphs: loading, import, diagnosis, summary, running, rewriting and comparing."""

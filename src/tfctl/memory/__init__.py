@@ -1,0 +1,1 @@
+"""Allocation reports and allocator replay."""

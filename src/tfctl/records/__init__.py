@@ -1,0 +1,1 @@
+"""Fixed-length records: layouts, presets, the reader and export."""

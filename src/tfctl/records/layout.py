@@ -1,0 +1,166 @@
+"""How a file divides into records, and a record into typed fields."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tfctl.files.compression import GZIP, ZLIB
+from tfctl.findings import NOT_IN_JSON, usage
+from tfctl.notation import GIB, did_you_mean, parse_full_shape, show_size
+from tfctl.runtime import dtypes
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from tfctl.files.npy import Array
+
+PRESETS = ("cifar10", "cifar100", "idx", "wav", "npy")
+PADDING = "_"
+#: The reader op keeps record + footer in a 32-bit int.
+MAX_RECORD_BYTES = 2 * GIB - 1
+_ENCODINGS = {"auto": None, "none": "", "": "", "gzip": GZIP, "zlib": ZLIB}
+
+
+@dataclass(frozen=True)
+class Field:
+    """For the dtype `string`, the last dimension of `shape` is the width of the text in bytes."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...] = ()
+    big_endian: bool = False
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * (
+            1 if self.dtype == "string" else 3 if self.dtype == "int24" else dtypes.size(self.dtype)
+        )
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        return self.shape[:-1] if self.dtype == "string" else self.shape
+
+    @property
+    def value_dtype(self) -> str:
+        return "int32" if self.dtype == "int24" else self.dtype
+
+    def decode(self, raw: Array) -> Array:
+        """This field's bytes, one record a row, as values in native byte order."""
+        import numpy as np
+
+        shape = (len(raw), *self.value_shape)
+        if self.dtype == "bool":
+            return np.asarray(raw != 0).reshape(shape)
+        if self.dtype == "int24":
+            triples = raw.reshape(-1, 3)[:, :: -1 if self.big_endian else 1]
+            return (np.pad(triples, ((0, 0), (1, 0))).copy().view("<i4") >> 8).astype(np.int32).reshape(shape)
+        dtype: np.dtype[Any] = np.dtype(f"S{self.shape[-1]}") if self.dtype == "string" else dtypes.to_numpy(self.dtype)
+        values = np.ascontiguousarray(raw).view(dtype).reshape(shape)
+        return values.byteswap() if self.big_endian and dtype.itemsize > 1 else values
+
+
+def parse_field(text: str) -> Field:
+    name, *rest = (part.strip() for part in text.split(":"))
+    if not name or len(rest) not in (1, 2):
+        raise usage(f"--field wants NAME:DTYPE[:SHAPE], not '{text}'", "For example: image:uint8:3x32x32", "--field")
+    dtype = dtypes.parse(rest[0], "--field", (*dtypes.PLAIN, "int24"))
+    shape = parse_full_shape(rest[1], "--field") if len(rest) == 2 else ()
+    if 0 in shape or (dtype == "string" and not shape):
+        raise usage(f"--field: '{text}' takes no bytes", "A string needs its width, as in name:string:16.", "--field")
+    return Field(name, dtype, shape)
+
+
+@dataclass(frozen=True)
+class Layout:
+    record_bytes: int
+    header_bytes: int = 0
+    footer_bytes: int = 0
+    hop_bytes: int = 0
+    encoding: str = ""
+    fields: tuple[Field, ...] = field(default=(), metadata=NOT_IN_JSON)
+
+    @property
+    def step(self) -> int:
+        return self.hop_bytes or self.record_bytes
+
+    def count(self, size: int) -> int:
+        """The records in `size` bytes of (decompressed) file."""
+        room = size - self.header_bytes - self.footer_bytes - self.record_bytes
+        return room // self.step + 1 if room >= 0 else 0
+
+    def trailing(self, size: int) -> int:
+        """The bytes of a last record that is not whole, which the reader drops without a word."""
+        used = self.count(size) and (self.count(size) - 1) * self.step + max(self.step, self.record_bytes)
+        return max(0, size - self.header_bytes - self.footer_bytes - used)
+
+    def placed(self) -> list[tuple[Field, int]]:
+        """The named fields with their offsets. Without fields, the record is one row of bytes called `data`."""
+        offset, placed = 0, []
+        for each in self.fields or [Field("data", "uint8", (self.record_bytes,))]:
+            if each.name != PADDING:
+                placed.append((each, offset))
+            offset += each.bytes
+        return placed
+
+    def decode(self, records: Array) -> list[Array]:
+        return [each.decode(records[:, offset : offset + each.bytes]) for each, offset in self.placed()]
+
+    def checked(self) -> Layout:
+        if self.record_bytes == 0:
+            raise usage("a record cannot have 0 bytes", "TensorFlow's reader would never end.", "--record-bytes")
+        if (size := self.record_bytes + self.footer_bytes) > MAX_RECORD_BYTES:
+            message = f"a record and the footer take {show_size(size)}; together they must stay under 2 GiB"
+            raise usage(message, "TensorFlow's reader counts them in 32 bits.", "--record-bytes")
+        if (needed := sum(each.bytes for each in self.fields)) > self.record_bytes:
+            raise usage(
+                f"the fields take {needed:,} bytes, but a record has {self.record_bytes:,}",
+                "Leave out --record-bytes to use the fields' size.",
+                "--field",
+            )
+        return self
+
+
+@dataclass(frozen=True)
+class LayoutRequest:
+    """The layout flags. What is absent is left to a preset, or to the file's own header."""
+
+    sizes: Mapping[str, int]
+    encoding: str | None = None
+    fields: tuple[Field, ...] = ()
+    big_endian: bool | None = None
+    preset: str | None = None
+
+    @classmethod
+    def parse(
+        cls, sizes: Mapping[str, int], encoding: str, fields: Sequence[str], endian: str | None, preset: str | None
+    ) -> LayoutRequest:
+        preset = preset and preset.lower().replace("-", "").replace("mnist", "idx")
+        for flag, word, choices in (
+            ("--encoding", encoding, _ENCODINGS),
+            ("--endian", endian, ("little", "big")),
+            ("--preset", preset, PRESETS),
+        ):
+            if word is not None and word.lower() not in choices:
+                raise usage(
+                    f"{flag}: '{word}' is not one of {', '.join(filter(None, choices))}",
+                    did_you_mean(word, filter(None, choices)),
+                    flag,
+                )
+        parsed = tuple(map(parse_field, fields))
+        names = [each.name for each in parsed if each.name != PADDING]
+        if len(set(names)) < len(names) or (parsed and not names):
+            raise usage("--field: the names must differ, and one must be other than _", "", "--field")
+        if size := sizes.get("record_bytes", sum(each.bytes for each in parsed) or 1):
+            Layout(size, footer_bytes=sizes.get("footer_bytes", 0), fields=parsed).checked()
+        else:
+            Layout(0).checked()
+        return cls(
+            sizes, _ENCODINGS[encoding.lower()], parsed, None if endian is None else endian.lower() == "big", preset
+        )
+
+    @property
+    def says_record_size(self) -> bool:
+        return "record_bytes" in self.sizes or bool(self.fields)

@@ -1,0 +1,1 @@
+"""TensorFlow's C API and protocol buffers, without `import tensorflow`."""

@@ -1,0 +1,197 @@
+"""Device names, the devices at hand, and turning --device and --target into a place to run."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import sys
+from dataclasses import dataclass, fields
+from functools import cache
+
+from tfctl.findings import Exit, Finding, TfctlError, error, note, usage
+from tfctl.notation import listing
+from tfctl.runtime import protos, registry, wheel
+from tfctl.runtime.capi import TensorFlowError, checked, tf
+from tfctl.runtime.graph import Graph
+from tfctl.runtime.session import Device, Session, no_server, plain_config
+
+MAX_CPUS = 64
+_PART = re.compile(
+    r"job:(?P<job>[A-Za-z]\w*|\*)|replica:(?P<replica>\d{1,9}|\*)|task:(?P<task>\d{1,9}|\*)"
+    r"|(?:device:|(?=(?i:[cg]pu):))(?P<type>[A-Za-z]\w*|\*)(?::(?P<index>\d{1,9}|\*))?",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class DeviceName:
+    """A full or partial device name. An empty part matches anything."""
+
+    job: str = ""
+    replica: str = ""
+    task: str = ""
+    type: str = ""
+    index: str = ""
+
+    @staticmethod
+    @cache
+    def parse(text: str) -> DeviceName | None:
+        parts: dict[str, str] = {}
+        for part in filter(None, text.split("/")):
+            if not (match := _PART.fullmatch(part)):
+                return None
+            parts |= {key: value for key, value in match.groupdict().items() if value and value != "*"}
+        numbers = {key: str(int(value)) for key, value in parts.items() if value.isdigit()}
+        return DeviceName(**parts | numbers | {"type": parts.get("type", "").upper()})
+
+    def overlaps(self, other: DeviceName | None) -> bool:
+        """Whether some device could answer to both names."""
+        if other is None:
+            return False
+        pairs = ((getattr(self, part.name), getattr(other, part.name)) for part in fields(self))
+        return all(not mine or not theirs or mine == theirs for mine, theirs in pairs)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where work runs: a device that is known to exist, here or on the cluster at `target`."""
+
+    device: str
+    target: str = ""
+    others: tuple[str, ...] = ()
+
+    @property
+    def parts(self) -> DeviceName:
+        return DeviceName.parse(self.device) or DeviceName()
+
+    @property
+    def host(self) -> str:
+        """The first CPU of the same process, for ops that have no other kernel."""
+        return self.device.rpartition("/")[0] + "/device:CPU:0"
+
+    @property
+    def portable(self) -> str:
+        """The device as it is written into a saved graph: without the local job's name."""
+        return self.device if self.target else "/" + self.device.rpartition("/")[2]
+
+    def config(self, *, private: bool = True) -> protos.ConfigProto:
+        """A plain configuration that reaches this device. A server forgets a private session's state when it ends."""
+        config = plain_config()
+        config.allow_soft_placement = True  # ops with no kernel on the device stay on the CPU
+        config.gpu_options.allow_growth = True
+        if self.target:
+            config.ClearField("device_count")
+            config.ClearField("inter_op_parallelism_threads")
+            config.isolate_session_state = private
+        elif self.parts.type == "CPU":
+            config.device_count["CPU"] = int(self.parts.index) + 1
+        else:
+            del config.device_count["GPU"]
+        return config
+
+    def has(self, pin: str) -> bool:
+        name = DeviceName.parse(pin)
+        return name is not None and any(name.overlaps(DeviceName.parse(each)) for each in (self.device, *self.others))
+
+
+LOCAL_CPU = Place("/job:localhost/replica:0/task:0/device:CPU:0")
+
+
+@cache
+def local_devices() -> list[Device]:
+    wheel.load_cuda()
+    for plugin in wheel.plugins():
+        checked(tf.LoadPluggableDeviceLibrary, os.fsencode(plugin))
+    config = protos.ConfigProto(inter_op_parallelism_threads=-1)
+    config.gpu_options.allow_growth = True  # or listing a GPU would claim all its memory
+    with Session(Graph(), config) as session:
+        return session.devices()
+
+
+def exists_here(pin: str) -> bool:
+    name = DeviceName.parse(pin)
+    if name is None or LOCAL_CPU.has(pin):
+        return name is not None
+    return name.type not in ("", "CPU") and any(name.overlaps(DeviceName.parse(d.name)) for d in local_devices())
+
+
+def why_no_gpu() -> tuple[str, str]:
+    """The likeliest reason, and its cure."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides every GPU", "Unset CUDA_VISIBLE_DEVICES."
+    if "GPU" not in registry.kernel_devices("MatMul"):
+        return "this TensorFlow was built without GPU support", "On Linux: pip install 'tensorflow[and-cuda]'"
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return "no NVIDIA driver is installed", "A GPU needs NVIDIA's driver, and: pip install 'tensorflow[and-cuda]'"
+    if code := driver.cuInit(0):
+        return f"the NVIDIA driver finds no usable GPU (CUDA error {code})", "Check nvidia-smi."
+    if not wheel.cuda_libraries():
+        return "the CUDA libraries are not installed", "Run: pip install 'tensorflow[and-cuda]'"
+    return "TensorFlow did not accept the GPU", "Run tfctl devices --verbose for TensorFlow's own reason."
+
+
+def _remote_devices(target: str) -> list[Device]:
+    import socket
+
+    match = re.fullmatch(r"grpc://(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})/?", target, re.ASCII)
+    if not match or not 0 < int(match[3]) < 65536:
+        raise usage(f"'{target}' is not a TensorFlow server's address", "Write it as grpc://HOST:PORT.", target)
+    with Session(Graph(), protos.ConfigProto(), target.rstrip("/")) as session:
+        try:
+            address = (match[1] or match[2], int(match[3]))
+            session.promptly(lambda: socket.create_connection(address).close(), 2.5)
+            return session.devices()
+        except (OSError, UnicodeError) as problem:
+            raise no_server(target, getattr(problem, "strerror", None) or str(problem)) from None
+        except TensorFlowError as problem:
+            raise no_server(target, f"it is not a working TensorFlow server ({problem.summary[:200]})") from None
+
+
+def parse_device(text: str) -> DeviceName:
+    word = text.strip()
+    name = DeviceName.parse(f"device:{word}" if word.lower() in ("cpu", "gpu", "auto") else word)
+    if name is None or name == DeviceName():
+        hint = "Use cpu, gpu, auto, cpu:N, gpu:N, or a full name such as /job:worker/task:1/device:CPU:0."
+        raise usage(f"--device: '{text}' is not a device", hint, "--device")
+    return name
+
+
+def resolve(device: str = "cpu", target: str = "") -> Place:
+    """Find the device, or say why it is absent. There is no silent fallback."""
+    wanted = parse_device(device)
+    if target:
+        names = [each.name for each in _remote_devices(target)]  # the server's own come first
+    elif wanted.type in ("CPU", ""):
+        if int(wanted.index or 0) >= MAX_CPUS:
+            raise usage(f"--device: at most {MAX_CPUS} logical CPUs can be made", "", "--device")
+        names = [LOCAL_CPU.device.removesuffix("0") + str(index) for index in range(int(wanted.index or 0) + 1)]
+    else:
+        names = [each.name for each in local_devices()]
+    choices = [DeviceName(type="GPU"), DeviceName(type="CPU")] if wanted.type == "AUTO" else [wanted]
+    for choice in choices:
+        if found := [name for name in names if choice.overlaps(DeviceName.parse(name))]:
+            return Place(found[0], target.rstrip("/"), tuple(names))
+    reason, hint = f"{target or 'this machine'} has {listing(names, 8)}", "Name one of those."
+    if not target and wanted.type == "GPU" and not any("GPU" in name for name in names):
+        reason, cure = why_no_gpu()
+        hint = f"{cure}\nOr use --device cpu."
+    raise TfctlError(Exit.UNAVAILABLE, error("no-device", f"there is no device '{device}': {reason}", hint, device))
+
+
+@dataclass(frozen=True)
+class DevicesReport:
+    tensorflow: str
+    devices: list[Device]
+    findings: list[Finding]
+
+
+def list_devices(target: str = "") -> DevicesReport:
+    devices = _remote_devices(target) if target else local_devices()
+    findings = []
+    if not target and not any(device.type == "GPU" for device in devices):
+        reason, cure = why_no_gpu()
+        findings.append(note("no-device", f"there is no GPU: {reason}", cure))
+    return DevicesReport(registry.version(), devices, findings)

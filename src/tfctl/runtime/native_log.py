@@ -1,0 +1,37 @@
+"""Reading what TensorFlow writes to descriptor 2 during a piece of work."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+
+class CapturedLog:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._read = 0
+
+    def new_lines(self) -> Iterator[str]:
+        """The lines written since the last call. TensorFlow must be idle meanwhile, since it shares the position."""
+        self._file.seek(self._read)
+        for line in self._file:
+            yield line.decode(errors="replace")
+        self._read = self._file.tell()
+
+
+@contextmanager
+def capture() -> Iterator[CapturedLog]:
+    """Divert the log for the block. Its end is passed on afterwards, so that --verbose still shows it."""
+    with tempfile.TemporaryFile() as file:
+        original = os.dup(2)
+        os.dup2(file.fileno(), 2)
+        try:
+            yield CapturedLog(file)
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 2**20))
+            os.write(2, file.read())

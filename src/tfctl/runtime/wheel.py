@@ -1,0 +1,96 @@
+"""Finding the installed TensorFlow wheel and loading its C library, without importing its Python package."""
+
+from __future__ import annotations
+
+import ctypes
+import glob
+import importlib.util
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+
+from tfctl.findings import Exit, TfctlError, error
+
+_LIBRARIES = {
+    "linux": ("libtensorflow_cc.so.2",),
+    "darwin": ("libtensorflow_cc.2.dylib",),
+    "win32": ("python/_pywrap_tensorflow_common.dll", "python/_pywrap_tensorflow_internal.pyd"),
+}
+# The wheel's RUNPATH finds the other NVIDIA packages by itself.
+_CUDA_PACKAGES = ("nvjitlink", "cuda_nvrtc", "curand", "nvshmem")
+
+
+def unavailable(message: str) -> TfctlError:
+    hint = "Install it beside tfctl: pip install tensorflow (or tensorflow-cpu, or 'tensorflow[and-cuda]' for a GPU)"
+    return TfctlError(Exit.UNAVAILABLE, error("no-tensorflow", message, hint))
+
+
+@cache
+def folder() -> str:
+    spec = importlib.util.find_spec("tensorflow")
+    for location in (spec and spec.submodule_search_locations) or ():
+        if os.path.isdir(os.path.join(location, "core")):
+            return location
+    raise unavailable("TensorFlow is not installed")
+
+
+def version() -> str:
+    """The wheel's version, read from the name of its metadata folder so that nothing has to load."""
+    for name in sorted(os.listdir(os.path.dirname(folder()))):
+        project, _, rest = name.partition("-")
+        if rest.endswith(".dist-info") and project in ("tensorflow", "tensorflow_cpu", "tf_nightly", "tf_nightly_cpu"):
+            return rest.removesuffix(".dist-info")
+    return "of unknown version"
+
+
+def library_path(wheel: str, platform: str) -> str:
+    names = _LIBRARIES.get(platform, _LIBRARIES["linux"])
+    for name in names:
+        if os.path.exists(path := os.path.join(wheel, *name.split("/"))):
+            return path
+    raise unavailable(f"the TensorFlow in {wheel} has no {names[0]}")
+
+
+def cuda_libraries(package: str = "*") -> list[str]:
+    site = glob.escape(os.path.dirname(folder()))
+    return sorted(glob.glob(os.path.join(site, "nvidia", package, "lib", "lib*.so.*")))
+
+
+def plugins() -> list[str]:
+    """Pluggable devices, such as Apple's Metal, which `import tensorflow` would load."""
+    return sorted(glob.glob(os.path.join(glob.escape(os.path.dirname(folder())), "tensorflow-plugins", "*.*")))
+
+
+def _open(path: str) -> ctypes.CDLL:
+    if sys.platform == "win32":
+        os.add_dll_directory(os.path.dirname(path))
+        return ctypes.CDLL(path)
+    # ctypes always asks for immediate binding, which takes half as long again. A library that is already open
+    # keeps its lazy binding, so open it through libc first.
+    dlopen = ctypes.CDLL(None).dlopen
+    dlopen.argtypes, dlopen.restype = (ctypes.c_char_p, ctypes.c_int), ctypes.c_void_p
+    dlopen(os.fsencode(path), os.RTLD_LAZY)
+    return ctypes.CDLL(path)
+
+
+@cache
+def library() -> ctypes.CDLL:
+    path = library_path(folder(), sys.platform)
+    try:
+        return _open(path)
+    except OSError as problem:
+        raise unavailable(f"TensorFlow's library does not load: {problem}") from None
+
+
+def is_loaded() -> bool:
+    return library.cache_info().currsize > 0
+
+
+@cache
+def load_cuda() -> list[ctypes.CDLL]:
+    loaded = []
+    for path in (path for package in _CUDA_PACKAGES for path in cuda_libraries(package)):
+        with suppress(OSError):  # TensorFlow then finds no GPU, and `tfctl devices` says why
+            loaded.append(_open(path))
+    return loaded

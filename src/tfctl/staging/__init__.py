@@ -1,0 +1,1 @@
+"""Staging areas: scripts, pipelines, deadlock analysis and live watching."""

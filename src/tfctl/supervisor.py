@@ -1,0 +1,233 @@
+"""Runs the command in a child process, so that a hang, a signal or a crash in TensorFlow still gets a short answer.
+
+Python's signal handlers never run while the main thread is inside a blocked C call, and an abort takes the whole
+process with it. So the parent does nothing but wait. Standard library only: this file is on every start-up path.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import select
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from tfctl.files import scratch
+
+_GRACE_SECONDS = 0.6
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class Link:
+    """What the command tells its supervisor. Used on its own, as in tests, it only remembers."""
+
+    def __init__(self, send: Callable[[str, str], None] | None = None) -> None:
+        self._send = send or self.receive
+        self.started = time.monotonic()
+        self.timeout = 0.0
+        self.json = False
+        self.answered = False
+        self.temporaries: list[str] = []
+
+    def receive(self, topic: str, value: str) -> None:
+        if topic == "timeout":
+            self.timeout = float(value)
+        elif topic == "temporary":
+            self.temporaries.append(value)
+        elif topic == "json":
+            self.json = True
+        else:
+            self.answered = True
+
+    def set_timeout(self, seconds: float) -> None:
+        self._send("timeout", repr(seconds))
+
+    def expect_json(self) -> None:
+        self._send("json", "")
+
+    def begin_answer(self) -> None:
+        """From here on the supervisor must not print a JSON object of its own."""
+        self._send("answer", "")
+
+    def add_temporary(self, path: str) -> None:
+        self.temporaries.append(path)
+        self._send("temporary", path)
+
+    def remove_temporaries(self) -> None:
+        for path in self.temporaries:
+            scratch.remove(path)
+
+    def seconds_left(self) -> float | None:
+        return max(0.0, self.started + self.timeout - time.monotonic()) if self.timeout else None
+
+    def show_native_log(self) -> None:
+        with suppress(OSError, ValueError):
+            os.dup2(sys.stderr.fileno(), 2)
+
+
+Command = Callable[[Link], int]
+
+
+def supervise(command: Command) -> NoReturn:
+    for descriptor in (0, 1, 2):  # a closed standard stream would be taken by the next file opened
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.open(os.devnull, os.O_RDWR)
+    status = _forked(command) if hasattr(os, "fork") else _threaded(command)
+    os._exit(status)
+
+
+def _native_log() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("tfctl-log")
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _run(command: Command, link: Link, log: int) -> int:
+    """Run the command with descriptor 2 going to `log`: no log level both silences TensorFlow and keeps its errors."""
+    sys.stderr = open(os.dup(2), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115
+    sys.stdout = open(1, "w", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    os.dup2(log, 2)
+    scratch.listeners.append(link.add_temporary)
+    return command(link)
+
+
+def _child(command: Command, messages: int, lifeline: int, log: int) -> NoReturn:
+    status = 70
+    try:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal signals both processes; the parent decides
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+
+        def send(topic: str, value: str) -> None:
+            os.write(messages, os.fsencode(f"{topic} {value}\0"))
+
+        def end_with_parent() -> None:
+            os.read(lifeline, 1)
+            link.remove_temporaries()
+            os._exit(143)
+
+        link = Link(send)
+        threading.Thread(target=end_with_parent, daemon=True).start()
+        status = _run(command, link, log)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+    finally:
+        os._exit(status)  # TensorFlow's destructors are slow, and hang behind a blocked op
+
+
+def _forked(command: Command) -> int:
+    link, log = Link(), _native_log()
+    from_child, to_parent = os.pipe()
+    lifeline, held_open = os.pipe()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    child = os.fork()
+    if child == 0:
+        os.close(held_open)
+        _child(command, to_parent, lifeline, log)
+    os.close(to_parent)
+    signals, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake)
+    _catch_signals(lambda number: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+
+    cause: int | None = None  # a signal's number, or 0 for the deadline
+    pending, kill_at = b"", 0.0
+    while True:
+        wait = link.seconds_left() if cause is None else max(0.0, kill_at - time.monotonic())
+        ready = select.select([from_child, signals] if cause is None else [from_child], [], [], wait)[0]
+        if from_child in ready:
+            if not (data := os.read(from_child, 65536)):
+                break
+            *messages, pending = (pending + data).split(b"\0")
+            for message in messages:
+                link.receive(*os.fsdecode(message).split(" ", 1))
+        elif cause is None:
+            # SIGTERM ends the child at once, unless it has something to take off a server first.
+            cause = os.read(signals, 1)[0] if ready else 0
+            kill_at = time.monotonic() + _GRACE_SECONDS
+            os.kill(child, signal.SIGTERM)
+        else:
+            os.kill(child, signal.SIGKILL)
+            break
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    link.remove_temporaries()
+    if status >= 0 and link.answered:
+        return status
+    if cause is None and -status in _SIGNALS:
+        cause = -status
+    if cause is not None:
+        return _report_stop(link, cause)
+    return status if 0 <= status != 70 else _report_crash(link, status, log)
+
+
+def _catch_signals(handler: Callable[[int], None]) -> None:
+    for number in _SIGNALS:
+        if number in (signal.SIGINT, signal.SIGTERM) or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+            signal.signal(number, lambda caught, _: handler(caught))
+
+
+def _threaded(command: Command) -> int:
+    """Without fork, a thread stands in for the child. Signals and deadlines work; a crash ends the process."""
+    link = Link()
+    statuses: list[int] = []
+    caught: list[int] = []
+    _catch_signals(caught.append)
+    worker = threading.Thread(target=lambda: statuses.append(_run(command, link, _native_log())), daemon=True)
+    worker.start()
+    while worker.is_alive() and not caught and link.seconds_left() != 0:
+        worker.join(0.05)
+    link.remove_temporaries()
+    return statuses[0] if statuses else _report_stop(link, caught[0] if caught else 0)
+
+
+def _report_stop(link: Link, cause: int) -> int:
+    if cause == 0:
+        return _report(link, 5, "timeout", f"timed out after {link.timeout:g} s", "Raise --timeout, or ask for less.")
+    return _report(link, 128 + cause, "interrupted", f"stopped by {signal.Signals(cause).name}", "")
+
+
+def _report_crash(link: Link, status: int, log: int) -> int:
+    os.lseek(log, max(0, os.lseek(log, 0, io.SEEK_END) - 16384), io.SEEK_SET)
+    lines = os.read(log, 16384).decode(errors="replace").splitlines()
+    if status == -signal.SIGKILL or any("bad_alloc" in line for line in lines):
+        message = "the system ended the command, most likely for want of memory"
+        return _report(link, 4, "out-of-memory", message, "Try a smaller input, or a bounded --capacity.")
+    fatal = [
+        line.partition("] ")[2] or line for line in lines if line[:1] == "F" or " F " in line[:40] or "what()" in line
+    ]
+    cause = signal.Signals(-status).name if status < 0 else "an internal error"
+    hint = [f"TensorFlow's last words: {line[:300]}" for line in fatal[-1:]]
+    hint.append("No output file was changed. Run again with --verbose for TensorFlow's log, and please report this.")
+    return _report(link, 70, "crash", f"TensorFlow crashed ({cause})", "\n".join(hint))
+
+
+def _report(link: Link, status: int, code: str, message: str, hint: str) -> int:
+    import json
+    from dataclasses import asdict
+
+    from tfctl.findings import error, lines
+
+    finding = error(code, message, hint)
+    if os.isatty(2):
+        _write(2, "\x1b[?25h\r\x1b[K")  # a live gauge hides the cursor
+    if link.json and not link.answered:
+        _write(1, json.dumps({"ok": False, "findings": [asdict(finding)]}) + "\n")
+    _write(2, "\n".join(lines(finding)) + "\n")
+    return status
+
+
+def _write(descriptor: int, text: str) -> None:
+    with suppress(OSError):
+        if sys.platform == "win32" or select.select([], [descriptor], [], 0.1)[1]:  # never wait on a full pipe
+            os.write(descriptor, text.encode())
