@@ -23,6 +23,10 @@ _GRACE_SECONDS = 0.6
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
+class _Stopped(BaseException):
+    pass
+
+
 class Link:
     """What the command tells its supervisor. Used on its own, as in tests, it only remembers."""
 
@@ -64,6 +68,16 @@ class Link:
 
     def seconds_left(self) -> float | None:
         return max(0.0, self.started + self.timeout - time.monotonic()) if self.timeout else None
+
+    def unwind_when_stopped(self) -> None:
+        """Use the grace period after a signal or the deadline to run cleanup, which takes things off a server."""
+
+        def unwind(*_: object) -> None:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            raise _Stopped
+
+        if self._send != self.receive:
+            signal.signal(signal.SIGTERM, unwind)
 
     def show_native_log(self) -> None:
         with suppress(OSError, ValueError):
@@ -118,8 +132,10 @@ def _child(command: Command, messages: int, lifeline: int, log: int) -> NoReturn
         link = Link(send)
         threading.Thread(target=end_with_parent, daemon=True).start()
         status = _run(command, link, log)
+    except _Stopped:
+        status = 143
     except BaseException:
-        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        sys.excepthook(*sys.exc_info())
     finally:
         os._exit(status)  # TensorFlow's destructors are slow, and hang behind a blocked op
 

@@ -11,7 +11,7 @@ from tfctl.notation import parse_size, split_assignment
 if TYPE_CHECKING:
     from tfctl.graphs.model import Model
     from tfctl.records.layout import LayoutRequest
-    from tfctl.runtime.devices import Place
+    from tfctl.runtime.devices import GpuOptions, Place
     from tfctl.staging.area import Area
     from tfctl.staging.items import ItemTensor
 
@@ -56,11 +56,15 @@ class GraphFlags:
         str | None, option("--tags", "A,B", "Choose one of a SavedModel's graphs. Default: serve.", LOADING)
     ] = None
 
-    def load(self, job: Job, path: str) -> "Model":
+    def load(self, job: Job, path: str, checkpoint: str | None = None) -> "Model":
         from tfctl.graphs.loading import load
 
         model = load(path, self.tags, self.clear_devices, self.op_library or ())
         job.reads([*model.files, *(self.op_library or ())])
+        if checkpoint is not None:
+            from tfctl.checkpoints.index import open_checkpoint
+
+            job.reads(open_checkpoint(checkpoint).files)
         job.findings += model.findings
         return model
 
@@ -70,10 +74,12 @@ class PlaceFlags:
     device: Annotated[str, option("--device", "DEVICE", "cpu, gpu, auto, cpu:N, gpu:N or a full name.", PLACE)] = "cpu"
     target: Target = ""
 
-    def resolve(self) -> "Place":
+    def resolve(self, job: Job, gpu: "GpuOptions | None" = None) -> "Place":
         from tfctl.runtime.devices import resolve
 
-        return resolve(self.device, self.target)
+        if self.target:
+            job.link.unwind_when_stopped()
+        return resolve(self.device, self.target, gpu)
 
 
 @dataclass
@@ -148,8 +154,8 @@ def feeds_from(job: Job, texts: list[str] | None) -> list[tuple[str, str]]:
     return feeds
 
 
-def names_from(text: str | None) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]
+def names_from(texts: list[str] | None) -> list[str]:
+    return [name.strip() for text in texts or () for name in text.split(",") if name.strip()]
 
 
 def refuse(reason: str, **flags: object) -> None:

@@ -16,7 +16,8 @@ def command(
         option(
             "--input-map -m",
             "SRC=DST",
-            "Replace a tensor of GRAPH with one of the destination, a new placeholder, or @file.npy. ^a=^b remaps a control input.",
+            "Replace a tensor of GRAPH with one of the destination, a new placeholder, or @file.npy. ^a=^b "
+            "remaps a control input.",
             _RESULTS,
         ),
     ] = None,

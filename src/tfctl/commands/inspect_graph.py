@@ -38,4 +38,4 @@ def command(
     model = loading.load(job, graph)
     if picture := job.file(dot):
         picture.write(to_dot(model.index).encode())
-    return inspect_graph(model, node, nodes, names_from(",".join(deny_op or ())))
+    return inspect_graph(model, node, nodes, names_from(deny_op))

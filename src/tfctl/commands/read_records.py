@@ -61,7 +61,7 @@ def command(
     job.view = show_records
     data, picture, graph = job.file(output), picture_output(job.file(preview)), job.file(emit_graph)
     with Dataset(files, request, selection) as dataset:
-        reader = Reader(where := place.resolve(), container, shared_name)
+        reader = Reader(where := place.resolve(job), container, shared_name)
         if graph:
             from tfctl.graphs.saving import save_graph
 

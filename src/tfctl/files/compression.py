@@ -67,7 +67,7 @@ class Inflater:
             while not stream.eof:
                 try:
                     chunk = stream.decompress(data, 2 * MIB)
-                except isal_zlib.error as problem:
+                except isal_zlib.error as problem:  # type: ignore[misc]
                     raise self._damage("corrupt", f"is damaged ({problem})") from None
                 if chunk:
                     yield chunk

@@ -21,7 +21,7 @@ def _show_tensor(tensor: protos.TensorProto) -> str:
 
 def _show(kind: str, value: Any) -> str:
     if kind == "s":
-        return '"' + value[:200].decode(errors="backslashreplace") + ('..."' if len(value) > 200 else '"')
+        return '"' + str(value[:200], errors="backslashreplace") + ('..."' if len(value) > 200 else '"')
     if kind == "type":
         return dtypes.name(value)
     if kind == "shape":

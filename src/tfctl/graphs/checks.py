@@ -107,7 +107,10 @@ def unknown_attributes(subject: Subject, scope: Scope) -> Iterator[Fault]:
             for name in names:
                 for key in unknown_attributes_of(scope.nodes[name], known):
                     message = f"{op} has no attribute '{key}' here, so TensorFlow ignores it"
-                    hint = f"The graph's producer version is {producer}; this TensorFlow's is {registry.graph_version()}.\n{FIX}"
+                    hint = (
+                        f"The graph's producer version is {producer}; this TensorFlow's is "
+                        f"{registry.graph_version()}.\n{FIX}"
+                    )
                     yield Fault("unknown-attr", "warning", message, hint, name)
 
 
@@ -235,12 +238,18 @@ def device_pins(subject: Subject, scope: Scope) -> Iterator[Fault]:
 def versions(subject: Subject, scope: Scope) -> Iterator[Fault]:
     wants, have = subject.index.graph_def.versions, registry.graph_version()
     if not scope.function and (wants.min_consumer > have or have in wants.bad_consumers or wants.producer < 0):
-        message = f"the graph (producer {wants.producer}, min_consumer {wants.min_consumer}) refuses this TensorFlow, whose version is {have}"
+        message = (
+            f"the graph (producer {wants.producer}, min_consumer {wants.min_consumer}) refuses this TensorFlow, whose "
+            f"version is {have}"
+        )
         yield Fault("version", "error", message, "Install a newer TensorFlow, or export the graph with this one.", "")
     for op, names in scope.by_op.items():
         definition = registry.op_def(op)
         if definition and definition.HasField("deprecation") and wants.producer >= definition.deprecation.version:
-            message = f"the op {op} was removed in graph version {definition.deprecation.version}; the producer is {wants.producer}"
+            message = (
+                f"the op {op} was removed in graph version {definition.deprecation.version}; the producer is "
+                f"{wants.producer}"
+            )
             for name in names:
                 yield Fault("version", "error", message, definition.deprecation.explanation, name)
 

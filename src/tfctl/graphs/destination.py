@@ -63,7 +63,7 @@ class Destination:
         return name
 
     def fresh(self) -> Graph:
-        """A new copy. The placeholders go in first: an old base lowers the version, and scalars then lose their shape."""
+        """A new copy. Placeholders go in first: an old base lowers the version, and scalars then lose their shape."""
         graph = Graph(self._builder.graph_def)
         if self._base_data:
             graph.import_graph_def(self._base_data)

@@ -43,7 +43,7 @@ def _rejection(problem: TensorFlowError, node: str) -> Finding:
     if re.search(r"[Dd]imension|[Ss]hape|\brank\b", text.partition("NodeDef")[0]):
         text = re.sub(r" = \w+\[.*?\]\(.*?\)'", "'", text)
         return error(
-            "shape-mismatch", text.rstrip("."), f"Compare its inputs' shapes: tfctl inspect GRAPH --node NAME", node
+            "shape-mismatch", text.rstrip("."), "Compare its inputs' shapes: tfctl inspect GRAPH --node NAME", node
         )
     return error("import-rejected", f"TensorFlow rejects {f'node {node}' if node else 'the graph'}: {text}", "", node)
 

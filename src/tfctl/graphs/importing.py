@@ -88,7 +88,10 @@ def _missing_key(model: Model, key: Ref, target: Ref, specs: Specs, inputs: list
     index = model.index
     hint = f"The graph's inputs are {specs.describe(inputs)}.\n" if inputs else ""
     if key.node in index.nodes:
-        message = f"input-map key '{key}' does not exist: {key.node} has {count(len(index.output_types(key.node) or ()), 'output')}"
+        message = (
+            f"input-map key '{key}' does not exist: {key.node} has "
+            f"{count(len(index.output_types(key.node) or ()), 'output')}"
+        )
         better = [Ref(key.node, 0)] if index.has(Ref(key.node, 0)) else inputs
     else:
         message = f"input-map key '{key}' is not in {model.path}"

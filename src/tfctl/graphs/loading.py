@@ -34,6 +34,13 @@ def load(path: str, tags: str | None = None, clear_devices: bool = False, op_lib
     if model.format == "saved_model":
         folder = glob.escape(os.path.dirname(path))
         model.files += [file for part in ("variables", "assets") for file in glob.glob(os.path.join(folder, part, "*"))]
+    elif model.format == "metagraph" and path.endswith(".meta"):
+        prefix = path.removesuffix(".meta")
+        model.files += (
+            [prefix] * os.path.isfile(prefix)
+            + glob.glob(glob.escape(prefix) + ".index")
+            + glob.glob(glob.escape(prefix) + ".data-*")
+        )
     if clear_devices:
         model.data = None
         for scope in model.index.scopes:
@@ -113,7 +120,10 @@ def _choose(saved: protos.SavedModel, path: str, tags: str | None) -> protos.Met
     for meta in graphs:
         if set(meta.meta_info_def.tags) == wanted:
             return meta
-    hint = f"Its tag sets are {listing((repr(','.join(meta.meta_info_def.tags)) for meta in graphs), 10)}. Pick one with --tags."
+    hint = (
+        f"Its tag sets are {listing((repr(','.join(meta.meta_info_def.tags)) for meta in graphs), 10)}. Pick one with "
+        "--tags."
+    )
     raise usage(f"{label(path)} has no graph tagged '{','.join(sorted(wanted))}'", hint, path, "unknown-name")
 
 

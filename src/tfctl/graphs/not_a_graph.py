@@ -15,15 +15,43 @@ from tfctl.notation import listing
 _AGAIN = "Copy or download it again."
 _BESIDE = "Give tfctl the SavedModel folder that it belongs to."
 _TEXTS = (
-    (r'\s*\{.*"(modelTopology|weightsManifest)"', "a TensorFlow.js model (JSON)", "Use the SavedModel that it was converted from."),
-    (r'\s*\{.*"(class_name|keras_version)"', "a Keras architecture (JSON)", "Load it in Keras with its weights, and call model.export('folder')."),
-    (r'\s*\{\s*"node"', "a GraphDef written as JSON", "Turn it back into a protocol buffer with google.protobuf.json_format.Parse."),
-    (r'\s*(\{\s*["}]|\[\s*[\[{"\d\]])', "a JSON document", "Check that you named the right file; a failed download often leaves JSON."),
-    (r"\s*model_checkpoint_path\s*:", "a checkpoint state file", "The graph is the .meta file beside it. tfctl checkpoint lists the variables."),
+    (
+        r'\s*\{.*"(modelTopology|weightsManifest)"',
+        "a TensorFlow.js model (JSON)",
+        "Use the SavedModel that it was converted from.",
+    ),
+    (
+        r'\s*\{.*"(class_name|keras_version)"',
+        "a Keras architecture (JSON)",
+        "Load it in Keras with its weights, and call model.export('folder').",
+    ),
+    (
+        r'\s*\{\s*"node"',
+        "a GraphDef written as JSON",
+        "Turn it back into a protocol buffer with google.protobuf.json_format.Parse.",
+    ),
+    (
+        r'\s*(\{\s*["}]|\[\s*[\[{"\d\]])',
+        "a JSON document",
+        "Check that you named the right file; a failed download often leaves JSON.",
+    ),
+    (
+        r"\s*model_checkpoint_path\s*:",
+        "a checkpoint state file",
+        "The graph is the .meta file beside it. tfctl checkpoint lists the variables.",
+    ),
     (r".*^\s*layers?\s*\{", "a Caffe network (prototxt)", "Convert it to TensorFlow with a tool for that format."),
-    (r"(\s*#[^\n]*\n)*\s*(model|item|train_config)\s*\{", "an Object Detection config or label map", "The graph is frozen_inference_graph.pb or the saved_model folder."),
-    (r"\s*(ir_version\s*:|graph\s*\{)", "an ONNX model as text", "Convert it to a SavedModel with a tool such as onnx2tf."),
-)  # fmt: skip
+    (
+        r"(\s*#[^\n]*\n)*\s*(model|item|train_config)\s*\{",
+        "an Object Detection config or label map",
+        "The graph is frozen_inference_graph.pb or the saved_model folder.",
+    ),
+    (
+        r"\s*(ir_version\s*:|graph\s*\{)",
+        "an ONNX model as text",
+        "Convert it to a SavedModel with a tool such as onnx2tf.",
+    ),
+)
 # A length-prefixed field 1 or 2 whose own first field is a string or a message; or a SavedModel's version 1.
 _GRAPH_START = re.compile(
     rb"(\x08\x01)?[\x0a\x12][\x80-\xff]{0,4}[\x00-\x7f]([\x0a\x12\x22]|$)|\x08\x01\x12?$|\x0a[\x80-\xff]*$", re.DOTALL
@@ -32,7 +60,7 @@ _GRAPH_START = re.compile(
 
 def _other_protobuf(data: bytes, path: str) -> Format | None:
     numbers = [number for number, _, _ in islice(wire.fields(data), 12)]
-    if data[:1] == b"\x08" and 7 in numbers and numbers == sorted(numbers) and b"\x08\x01\x12" != data[:3]:
+    if data[:1] == b"\x08" and 7 in numbers and numbers == sorted(numbers) and data[:3] != b"\x08\x01\x12":
         return Format("an ONNX model", "Convert it to a SavedModel with a tool such as onnx2tf.")
     if b"_tf_keras_" in data[:400]:
         return Format("Keras metadata (keras_metadata.pb)", _BESIDE)

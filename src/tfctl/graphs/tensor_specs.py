@@ -44,9 +44,8 @@ class Specs:
 
     def __getitem__(self, ref: Ref) -> TensorSpec:
         index = self._index
-        if index.ops.get(ref.node) not in PLACEHOLDERS or self._imported:
-            if self._graph.has(ref):
-                return self._graph.spec(ref)
+        if (self._imported or index.ops.get(ref.node) not in PLACEHOLDERS) and self._graph.has(ref):
+            return self._graph.spec(ref)
         dtype = index.type_of(ref)
         for edge in () if dtype else index.readers_of(ref):  # an unknown or absent producer: ask its consumers
             dtype = dtype or next(iter((index.input_types(edge.node) or [])[edge.position :]), 0)

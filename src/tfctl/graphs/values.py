@@ -83,7 +83,7 @@ def _cast(array: Array, spec: TensorSpec) -> Array:
 
 def _leaves(value: object) -> tuple[list[Any], list[int]] | None:
     """The scalars and shape of nested lists, or None if they are ragged."""
-    level, shape = [value], []
+    level, shape = [value], list[int]()
     while level and all(isinstance(item, list) for item in level):
         lists: list[Any] = level
         if len({len(item) for item in lists}) > 1 or len(shape) == MAX_RANK:

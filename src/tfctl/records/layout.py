@@ -56,7 +56,8 @@ class Field:
             return np.asarray(raw != 0).reshape(shape)
         if self.dtype == "int24":
             triples = raw.reshape(-1, 3)[:, :: -1 if self.big_endian else 1]
-            return (np.pad(triples, ((0, 0), (1, 0))).copy().view("<i4") >> 8).astype(np.int32).reshape(shape)
+            words = np.ascontiguousarray(np.pad(triples, ((0, 0), (1, 0)))).view("<i4")
+            return np.asarray(words >> 8, np.int32).reshape(shape)
         dtype: np.dtype[Any] = np.dtype(f"S{self.shape[-1]}") if self.dtype == "string" else dtypes.to_numpy(self.dtype)
         values = np.ascontiguousarray(raw).view(dtype).reshape(shape)
         return values.byteswap() if self.big_endian and dtype.itemsize > 1 else values

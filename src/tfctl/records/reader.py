@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -74,7 +75,7 @@ def add_batch_reader(
 
 
 def plan_blocks(records: int, layout: Layout) -> tuple[int, int]:
-    """(records from one block's start to the next, records in a block), such that the last block ends on the last record.
+    """(records from one block's start to the next, records in a block), so that the last block ends with the data.
 
     The reader drops a short last record, and a second reader for the tail would inflate a compressed file all over
     again. So blocks overlap by the remainder instead, and the size with the least overlap wins.
@@ -94,6 +95,8 @@ class Reader:
         self._place, self._container, self._shared_name = place, container, shared_name
         #: Where TensorFlow put the records.
         self.device = place.device
+        #: The time spent inside the reader op.
+        self.seconds = 0.0
         self._placed = place.parts.type == "CPU" and place.parts.index == "0" and not place.target
 
     def _graph(self, block: Layout, file: str) -> Graph:
@@ -122,7 +125,9 @@ class Reader:
             try:
                 session.run([], targets=["files/start"])
                 for start in range(0, records - length + 1, stride):
+                    started = time.perf_counter()
                     tensor = self._next(read, "records" if moved else "read")
+                    self.seconds += time.perf_counter() - started
                     data = tensor.array() if moved else tensor.string_view()
                     rows = length if start + length == records else stride
                     yield np.ndarray(

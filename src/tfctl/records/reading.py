@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -109,11 +108,8 @@ def read_records(
     sample = Sample(layout) if preview else None
     shown: list[HeadRecord] = []
     counts = Counter[Source]()
-    seconds = 0.0
     with exporter(output, layout) if output else nullcontext() as write:
-        started = time.perf_counter()
         for block in dataset.blocks(reader):
-            seconds += time.perf_counter() - started
             counts[block.source] += len(block.rows)
             if len(shown) < head:
                 shown += _head_records(block, head - len(shown), layout)
@@ -126,7 +122,6 @@ def read_records(
             if write:
                 write(block.rows)
             progress(len(block.rows))
-            started = time.perf_counter()
     records = counts.total()
     return RecordsReport(
         reader.device,
@@ -138,7 +133,7 @@ def read_records(
         shown,
         digest.hexdigest() if digest else None,
         {name: tally.result() for name, tally in tallies.items()} if stats else None,
-        seconds,
+        reader.seconds,
         [*dataset.findings, *(export_findings(output, layout) if output else ())],
         sample,
     )

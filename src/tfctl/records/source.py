@@ -31,7 +31,7 @@ class Segment:
 
 
 class Source:
-    """The op must be able to seek, so a pipe is copied to `scratch()`: whole, or piece by piece if it may be endless."""
+    """The op must seek, so a pipe is copied to `scratch()`: whole, or piece by piece if it may be endless."""
 
     def __init__(self, path: str, request: LayoutRequest, scratch: Callable[[], str], may_stream: bool) -> None:
         self.path, self.name = path, label(path)
@@ -50,7 +50,7 @@ class Source:
         self.is_pipe = path == "-" or not stat.S_ISREG(status.st_mode) or status.st_size < len(self._head)
         if self.is_pipe:
             self._file = os.path.join(scratch(), os.urandom(6).hex())
-            if may_stream and not self._encoding and not self._preset_name(request) in ("idx", "wav", "npy"):
+            if may_stream and not self._encoding and self._preset_name(request) not in ("idx", "wav", "npy"):
                 self._pipe = file
             else:
                 with writing(self._file), open(self._file, "wb") as copy:
@@ -180,7 +180,10 @@ class Source:
         if size == 0:
             self.findings.append(warning("empty-file", f"{self.name} is empty", "", self.path))
         if self._announced not in (None, layout.count(size)):
-            message = f"the header of {self.name} announces {count(self._announced or 0, 'record')}, but it holds {layout.count(size):,}"
+            message = (
+                f"the header of {self.name} announces {count(self._announced or 0, 'record')}, but it holds "
+                f"{layout.count(size):,}"
+            )
             self.findings.append(
                 warning(
                     "count-mismatch", message, "The file was cut short, or something was appended to it.", self.path

@@ -56,7 +56,7 @@ def become(node: protos.NodeDef, op: str, inputs: Sequence[str], **attrs: Attr) 
     inputs = list(inputs)
     node.op = op
     for field in ("input", "attr", "experimental_type"):
-        node.ClearField(field)  # type: ignore[arg-type]
+        node.ClearField(field)
     node.input.extend(inputs)
     for name, value in attrs.items():
         set_attr(node, name, value)

@@ -6,6 +6,7 @@ import ctypes
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 
@@ -54,12 +55,32 @@ class DeviceName:
 
 
 @dataclass(frozen=True)
+class GpuOptions:
+    """A process makes its GPU allocator once, so even the session that lists the devices needs these."""
+
+    no_retry: bool = False
+    timestamped: bool = False
+    limit_mib: int = 0
+
+    def apply(self, config: protos.ConfigProto) -> None:
+        options = config.gpu_options
+        options.allow_growth = True  # or listing a GPU would claim all its memory
+        options.experimental.disallow_retry_on_allocation_failure = self.no_retry
+        options.experimental.timestamped_allocator = self.timestamped
+        if self.timestamped:  # TensorFlow refuses the timestamped allocator unless kernels are tracked
+            options.experimental.kernel_tracker_max_pending = 4
+        if self.limit_mib:
+            options.experimental.virtual_devices.add(memory_limit_mb=[self.limit_mib])
+
+
+@dataclass(frozen=True)
 class Place:
     """Where work runs: a device that is known to exist, here or on the cluster at `target`."""
 
     device: str
     target: str = ""
     others: tuple[str, ...] = ()
+    gpu: GpuOptions = GpuOptions()
 
     @property
     def parts(self) -> DeviceName:
@@ -79,7 +100,8 @@ class Place:
         """A plain configuration that reaches this device. A server forgets a private session's state when it ends."""
         config = plain_config()
         config.allow_soft_placement = True  # ops with no kernel on the device stay on the CPU
-        config.gpu_options.allow_growth = True
+        if self.parts.type == "GPU":
+            self.gpu.apply(config)
         if self.target:
             config.ClearField("device_count")
             config.ClearField("inter_op_parallelism_threads")
@@ -99,12 +121,12 @@ LOCAL_CPU = Place("/job:localhost/replica:0/task:0/device:CPU:0")
 
 
 @cache
-def local_devices() -> list[Device]:
+def local_devices(gpu: GpuOptions | None = None) -> list[Device]:
     wheel.load_cuda()
     for plugin in wheel.plugins():
         checked(tf.LoadPluggableDeviceLibrary, os.fsencode(plugin))
     config = protos.ConfigProto(inter_op_parallelism_threads=-1)
-    config.gpu_options.allow_growth = True  # or listing a GPU would claim all its memory
+    (gpu or GpuOptions()).apply(config)
     with Session(Graph(), config) as session:
         return session.devices()
 
@@ -159,7 +181,7 @@ def parse_device(text: str) -> DeviceName:
     return name
 
 
-def resolve(device: str = "cpu", target: str = "") -> Place:
+def resolve(device: str = "cpu", target: str = "", gpu: GpuOptions | None = None) -> Place:
     """Find the device, or say why it is absent. There is no silent fallback."""
     wanted = parse_device(device)
     if target:
@@ -169,11 +191,16 @@ def resolve(device: str = "cpu", target: str = "") -> Place:
             raise usage(f"--device: at most {MAX_CPUS} logical CPUs can be made", "", "--device")
         names = [LOCAL_CPU.device.removesuffix("0") + str(index) for index in range(int(wanted.index or 0) + 1)]
     else:
-        names = [each.name for each in local_devices()]
+        names = [each.name for each in local_devices(gpu)]
+    return Place(choose_device(device, names, target), target.rstrip("/"), tuple(names), gpu or GpuOptions())
+
+
+def choose_device(device: str, names: Sequence[str], target: str) -> str:
+    wanted = parse_device(device)
     choices = [DeviceName(type="GPU"), DeviceName(type="CPU")] if wanted.type == "AUTO" else [wanted]
     for choice in choices:
         if found := [name for name in names if choice.overlaps(DeviceName.parse(name))]:
-            return Place(found[0], target.rstrip("/"), tuple(names))
+            return found[0]
     reason, hint = f"{target or 'this machine'} has {listing(names, 8)}", "Name one of those."
     if not target and wanted.type == "GPU" and not any("GPU" in name for name in names):
         reason, cure = why_no_gpu()

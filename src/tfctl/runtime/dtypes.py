@@ -69,7 +69,8 @@ def to_numpy(dtype: str) -> np.dtype[Any]:
 
     if not hasattr(ml_dtypes, dtype):
         raise usage(f"tensors of dtype {dtype} cannot be read or made here", "A newer ml-dtypes package may know it.")
-    return np.dtype(getattr(ml_dtypes, dtype))
+    scalar_type: type[np.generic] = getattr(ml_dtypes, dtype)
+    return np.dtype(scalar_type)
 
 
 def from_numpy(dtype: np.dtype[Any]) -> str:

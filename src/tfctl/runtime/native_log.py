@@ -6,30 +6,45 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
 
 
 class CapturedLog:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
         self._read = 0
 
     def new_lines(self) -> Iterator[str]:
         """The lines written since the last call. TensorFlow must be idle meanwhile, since it shares the position."""
-        self._file.seek(self._read)
-        for line in self._file:
-            yield line.decode(errors="replace")
-        self._read = self._file.tell()
+        os.lseek(self._descriptor, self._read, os.SEEK_SET)
+        try:
+            with open(self._descriptor, "rb", closefd=False) as file:
+                for line in file:
+                    yield line.decode(errors="replace")
+        finally:
+            self._read = os.lseek(self._descriptor, 0, os.SEEK_END)
+
+
+def enable_verbose(*modules: str) -> None:
+    """Turn on TensorFlow's verbose logging for source files, as `name=level`. It reads this once, when it loads."""
+    os.environ["TF_CPP_VMODULE"] = ",".join(modules)
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
+    os.environ.pop("TF_CPP_VLOG_FILENAME", None)
+
+
+def cap_cpu_allocator(mib: int) -> None:
+    """Have the CPU use TensorFlow's BFC allocator, as a GPU does. It is made once, at the first allocation."""
+    os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
+    os.environ["TF_CPU_BFC_MEM_LIMIT_IN_MB"] = str(mib)
 
 
 @contextmanager
 def capture() -> Iterator[CapturedLog]:
     """Divert the log for the block. Its end is passed on afterwards, so that --verbose still shows it."""
-    with tempfile.TemporaryFile() as file:
+    with tempfile.TemporaryFile(buffering=0) as file:
         original = os.dup(2)
         os.dup2(file.fileno(), 2)
         try:
-            yield CapturedLog(file)
+            yield CapturedLog(file.fileno())
         finally:
             os.dup2(original, 2)
             os.close(original)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 from tfctl.findings import Finding, warning
@@ -209,4 +209,4 @@ def inspect_graph(
 ) -> InspectReport:
     summary = summarize(model, node, list_nodes, deny_ops)
     areas, findings = survey(model.index)
-    return InspectReport(**vars(summary) | {"findings": summary.findings + findings}, staging_areas=areas)
+    return InspectReport(**vars(replace(summary, findings=summary.findings + findings)), staging_areas=areas)

@@ -1,0 +1,35 @@
+# Every target first sets up .venv. It needs only Python 3.10 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.installed
+	$(BIN)/tfctl import examples/graphs/classifier.pbtxt --input-map x=images --return-tensor probs --return-node class
+	$(BIN)/tfctl read-records examples/graphs/shapes.bin --field label:uint8 --field image:uint8:4x4
+	$(BIN)/tfctl stage --records examples/graphs/shapes.bin --field label:uint8 --field image:uint8:4x4 \
+		--batch-size 8 --capacity 4 --graph examples/graphs/classifier.pbtxt --feed x=record.image --normalize 0,255
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/run.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m compileall -q src
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	touch $@

@@ -1,0 +1,185 @@
+"""What a checkpoint holds, from its index alone. TensorFlow's library is not loaded."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfctl.checkpoints import slices, table
+from tfctl.checkpoints.locating import locate
+from tfctl.checkpoints.slices import Box
+from tfctl.findings import Finding, bad_file, error, usage
+from tfctl.notation import did_you_mean, flag, listing, show_shape
+from tfctl.runtime import dtypes, protos
+
+
+@dataclass(frozen=True)
+class Extent:
+    start: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Slice:
+    spec: str
+    extent: tuple[Extent, ...]
+    proto: str
+
+    @property
+    def box(self) -> Box:
+        return tuple((extent.start, extent.length) for extent in self.extent)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    slices: tuple[Slice, ...]
+
+    def stored_pieces(self) -> list[str]:
+        """The shape-and-slice string of each piece, as it was saved."""
+        return [slices.shape_and_slice(self.shape, each.spec) for each in self.slices] or [""]
+
+    def coverage_faults(self, region: Box | None = None) -> list[Finding]:
+        if not self.slices:
+            return []
+        gaps, overlaps = slices.coverage(region or slices.whole(self.shape), (each.box for each in self.slices))
+        title, hint = (
+            f"'{self.name}' ({show_shape(self.shape)})",
+            "It was saved from an incomplete or conflicting set of parts.",
+        )
+        faults = [
+            ("slice-gap", f"no slice of {title} covers", gaps),
+            ("slice-overlap", f"slices of {title} overlap within", overlaps),
+        ]
+        return [
+            error(code, f"{text} {listing(slices.describe(box, self.shape) for box in boxes)}", hint, self.name)
+            for code, text, boxes in faults
+            if boxes
+        ]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    format: str
+    prefix: str
+    tensors: dict[str, Entry]
+    index_files: list[str]
+    #: Each data file of a V2 checkpoint, and the least size that it must have.
+    shards: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[str]:
+        return [*self.index_files, *self.shards]
+
+    def shard_faults(self) -> list[Finding]:
+        faults = []
+        if absent := [path for path in self.shards if not os.path.isfile(path)]:
+            faults.append(
+                error(
+                    "not-found",
+                    f"the data is missing: there is no {listing(absent, 3)}",
+                    "Copy every .data file along with the index.",
+                    absent[0],
+                )
+            )
+        for path, needed in self.shards.items():
+            if os.path.isfile(path) and (size := os.path.getsize(path)) < needed:
+                with open(path, "rb") as file:
+                    pointer = file.read(24) == b"version https://git-lfs."
+                message = f"{path} is a Git LFS pointer" if pointer else f"{path} has {size:,} of its {needed:,} bytes"
+                faults.append(
+                    error(
+                        "lfs-pointer" if pointer else "truncated",
+                        message,
+                        "Run: git lfs pull" if pointer else "Copy it again.",
+                        path,
+                    )
+                )
+        return faults
+
+    def part(self, name: str) -> tuple[Entry, Slice | None] | None:
+        """What a graph's variable `emb/part_3` is saved as: the fourth slice of `emb`."""
+        match = re.fullmatch(r"(.*)/part_([0-9]{1,9})(/.*)?", name)
+        entry = self.tensors.get(match[1] + (match[3] or "")) if match else None
+        if not match or not entry or int(match[2]) >= max(1, len(entry.slices)):
+            return None
+        return entry, entry.slices[int(match[2])] if entry.slices else None
+
+    def entry(self, name: str) -> Entry:
+        for candidate in (name, name.removesuffix(":0"), name + "/.ATTRIBUTES/VARIABLE_VALUE"):
+            if candidate in self.tensors:
+                return self.tensors[candidate]
+        hint = did_you_mean(name, self.tensors)
+        if part := self.part(name.removesuffix(":0")):
+            piece = " " + flag("--slice", part[1].spec) if part[1] else ""
+            hint = (
+                "A partitioned variable is saved under its full name.\nThis part is: "
+                f"{flag('--tensor', part[0].name)}{piece}"
+            )
+        raise usage(f"{self.prefix} has no tensor '{name}'", hint, name, "unknown-name")
+
+
+def _entry(
+    name: str, dtype: int, shape_proto: protos.TensorShapeProto, messages: Iterable[protos.TensorSliceProto]
+) -> Entry:
+    shape = tuple(dim.size for dim in shape_proto.dim)
+    if min(shape, default=0) < 0:
+        raise ValueError("a negative dimension")
+    parts = [
+        Slice(slices.spec_of(m), tuple(Extent(*axis) for axis in slices.box_of(m, shape)), m.SerializeToString().hex())
+        for m in messages
+    ]
+    if len(parts) == 1 and parts[0].box == slices.whole(shape):
+        parts = []
+    return Entry(name, dtypes.name(dtype), shape, tuple(sorted(parts, key=lambda part: part.box)))
+
+
+def _read_v2(path: str) -> Checkpoint:
+    prefix, pairs = path.removesuffix(".index"), table.entries(path)
+    key, value = next(pairs, (None, b""))
+    count = protos.BundleHeaderProto.FromString(value).num_shards
+    if key != b"" or not 0 < count < 100_000:
+        raise table.damaged(path, "it has no header")
+    tensors, ends = {}, [0] * count
+    for key, value in pairs:
+        message = protos.BundleEntryProto.FromString(value)
+        ends[message.shard_id] = max(ends[message.shard_id], message.offset + message.size)
+        if not key.startswith(b"\0"):  # those are the slices' own data
+            name = key.decode(errors="surrogateescape")
+            tensors[name] = _entry(name, message.dtype, message.shape, message.slices)
+    return Checkpoint(
+        "v2", prefix, tensors, [path], {f"{prefix}.data-{n:05}-of-{count:05}": end for n, end in enumerate(ends)}
+    )
+
+
+def _read_v1(paths: list[str]) -> Checkpoint:
+    if absent := [path for path in paths if not os.path.isfile(path)]:
+        raise bad_file(
+            "not-found", f"a shard is missing: there is no {listing(absent, 3)}", "Copy every shard.", absent[0]
+        )
+    found: dict[str, tuple[Any, list[protos.TensorSliceProto]]] = {}
+    for path in paths:
+        key, value = next(table.entries(path), (None, b""))
+        if key != b"" or value.startswith(b"\x08"):
+            hint = "If it is the index of a V2 checkpoint, its name must end in .index."
+            raise bad_file("wrong-format", f"{path} is a table, but not a V1 checkpoint", hint, path)
+        for meta in protos.SavedTensorSlices.FromString(value).meta.tensor:
+            found.setdefault(meta.name, (meta, []))[1].extend(meta.slice)
+    tensors = {name: _entry(name, meta.type, meta.shape, parts) for name, (meta, parts) in sorted(found.items())}
+    return Checkpoint("v1", paths[0], tensors, paths)
+
+
+def open_checkpoint(path: str) -> Checkpoint:
+    paths = locate(path)
+    protos.message_class("BundleEntryProto")
+    from google.protobuf.message import DecodeError
+
+    try:
+        return _read_v2(paths[0]) if paths[0].endswith(".index") else _read_v1(paths)
+    except (DecodeError, ValueError, IndexError):
+        raise table.damaged(paths[0], "an entry does not describe a tensor") from None

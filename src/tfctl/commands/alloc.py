@@ -1,0 +1,51 @@
+from typing import Annotated
+
+from tfctl.commands.job import Job
+from tfctl.commands.parsing import argument, option, switch
+from tfctl.findings import usage
+from tfctl.notation import parse_size
+
+_ATTRIBUTES = "AllocationAttributes"
+
+
+def command(
+    job: Job,
+    log: Annotated[
+        str | None, argument("[LOG]", "A file from tfctl run --log-allocations; - reads standard input.")
+    ] = None,
+    *,
+    size: Annotated[
+        list[str] | None, option("--size", "SIZE", "A request to make, in place of LOG. All are held at once.")
+    ] = None,
+    limit: Annotated[
+        str | None, option("--limit", "SIZE", "The allocator's limit, rounded up to a MiB. Default: 1GiB.")
+    ] = None,
+    find_limit: Annotated[bool, switch("--find-limit", "Find the smallest limit under which everything fits.")] = False,
+    no_retry_on_failure: Annotated[
+        bool, switch("--no-retry-on-failure", "Fail at once, instead of waiting 10 s for a release.", _ATTRIBUTES)
+    ] = False,
+    will_be_logged: Annotated[
+        bool, switch("--will-be-logged", "Tell TensorFlow that the caller logs, so it need not.", _ATTRIBUTES)
+    ] = False,
+    freed_by: Annotated[
+        int | None, option("--freed-by", "N", "Pass a freed_by_func that returns N.", _ATTRIBUTES, min=0, max=2**64 - 1)
+    ] = None,
+) -> object:
+    """Replay allocations on TensorFlow's BFC allocator.
+
+    \b
+    Examples:
+      tfctl alloc allocations.jsonl --find-limit
+      tfctl alloc --size 48MiB --size 48MiB --limit 100MiB --no-retry-on-failure
+    """
+    if (log is None) == (not size):
+        raise usage("give either a LOG or --size requests", "For example: tfctl alloc --size 64MiB --limit 128MiB")
+    from tfctl.display.runs import show_alloc
+    from tfctl.memory.events import read_log
+    from tfctl.memory.replay import Attributes, replay, requests
+    from tfctl.memory.usage import limit_in_mib
+
+    mib = None if limit is None else limit_in_mib(parse_size(limit, "--limit"), "--limit")
+    events = requests([parse_size(text, "--size") for text in size or ()]) if log is None else list(read_log(log))
+    job.view = show_alloc
+    return replay(events, mib, Attributes(not no_retry_on_failure, will_be_logged, freed_by), find_limit)

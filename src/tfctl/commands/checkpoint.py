@@ -1,0 +1,63 @@
+from typing import Annotated
+
+from tfctl.commands.flags import OUTPUT, Overwrite, refuse
+from tfctl.commands.job import Job
+from tfctl.commands.parsing import argument, option, switch
+from tfctl.findings import usage
+
+
+def command(
+    job: Job,
+    path: Annotated[str, argument("PATH", "A prefix, an .index or .data file, a V1 file, a folder or a SavedModel.")],
+    *,
+    tensor: Annotated[str | None, option("--tensor", "NAME", "Show this tensor's value, or save it with -o.")] = None,
+    slice_spec: Annotated[
+        str | None,
+        option(
+            "--slice",
+            "SPEC",
+            "Read only a part: 3,3:- (start,length per axis), [3:6,:], or @file with a TensorSliceProto.",
+        ),
+    ] = None,
+    verify: Annotated[bool, switch("--verify", "Read everything; gaps, overlaps and damage are exit 3.")] = False,
+    repartition: Annotated[
+        list[str] | None,
+        option("--repartition", "NAME=PARTS[@AXIS]", "Write a copy to -o with this tensor split anew."),
+    ] = None,
+    output: Annotated[
+        str | None, option("--output -o", "FILE", "An .npy or .npz file, or the prefix of the new checkpoint.", OUTPUT)
+    ] = None,
+    overwrite: Overwrite = False,
+) -> object:
+    """List, read, verify or repartition a checkpoint.
+
+    \b
+    Examples:
+      tfctl checkpoint train/
+      tfctl checkpoint train/model --tensor emb --slice '[3:6,:]' -o rows.npy
+      tfctl checkpoint train/model --repartition emb=4 -o split/model
+    """
+    from tfctl.checkpoints import report
+    from tfctl.checkpoints.index import open_checkpoint
+    from tfctl.display.checkpoints import show_checkpoint
+
+    if tensor is None:
+        refuse("without --tensor", slice=slice_spec)
+    if repartition:
+        refuse("with --repartition", tensor=tensor)
+        if output is None or output.endswith((".npy", ".npz")) or output == "-":
+            raise usage(
+                "--repartition writes a new checkpoint", "Give its prefix with -o, such as -o split/model.", "-o"
+            )
+    checkpoint = open_checkpoint(path)
+    job.reads([*checkpoint.files, slice_spec[1:] if slice_spec and slice_spec.startswith("@") else None])
+    job.view = show_checkpoint
+    listed = report.list_checkpoint(checkpoint, verify)
+    if repartition and output:
+        from tfctl.checkpoints.writing import CheckpointOutput
+
+        return report.write_repartitioned(checkpoint, repartition, job.writes(CheckpointOutput(output, overwrite)))
+    file = job.file(output)
+    if tensor is not None:
+        return report.read_tensor(checkpoint, listed, tensor, slice_spec, file)
+    return report.export_all(checkpoint, listed, file) if file else listed

@@ -1,0 +1,52 @@
+from typing import Annotated
+
+from tfctl.commands.flags import VALUE_HELP, GraphFlags, feeds_from, refuse
+from tfctl.commands.job import Job
+from tfctl.commands.parsing import argument, option, switch
+from tfctl.findings import usage
+
+_RUN = "Comparing outputs"
+
+
+def command(
+    job: Job,
+    a: Annotated[str, argument("A", "A graph, in any format that tfctl opens.")],
+    b: Annotated[str, argument("B", "The graph to compare it with.")],
+    *,
+    run: Annotated[
+        bool, switch("--run", "Give both the same seeded inputs, and let the outputs alone decide.", _RUN)
+    ] = False,
+    feed: Annotated[list[str] | None, option("--feed", "NAME=VALUE", f"An input for both. {VALUE_HELP}", _RUN)] = None,
+    fetch: Annotated[
+        list[str] | None, option("--fetch", "TENSOR", "An output to compare. Default: those that both have.", _RUN)
+    ] = None,
+    signature: Annotated[
+        str | None, option("--signature", "NAME", "The signature to run. Default: serving_default.", _RUN)
+    ] = None,
+    atol: Annotated[float | None, option("--atol", "X", "Absolute tolerance. Default: 1e-5.", _RUN)] = None,
+    rtol: Annotated[
+        float | None, option("--rtol", "X", "Tolerance relative to B's value. Default: 1e-5.", _RUN)
+    ] = None,
+    seed: Annotated[int | None, option("--seed", "N", "The seed for the inputs. Default: 0.", _RUN, min=0)] = None,
+    loading: GraphFlags,
+) -> object:
+    """Compare two graphs, or what they compute.
+
+    Exit 0 means the same, 1 different. Node order and attributes at their default do not count.
+
+    \b
+    Examples:
+      tfctl diff old.pb new.pbtxt
+      tfctl diff saved_model/ frozen.pb --run --atol 1e-4
+    """
+    if not run:
+        refuse("without --run", feed=feed, fetch=fetch, signature=signature, atol=atol, rtol=rtol, seed=seed)
+    atol, rtol = (1e-5 if tolerance is None else tolerance for tolerance in (atol, rtol))
+    if not (atol >= 0 and rtol >= 0):
+        raise usage("--atol and --rtol must be 0 or more")
+    from tfctl.display.changes import show_diff
+    from tfctl.graphs.comparing import RunRequest, diff
+
+    request = RunRequest(feeds_from(job, feed), fetch or (), signature, atol, rtol, seed or 0) if run else None
+    job.view = show_diff
+    return diff(loading.load(job, a), loading.load(job, b), request)

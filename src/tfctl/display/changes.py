@@ -1,0 +1,49 @@
+"""Tables for `convert` and `diff`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from tfctl.display.console import say, show_number, table
+from tfctl.display.graphs import show_specs
+from tfctl.notation import count
+
+if TYPE_CHECKING:
+    from tfctl.graphs.comparing import DiffReport
+    from tfctl.graphs.converting import ConvertReport
+    from tfctl.graphs.differences import Differences
+
+
+def show_conversion(report: ConvertReport) -> None:
+    say(f"The result has {count(report.nodes, 'node')}, and imports.")
+    show_specs("Inputs", report.inputs)
+    show_specs("Outputs", report.outputs)
+    frozen = [change for change in report.changes if change.code == "frozen"]
+    table("Changes", ["", ""], ((change.node, change.change) for change in report.changes if change.code != "frozen"))
+    table(
+        f"Froze {count(len(frozen), 'variable')}",
+        ["", ""],
+        ((change.node, change.change) for change in frozen),
+        most=10,
+    )
+
+
+def _rows(part: Differences | DiffReport) -> Iterator[tuple[str, str, str]]:
+    yield from (("-", name, "") for name in part.removed)
+    yield from (("+", name, "") for name in part.added)
+    for change in part.changed:
+        yield from (("~", change.name, text) if n == 0 else ("", "", text) for n, text in enumerate(change.differences))
+
+
+def show_diff(report: DiffReport) -> None:
+    say(f"{len(report.added):,} added, {len(report.removed):,} removed, {count(len(report.changed), 'node')} changed.")
+    if report.outputs:
+        rows = (
+            (o.name, "" if o.max_abs_diff is None else show_number(o.max_abs_diff), "close" if o.close else "DIFFERENT")
+            for o in report.outputs
+        )
+        table("Outputs", ["tensor", ">largest difference", "result"], rows)
+        return
+    for title, part in (("Nodes", report), ("Functions", report.functions), ("Variables", report.variables)):
+        table(title, ["", "", ""], _rows(part))

@@ -1,0 +1,143 @@
+"""How much memory a run takes, and why it ran out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from tfctl.files.writing import FileOutput
+from tfctl.findings import Exit, Finding, TfctlError, error, usage
+from tfctl.memory.events import LOG_MODULES, MAX_REQUEST_BYTES, Event, from_native_log, write_log
+from tfctl.notation import MIB, listing, show_size
+from tfctl.runtime import native_log
+from tfctl.runtime.graph import Graph
+from tfctl.runtime.session import Session
+
+if TYPE_CHECKING:
+    from tfctl.graphs.running import RunReport
+
+_NO_LIMIT_MIB = 2**24
+_CHUNK_BYTES = 256
+
+
+@dataclass(frozen=True)
+class NodeBytes:
+    name: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    peak_bytes: int
+    #: All that each node asked for, largest first.
+    nodes: list[NodeBytes]
+
+
+@dataclass(frozen=True)
+class OutOfMemory:
+    requested_bytes: int
+    limit_bytes: int | None
+    in_use_bytes: int
+    cause: str
+    holders: list[NodeBytes]
+
+
+@dataclass(frozen=True)
+class OutOfMemoryReport:
+    memory: MemoryUse
+    out_of_memory: OutOfMemory
+
+
+def limit_in_mib(size: int, flag: str) -> int:
+    if not 0 < size <= MAX_REQUEST_BYTES:
+        raise usage(f"{flag} must be above 0, and at most {show_size(MAX_REQUEST_BYTES)}", "", flag)
+    return -(-size // MIB)
+
+
+def _by_node(events: Iterable[Event]) -> list[NodeBytes]:
+    totals = Counter[str]()
+    for event in events:
+        totals[event.node] += event.bytes
+    return [NodeBytes(*item) for item in totals.most_common()]
+
+
+def memory_use(events: Sequence[Event]) -> MemoryUse:
+    in_use = peak = 0
+    for event in (event for event in events if event.ok):
+        in_use += event.bytes if event.event == "allocate" else -event.bytes
+        peak = max(peak, in_use)
+    return MemoryUse(peak, _by_node(event for event in events if event.event == "allocate" and event.ok))
+
+
+def shortage(before: Sequence[Event], failed: Event, limit: int | None) -> tuple[OutOfMemory, Finding]:
+    """Explain the request `failed`, given the events before it."""
+    live: dict[int, Event] = {}
+    for event in before:
+        if event.event == "release":
+            del live[event.id]
+        elif event.ok:
+            live[event.id] = event
+    in_use, holders = sum(event.bytes for event in live.values()), _by_node(live.values())[:10]
+    rounded = sum(-(-event.bytes // _CHUNK_BYTES) * _CHUNK_BYTES for event in (*live.values(), failed))
+    cause = "fragmentation" if limit and rounded <= limit else "exhaustion"
+    who = failed.node or f"request {failed.id}"
+    within = f"of a limit of {show_size(limit)}" if limit else "and no limit but the machine's"
+    message = (
+        f"out of memory ({cause}): {who} asked for {show_size(failed.bytes)} ({failed.bytes:,} bytes), with "
+        f"{show_size(in_use)} in use {within}"
+    )
+    hint = ["Enough is free in all, but not in one piece."] * (cause == "fragmentation")
+    if named := [f"{holder.name} ({show_size(holder.bytes)})" for holder in holders if holder.name]:
+        hint.append(f"The largest holders: {listing(named[:5])}.")
+    hint.append(
+        "tfctl alloc --find-limit finds the limit that fits; give it a log from a run with no limit."
+        if limit
+        else "Use smaller inputs."
+    )
+    return OutOfMemory(failed.bytes, limit, in_use, cause, holders), error(
+        "out-of-memory", message, "\n".join(hint), failed.node
+    )
+
+
+class Watch:
+    def __init__(self, log: native_log.CapturedLog, output: FileOutput | None) -> None:
+        self._log, self._output = log, output
+
+    def finish(self) -> list[Event]:
+        events = from_native_log(self._log.new_lines())
+        if self._output:
+            write_log(events, self._output)
+        return events
+
+    def add_to(self, report: RunReport) -> RunReport:
+        return replace(report, memory=memory_use(self.finish()))
+
+
+@contextmanager
+def watching_allocations(limit_mib: int | None, on_gpu: bool, output: FileOutput | None) -> Iterator[Watch]:
+    """Log every allocation in the block. TensorFlow must not have been loaded yet."""
+    native_log.enable_verbose(*LOG_MODULES)
+    native_log.cap_cpu_allocator(_NO_LIMIT_MIB if on_gpu or not limit_mib else limit_mib)
+    with native_log.capture() as log:
+        Session(Graph()).close()  # feeds and constants go to the capped allocator only once a device exists
+        watch = Watch(log, output)
+        try:
+            yield watch
+        except TfctlError as failure:
+            if failure.status != Exit.FAILED or failure.findings[0].code != "out-of-memory":
+                raise
+            raise _explained(watch, limit_mib) or failure from None
+        except MemoryError as failure:
+            raise _explained(watch, limit_mib) or failure from None
+
+
+def _explained(watch: Watch, limit_mib: int | None) -> TfctlError | None:
+    events = watch.finish()
+    for at, event in enumerate(events):
+        if not event.ok:
+            details, finding = shortage(events[:at], event, limit_mib and limit_mib * MIB)
+            return TfctlError(Exit.FAILED, finding, report=OutOfMemoryReport(memory_use(events), details))
+    return None

@@ -1,0 +1,71 @@
+"""An OrderedMap staging area: its attributes, and the seven ops on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfctl.findings import usage
+from tfctl.runtime import resources
+from tfctl.runtime.builder import Attr, Builder, Types
+
+
+@dataclass(frozen=True)
+class Area:
+    capacity: int = 0
+    memory_limit: int = 0
+    container: str = ""
+    shared_name: str = "tfctl"
+
+    def checked(self) -> Area:
+        resources.check_names(self.container, self.shared_name)
+        if not self.shared_name:
+            raise usage(
+                "the shared name cannot be empty",
+                "With none, TensorFlow gives each op an area of its own.",
+                "--shared-name",
+                "unshared-area",
+            )
+        return self
+
+
+class AreaOps:
+    """Every op carries every attribute, because the first one to run fixes them. `after` adds control inputs."""
+
+    def __init__(
+        self, builder: Builder, area: Area, dtypes: Sequence[str], family: str = "OrderedMap", device: str | None = None
+    ) -> None:
+        self._builder, self._family, self._dtypes, self._device = builder, family, dtypes, device
+        self._attrs: dict[str, Attr] = {**vars(area), "dtypes": Types(dtypes)}
+        self.indices = builder.constant("area/indices", range(len(dtypes)), "int32", device)
+
+    def _add(self, op: str, name: str, inputs: Sequence[str], after: Sequence[str], **attrs: Attr) -> str:
+        inputs = [*inputs, *("^" + node for node in after)]
+        return self._builder.add(self._family + op, "area/" + name, inputs, self._device, **self._attrs, **attrs)
+
+    def outputs(self, node: str, first: int = 0) -> list[str]:
+        return [f"{node}:{first + number}" for number in range(len(self._dtypes))]
+
+    def put(self, key: str, values: Sequence[str], only: Sequence[int] | None = None, after: Sequence[str] = ()) -> str:
+        indices = self.indices if only is None else self._builder.constant("area/some_indices", only, "int32")
+        types = self._dtypes if only is None else [self._dtypes[number] for number in only]
+        return self._add("Stage", "put", [key, indices, *values], after, fake_dtypes=Types(types))
+
+    def get(self, key: str) -> str:
+        return self._add("Unstage", "get", [key, self.indices], ())
+
+    def peek(self, key: str) -> str:
+        return self._add("Peek", "peek", [key, self.indices], ())
+
+    def pop(self, after: Sequence[str] = ()) -> str:
+        """Output 0 is the key, and the item's tensors follow."""
+        return self._add("UnstageNoKey", "pop", [self.indices], after)
+
+    def size(self, after: Sequence[str] = ()) -> str:
+        return self._add("Size", "size", [], after)
+
+    def incomplete(self) -> str:
+        return self._add("IncompleteSize", "incomplete", [], ())
+
+    def clear(self) -> str:
+        return self._add("Clear", "clear", [], ())

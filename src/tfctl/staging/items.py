@@ -1,0 +1,138 @@
+"""What is put: the tensors of an item, and the order of the keys."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfctl.files.npy import Array
+from tfctl.findings import usage
+from tfctl.notation import GIB, parse_integer, parse_shape, show_size
+from tfctl.runtime import dtypes
+
+MAX_ITEM_BYTES = 2 * GIB
+MAX_TENSORS = 256
+_CHUNK = 8192
+
+
+@dataclass(frozen=True)
+class ItemTensor:
+    dtype: str
+    shape: tuple[int | None, ...] = ()
+
+    @property
+    def full_shape(self) -> tuple[int, ...]:
+        if None in self.shape:
+            raise usage("--tensor: generated items need every dimension", "Replace ? with a number.", "--tensor")
+        return tuple(dim for dim in self.shape if dim is not None)
+
+    def bytes_for(self, key: int) -> int:
+        """The size of this tensor when it is filled with `key`. A string costs its header and its text."""
+        return math.prod(self.full_shape) * (dtypes.size(self.dtype) + (len(str(key)) if self.dtype == "string" else 0))
+
+
+def parse_tensors(texts: Sequence[str]) -> list[ItemTensor]:
+    parts = [text.partition(":") for text in texts]
+    tensors = [
+        ItemTensor(dtypes.parse(dtype, "--tensor", dtypes.PLAIN), parse_shape(shape, "--tensor"))
+        for dtype, _, shape in parts
+    ]
+    if len(tensors) > MAX_TENSORS:
+        raise usage(f"an item can have at most {MAX_TENSORS} tensors", "", "--tensor")
+    if (size := sum(math.prod(dim or 1 for dim in t.shape) * dtypes.size(t.dtype) for t in tensors)) > MAX_ITEM_BYTES:
+        raise usage(
+            f"--tensor: an item would take {show_size(size)}; the limit is {show_size(MAX_ITEM_BYTES)}",
+            "",
+            "--tensor",
+            "too-large",
+        )
+    return tensors
+
+
+class _Shuffle:
+    """A seeded permutation of range(size) that needs no table: a Feistel network, reapplied until it lands in range."""
+
+    def __init__(self, size: int, seed: int) -> None:
+        self._size, self._half = np.uint64(size), np.uint64(max(1, ((size - 1).bit_length() + 1) // 2))
+        generator = random.Random(seed)
+        self._round_keys = [np.uint64(generator.getrandbits(64)) for _ in range(8)]
+
+    def __call__(self, numbers: Array, inverse: bool = False) -> Array:
+        result, half = numbers.astype(np.uint64), self._half
+        pending = np.arange(len(result))
+        while len(pending):
+            left, right = result[pending] >> half, result[pending] & ((np.uint64(1) << half) - np.uint64(1))
+            for key in self._round_keys[:: -1 if inverse else 1]:
+                mixed = (right ^ key) * np.uint64(0x9E3779B97F4A7C15)
+                mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+                left, right = right, left ^ (mixed >> (np.uint64(64) - half))
+            result[pending] = (right << half) | left
+            pending = pending[result[pending] >= self._size]
+        return result.astype(np.int64)
+
+
+class Keys:
+    """The keys in the order that they are put. Only a list that was typed out takes memory."""
+
+    def __init__(self, order: str = "ascending", count: int | None = None, seed: int = 0) -> None:
+        self.order, self.count = order.strip().lower(), 100 if count is None else count
+        self.listed: list[int] | None = None
+        if self.order not in ("ascending", "descending", "shuffled"):
+            if self.order[:1].isalpha():
+                raise usage(
+                    f"--keys: '{order}' is not ascending, descending, shuffled or a list such as 3,1,2", "", "--keys"
+                )
+            self.listed = [parse_integer(word, "--keys") for word in order.removesuffix(",").split(",")]
+            if count not in (None, len(self.listed)):
+                raise usage(
+                    f"--keys lists {len(self.listed)} keys, but --items is {count}", "Leave out --items.", "--items"
+                )
+            self.count = len(self.listed)
+        self._shuffle = _Shuffle(max(1, self.count), seed)
+
+    @property
+    def has_duplicates(self) -> bool:
+        return self.listed is not None and len(set(self.listed)) < self.count
+
+    def widest(self) -> int:
+        """The key with the longest text."""
+        return max(self.listed or [self.count - 1], key=lambda key: len(str(key)))
+
+    def between(self, start: int, stop: int) -> Array:
+        if self.listed is not None:
+            return np.array(self.listed[start:stop], np.int64)
+        positions = np.arange(start, min(stop, self.count), dtype=np.int64)
+        return (
+            self._shuffle(positions)
+            if self.order == "shuffled"
+            else positions
+            if self.order == "ascending"
+            else self.count - 1 - positions
+        )
+
+    def chunks(self, size: int = _CHUNK) -> Iterator[Array]:
+        batch = _CHUNK // size * size or size
+        for start in range(0, self.count, batch):
+            keys = self.between(start, start + batch)
+            yield from (keys[at : at + size] for at in range(0, len(keys), size))
+
+    def ascending(self) -> Iterator[int]:
+        return iter(range(self.count) if self.listed is None else sorted(self.listed))
+
+    def room_to_take_in_order(self) -> int:
+        """When the j-th smallest key arrives, the area holds all that came before it, less the j already taken."""
+        if self.listed is not None:
+            return int((np.argsort(self.listed, kind="stable") + 1 - np.arange(self.count)).max())
+        if self.order != "shuffled":
+            return 1 if self.order == "ascending" else self.count
+        room = 1
+        for start in range(0, self.count, _CHUNK):
+            if self.count - start <= room:
+                break
+            ranks = np.arange(start, min(start + _CHUNK, self.count))
+            room = max(room, int((self._shuffle(ranks, inverse=True) + 1 - ranks).max()))
+        return room

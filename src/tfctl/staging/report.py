@@ -1,0 +1,57 @@
+"""What a pipeline is asked to do, and what it reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tfctl.findings import NOT_IN_JSON, Finding
+from tfctl.staging.area import Area
+
+
+@dataclass(frozen=True)
+class Workers:
+    producers: int = 1
+    consumers: int = 1
+    produce_seconds: float = 0.0
+    consume_seconds: float = 0.0
+    in_order: bool = False
+    fill_first: bool = False
+
+
+@dataclass(frozen=True)
+class SweepRow:
+    capacity: int
+    deadlock: bool
+    items_per_second: float | None
+    peak_size: int
+    peak_bytes: int
+    producer_blocked: float
+    consumer_starved: float
+
+
+@dataclass(frozen=True)
+class StageReport:
+    device: str
+    area: Area
+    staged: int
+    unstaged: int
+    dropped: int
+    keys: list[int]
+    in_order: bool
+    peak_size: int
+    peak_bytes: int
+    seconds: float
+    items_per_second: float
+    producer_blocked: float
+    consumer_starved: float
+    bottleneck: str
+    verdict: str
+    findings: list[Finding]
+    #: The most items that fit, by either limit; 0 if unbounded.
+    room: int = field(metadata=NOT_IN_JSON)
+    #: (seconds, fewest items, most items) over the run.
+    occupancy: list[tuple[float, int, int]] = field(metadata=NOT_IN_JSON)
+    needed_capacity: int | None = None
+    needed_memory_limit: int | None = None
+    sweep: list[SweepRow] | None = None
+    recommended_capacity: int | None = None

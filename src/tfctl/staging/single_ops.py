@@ -1,0 +1,82 @@
+"""The graph of a pipeline with one put and one get, and the calls on it. `--emit-graph` saves this graph."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfctl.files.npy import Array
+from tfctl.runtime.builder import Builder
+from tfctl.runtime.capi import TensorFlowError
+from tfctl.runtime.devices import Place
+from tfctl.runtime.graph import Graph
+from tfctl.runtime.session import Call, Session, placed_on
+from tfctl.staging.area import Area, AreaOps
+from tfctl.staging.guard import Guard
+from tfctl.staging.supply import Item, Supply
+
+if TYPE_CHECKING:
+    from tfctl.staging.splice import Splice
+
+
+class PipelineGraph:
+    def __init__(
+        self, area: Area, supply: Supply, place: Place, by_key: bool, splice: Splice | None, to_save: bool = False
+    ) -> None:
+        builder = Builder(device=place.portable if to_save else place.device)
+        ops = AreaOps(builder, area, supply.dtypes)
+        self.indices, self.key = ops.indices, builder.placeholder("key", "int64", ())
+        values, self.fed = supply.add_values(
+            builder, self.key, Place(place.host, place.target).portable if to_save else None
+        )
+        self.size_after_put = ops.size(after=[ops.put(self.key, values)])
+        self.guard = Guard(area, ops)
+        self.by_key = by_key
+        self.taken_key = builder.placeholder("wanted_key", "int64", ()) if by_key else ""
+        self.get = ops.get(self.taken_key) if by_key else ops.pop()
+        taken = ops.outputs(self.get, first=0 if by_key else 1)
+        self.graph, self.results = splice.build(builder, supply, taken) if splice else (Graph(builder.graph_def), taken)
+
+
+class SingleOps:
+    def __init__(self, pipeline: PipelineGraph, session: Session, has_model: bool, shared: bool) -> None:
+        """A `shared` area is on a server under a name that others know, so the model of it is checked at each step."""
+        self._pipeline, self._session, self._shared, self.has_model = pipeline, session, shared, has_model
+        self._put = Call(session, [pipeline.size_after_put], [pipeline.indices, pipeline.key, *pipeline.fed])
+        self._take = Call(
+            session, pipeline.results, [pipeline.indices, *[pipeline.taken_key] * pipeline.by_key], [pipeline.get]
+        )
+        self._size = Call(session, [pipeline.guard.size])
+        self._indices: object = None
+        self.device = placed_on(self._size.traced()[1], pipeline.guard.size)
+
+    def warm_up(self, tensors: int) -> None:
+        """A run is compiled when first used. Indices out of order make it fail before it touches the area."""
+        self._indices = np.arange(tensors)
+        fed = [np.zeros((0, 0))] * len(self._pipeline.fed)
+        for call, feeds in (
+            () if self._session.target else ((self._put, [0, *fed]), (self._take, [0] * self._pipeline.by_key))
+        ):
+            with suppress(TensorFlowError):
+                if call is self._put or not self.has_model:  # part of a model could run, and change its state
+                    call([0, 0], *feeds)
+
+    def size(self) -> int:
+        return int(self._size()[0])
+
+    def put(self, item: Item, expected_size: int) -> int:
+        guard = self._pipeline.guard
+        watched: AbstractContextManager[None] = (
+            guard.putting(self._session, item.bytes) if self._shared else nullcontext()
+        )
+        with watched:
+            size = int(self._put(self._indices, item.key, *item.feeds)[0])
+        guard.expect(size, expected_size)
+        return size
+
+    def take(self, key: int, expected_size: int) -> list[Array]:
+        if self._shared and not self.has_model:
+            self._pipeline.guard.expect(self.size(), expected_size)
+        return self._take(self._indices, *[key] * self._pipeline.by_key)

@@ -1,0 +1,78 @@
+"""Ways to run tfctl. `cli` is quick; `spawn` is a real process, in which `import tensorflow` has hidden nothing."""
+
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tfctl.cli import main
+
+ROOT = Path(__file__).resolve().parent.parent
+GRAPHS = ROOT / "examples" / "graphs"
+CLASSIFIER, SHAPES = GRAPHS / "classifier.pbtxt", GRAPHS / "shapes.bin"
+TRAINED = ROOT / "examples" / "checkpoint"
+SHAPE_FIELDS = ("--field", "label:uint8", "--field", "image:uint8:4x4")
+CORPUS = ROOT.parent / "shared" / "corpus"
+TFCTL = [sys.executable, "-m", "tfctl"]
+ENV = {**os.environ, "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
+
+
+class Report(dict):
+    status = 0
+
+    @property
+    def codes(self):
+        return [finding["code"] for finding in self["findings"]]
+
+    def said(self, code):
+        """Everything that the findings with this code say."""
+        found = [f for f in self["findings"] if f["code"] == code]
+        assert found, self["findings"]
+        return "\n".join(f"{f['severity']} {f['message']} {f['hint']} {f['where']}" for f in found)
+
+
+def _refuse(name):
+    raise AssertionError(f"{name} is not JSON")
+
+
+def parsed(stdout, status, expected):
+    report = Report(json.loads(stdout, parse_constant=_refuse))
+    report.status = status
+    assert status in (expected if isinstance(expected, tuple) else (expected,)), report["findings"]
+    assert report["ok"] == (status == 0)
+    assert any(f["severity"] == "error" for f in report["findings"]) == (status != 0)
+    assert all(list(f) == ["code", "severity", "message", "hint", "where"] for f in report["findings"])
+    return report
+
+
+def text(*args):
+    """(exit code, stdout, stderr), in this process."""
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = main(list(map(str, args)))
+    out.seek(0)
+    return status, out.read(), err.getvalue()
+
+
+def cli(*args, status=0):
+    code, out, _ = text(*args, "--json")
+    return parsed(out, code, status)
+
+
+def spawn(*args, **options):
+    options = {"capture_output": True, "timeout": 100, "env": ENV, "input": b"", **options}
+    return subprocess.run([*TFCTL, *map(str, args)], **options)
+
+
+def spawn_json(*args, status=0, **options):
+    done = spawn(*args, "--json", **options)
+    assert b"Traceback" not in done.stderr
+    return parsed(done.stdout, done.returncode, status)
+
+
+def write(name, content):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else bytes(content))
+    return name

@@ -1,0 +1,84 @@
+"""TensorFlow's Python API, as the maker of inputs and the judge of results."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf import text_format
+
+v1 = tf.compat.v1
+
+
+@contextlib.contextmanager
+def graph_file(name="model.pb"):
+    """Save whatever the block builds."""
+    with tf.Graph().as_default() as graph:
+        yield graph
+    save(graph.as_graph_def(), name)
+
+
+def save(graph_def, name="model.pb"):
+    Path(name).write_bytes(graph_def.SerializeToString())
+    return name
+
+
+def load(name):
+    data = Path(name).read_bytes()
+    return text_format.Parse(data, v1.GraphDef()) if str(name).endswith(".pbtxt") else v1.GraphDef.FromString(data)
+
+
+def evaluate(name, fetch, feeds=None, init=None):
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.import_graph_def(load(name), name="")
+        if init:
+            session.run(init)
+        return session.run(fetch, feeds)
+
+
+def node(graph_def, name):
+    return next(each for each in graph_def.node if each.name == name)
+
+
+def dense_graph():
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.float32, [None, 4], name="x")
+        weights = tf.constant(np.arange(12, dtype=np.float32).reshape(4, 3) / 10, name="w")
+        tf.nn.softmax(tf.matmul(x, weights, name="logits"), name="probs")
+    return graph.as_graph_def()
+
+
+def trained(prefix="ckpt/model", resource=False, parts=1):
+    """One layer with Adam, a Saver and a summary. Returns an input, and the output for it."""
+    batch = np.linspace(-1, 1, 8, dtype=np.float32).reshape(2, 4)
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.set_random_seed(0)
+        labels = v1.placeholder(tf.float32, [None, 3], name="targets")
+        x = v1.placeholder(tf.float32, [None, 4], name="x")
+        keep = v1.placeholder_with_default(1.0, [], name="keep_prob")
+        partitioner = v1.fixed_size_partitioner(parts) if parts > 1 else None
+        w = v1.get_variable("w", [4, 3], use_resource=resource, partitioner=partitioner)
+        b = v1.get_variable("b", [3], use_resource=resource)
+        logits = tf.matmul(x * keep, w) + b
+        probs = tf.nn.softmax(logits, name="probs")
+        loss = tf.reduce_mean(v1.nn.softmax_cross_entropy_with_logits_v2(labels=labels, logits=logits))
+        v1.summary.scalar("loss", loss)
+        step = v1.train.AdamOptimizer(0.1).minimize(loss)
+        session.run(v1.global_variables_initializer())
+        session.run(step, {x: batch, labels: np.eye(3)[:2]})
+        v1.train.Saver().save(session, prefix)
+        return batch, session.run(probs, {x: batch})
+
+
+def save_slices(prefix, pieces):
+    """Write a V2 checkpoint from (name, shape-and-slice, value) triples."""
+    names, specs, values = zip(*pieces, strict=True)
+    tf.raw_ops.SaveV2(
+        prefix=prefix, tensor_names=names, shape_and_slices=specs, tensors=[tf.constant(v) for v in values]
+    )
+    return prefix
+
+
+def save_module(module, folder, *specs):
+    tf.saved_model.save(module, folder, signatures=module.serve.get_concrete_function(*specs))
+    return folder
