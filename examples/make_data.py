@@ -17,7 +17,13 @@ np.column_stack([labels, pixels.reshape(60, 16)]).astype(np.uint8).tofile("graph
 with tf.Graph().as_default(), tf.Session() as session:
     ids = tf.placeholder(tf.int32, [None], name="ids")
     table = np.arange(40, dtype=np.float32).reshape(10, 4)
-    emb = tf.get_variable("emb", initializer=table, partitioner=tf.fixed_size_partitioner(3), use_resource=False)
+    emb = tf.get_variable(
+        "emb",
+        shape=[10, 4],
+        initializer=lambda shape, dtype, partition_info: table[partition_info.var_offset[0] :][: shape[0]],
+        partitioner=tf.fixed_size_partitioner(3),
+        use_resource=False,
+    )
     bias = tf.get_variable("bias", initializer=np.full(4, 0.5, np.float32), use_resource=False)
     tf.add(tf.gather(tf.convert_to_tensor(emb), ids), bias, name="vectors")
     session.run(tf.global_variables_initializer())

@@ -160,7 +160,8 @@ def test_usage_errors(model, flags):
 def test_a_scalar_placeholder_keeps_its_shape_beside_an_old_graph():
     write(
         "old.pbtxt",
-        'node { name: "a" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "shape" value { shape {} } } }',
+        'node { name: "a" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } }'
+        'attr { key: "shape" value { shape {} } } }',
     )
     assert cli("import", "old.pbtxt", "-m", "a=b", "-t", "a")["return_tensors"][0]["shape"] is None
     assert (

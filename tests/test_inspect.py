@@ -84,10 +84,10 @@ def test_dot_folds_scopes():
 def test_sound_areas_get_no_warning_and_readers_are_listed():
     with graph_file():
         plain = StagingArea([tf.float32, tf.int32], capacity=2, memory_limit=99, shared_name="plain")
-        plain.put([1.0, 2]), plain.get(), plain.size(), plain.peek(0)
+        plain.put([tf.constant(1.0), tf.constant(2)]), plain.get(), plain.size(), plain.peek(0)
         area = MapStagingArea([tf.float32, tf.int32, tf.string], ordered=True, capacity=3, shared_name="map")
         key = tf.constant(1, tf.int64)
-        area.put(key, [1.0], [0]), area.get(key, [1, 2]), area.get(key, [0]), area.size(), area.clear()
+        area.put(key, [tf.constant(1.0)], [0]), area.get(key, [1, 2]), area.get(key, [0]), area.size(), area.clear()
         tf.function(lambda: area.get())()
         v1.FixedLengthRecordReader(8, header_bytes=4, name="bytes")
     report = cli("inspect", "model.pb")

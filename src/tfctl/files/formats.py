@@ -35,7 +35,7 @@ _SIGNATURES = (
     (rb"\x80\x02\x8a\nl\xfc\x9cF", "a PyTorch model (a pickle)", _CONVERT),
     (
         rb"\x80[\x04\x05]\x95....\0\0\0\0|\x80[\x02\x03]([}\]]q[\0\x01]|c[\w.]+\n|\(?[XTBU].[\0-\x0f]\0\0)"
-        rb"|\([dl]p[01]\n|c[\w.]+\n\w+\np[01]\n",
+        rb"|[}\]]q[\0\x01]\(?[XU]|\([dl]p[01]\n|c[\w.]+\n\w+\np[01]\n",
         "a Python pickle",
         "tfctl never unpickles. If you trust the file, load it in Python and save what it holds in another format.",
     ),

@@ -28,6 +28,7 @@ _CHORE_OP = re.compile(
     r"Assign|Save|Restore|Summary|Apply|Scatter(?!Nd$)|Enqueue|Queue(?!Dequeue)|Assert|Initializ|Dataset|^Iterator(?!GetNext)|Reader"
     r"|Stage$|(?:Stage|Map|MapIncomplete)(?:Size|Clear)$|LookupTable(?:Import|Export|Insert)|ShardedFile|Checkpoints|^NoOp$"
 )
+_WRAPPED_CHORES = ("SaveV2", "RestoreV2", "InitializeTable", "LookupTableImport")
 _SOURCE_OP = re.compile(r"^Placeholder(?:V2)?$|QueueDequeue|^IteratorGetNext(?:Sync)?$|Unstage|^_Arg$")
 _LOSS_OP = re.compile(r"CrossEntropy|CTCLoss|^L2Loss$|^SquaredDifference$|^InTopK")
 _HEADS = frozenset({"Softmax", "Sigmoid", "ArgMax", "TopKV2"})
@@ -123,6 +124,12 @@ class _Guess:
         value = attribute(self.index.nodes[name], "value").tensor
         return dtypes.is_float(dtypes.name(value.dtype)) and constants.elements(value.tensor_shape) > 1
 
+    def _calls_a_chore(self, name: str) -> bool:
+        """TF2 wraps its savers and table initialisers in functions, whose results nothing uses."""
+        if any(edge.source_index != CONTROL for edge in self.index.consumers.get(name, ())):
+            return False
+        return any(op.startswith(_WRAPPED_CHORES) for op in self.index.ops_needed_by([name]))
+
     def _follow_data(self) -> None:
         bits = self.bits
         for name in self.order:
@@ -136,7 +143,7 @@ class _Guess:
                 )
             if _is(_SOURCE_OP, op):
                 own = _DATA | _FROM_TOP * ("/" not in name) if is_queue(op) or not own else own
-            elif _is(_CHORE_OP, op):
+            elif _is(_CHORE_OP, op) or (op.endswith("PartitionedCall") and self._calls_a_chore(name)):
                 own |= _CHORE | (_GRADIENT if "Apply" in op else 0)
             elif op not in _SHAPE_OPS:
                 own |= incoming & (_DATA | _LEARNED | _FROM_TOP)

@@ -88,7 +88,7 @@ def explain(data: bytes, path: str) -> TfctlError:
         )
     if known:
         return bad_file("wrong-format", f"{name} is {known.name}, not a TensorFlow graph", known.advice, path)
-    if data[:1] == b"\r" and _GRAPH_START.match(data[1:]):
+    if data[:1] == b"\r" and _GRAPH_START.match(data[:20].replace(b"\r\n", b"\n")):
         return bad_file(
             "corrupt", f"{name} is a binary graph whose line ends were converted", "Copy it again in binary mode.", path
         )

@@ -229,6 +229,11 @@ def prepare(
     if setup.variables:
         _add_restores(part.graph_def, index, setup)
     renamed = {ref: part.placeholders.get(ref, ref) for ref in feeds}
+    echoes = {  # TensorFlow refuses to fetch a tensor that is fed
+        ref: Ref(Builder(part.graph_def).add("Identity", "tfctl/fed", [str(renamed[ref])], T=Type(spec.dtype)), 0)
+        for ref, spec in feeds.items()
+        if ref in fetches
+    }
     return Runnable(
-        model, part.graph_def, setup, renamed, [renamed.get(ref, ref) for ref in fetches], needed, setup_nodes
+        model, part.graph_def, setup, renamed, [echoes.get(ref, ref) for ref in fetches], needed, setup_nodes
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from tfctl.findings import Exit, Finding, TfctlError, error
@@ -39,13 +40,31 @@ class Specs:
             unknown = shape == () and old and node.op in PLACEHOLDERS
             if shape is not None and not unknown:
                 return shape
+        if node.op.startswith("QueueDequeue"):
+            return self._dequeued_shape(ref)
         shapes = attribute(node, "_output_shapes").list.shape
         return constants.read_shape(shapes[ref.index]) if 0 <= ref.index < len(shapes) else None
+
+    def _dequeued_shape(self, ref: Ref) -> Shape:
+        """TensorFlow does not infer it, but the queue declares the shape of one element."""
+        queue, *size = [self._index.nodes.get(source.node) for source in self._index.data_inputs(ref.node)] or [None]
+        shapes = attribute(queue, "shapes").list.shape[:] if queue else []
+        element = constants.read_shape(shapes[ref.index]) if ref.index < len(shapes) else None
+        if element is None or not size:
+            return element
+        exact = size[0] is not None and size[0].op == "Const" and "Many" in self._index.ops[ref.node]
+        batch = attribute(size[0], "value").tensor.int_val[:1] if exact and size[0] else []
+        return (batch[0] if batch and batch[0] >= 0 else None, *element)
 
     def __getitem__(self, ref: Ref) -> TensorSpec:
         index = self._index
         if (self._imported or index.ops.get(ref.node) not in PLACEHOLDERS) and self._graph.has(ref):
-            return self._graph.spec(ref)
+            spec = self._graph.spec(ref)
+            return (
+                replace(spec, shape=self.declared_shape(ref))
+                if spec.shape is None and ref.node in index.nodes
+                else spec
+            )
         dtype = index.type_of(ref)
         for edge in () if dtype else index.readers_of(ref):  # an unknown or absent producer: ask its consumers
             dtype = dtype or next(iter((index.input_types(edge.node) or [])[edge.position :]), 0)

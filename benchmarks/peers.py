@@ -1,0 +1,66 @@
+"""The scripts that people write today, each with its best settings. Usage: peers.py NAME ARGUMENTS..."""
+
+import sys
+import threading
+import time
+
+
+def import_graph(path, output):
+    import tensorflow as tf
+    from google.protobuf import text_format
+
+    graph_def = tf.compat.v1.GraphDef()
+    with open(path, "rb") as file:
+        if path.endswith(".pbtxt"):
+            text_format.Parse(file.read(), graph_def)
+        else:
+            graph_def.ParseFromString(file.read())
+    with tf.Graph().as_default():
+        new = tf.compat.v1.placeholder(tf.float32, name="new")
+        print(tf.import_graph_def(graph_def, {"x:0": new}, [output + ":0", output]))
+
+
+def tf_data(path, record_bytes, compression=""):
+    """Prints the seconds spent reading."""
+    import tensorflow as tf
+
+    size = int(record_bytes)
+    records = tf.data.FixedLengthRecordDataset(path, size, buffer_size=2**22, compression_type=compression)
+    batches = records.batch(min(16384, 2**20 // size)).map(
+        lambda batch: tf.io.decode_raw(batch, tf.uint8), tf.data.AUTOTUNE
+    )
+    iterator = iter(batches.prefetch(tf.data.AUTOTUNE))
+    started = time.perf_counter()
+    for _ in iterator:
+        pass
+    print(time.perf_counter() - started)
+
+
+def fromfile(path, record_bytes):
+    import numpy as np
+
+    print(np.fromfile(path, np.uint8).reshape(-1, int(record_bytes)).shape)
+
+
+def staging(items):
+    """Prints items per second. The item is made in the graph, and each op is a precompiled callable."""
+    import tensorflow as tf
+    from tensorflow.python.ops.data_flow_ops import MapStagingArea
+
+    v1, count = tf.compat.v1, int(items)
+    with tf.Graph().as_default(), v1.Session(config=v1.ConfigProto(inter_op_parallelism_threads=4)) as session:
+        area = MapStagingArea([tf.uint8], [[1024]], capacity=256, ordered=True)
+        key = v1.placeholder(tf.int64, [])
+        put = session.make_callable(area.put(key, [tf.fill([1024], tf.cast(key, tf.uint8))], [0]), [key])
+        get = session.make_callable(area.get()[0])
+        put(-1), get()
+        producer = threading.Thread(target=lambda: [put(number) for number in range(count)])
+        started = time.perf_counter()
+        producer.start()
+        for _ in range(count):
+            get()
+        print(count / (time.perf_counter() - started))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
