@@ -2,6 +2,8 @@
 
 import gzip
 import os
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -63,5 +65,5 @@ if not os.path.exists("done"):
     records("20MB", 20_000_000 // both * both)
     records("200MB", 200_000_000 // both * both)
     records("2GB", 2_000_000_000 // both * both)
-    records("256MiB.gz", 2**28 // both * both, lambda name, mode: gzip.open(name, mode, 6))
-    open("done", "w").close()
+    records("256MiB.gz", 2**28 // both * both, partial(gzip.open, compresslevel=6))
+    Path("done").touch()

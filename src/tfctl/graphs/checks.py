@@ -17,7 +17,6 @@ from tfctl.runtime.graph import CONTROL, Ref
 
 PYTHON_OPS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*")
-FIX = "Mend it with: tfctl convert GRAPH --fix -o fixed.pb"
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,15 @@ class Subject:
     mapped: Mapping[Ref, int] = field(default_factory=dict)
     validate_colocation: bool = True
     outputs: Callable[[], Sequence[Ref]] = tuple
+    #: The graph's file, for hints that can be pasted.
+    path: str = "GRAPH"
+
+    def command(self, verb: str) -> str:
+        return flag(f"tfctl {verb}", self.path)
+
+    @property
+    def fix(self) -> str:
+        return f"Mend it with: {self.command('convert')} --fix -o fixed.pb"
 
     @cached_property
     def needed_ops(self) -> set[str]:
@@ -73,7 +81,7 @@ def unknown_ops(subject: Subject, scope: Scope) -> Iterator[Fault]:
             hint = f"The outputs need it ({outputs}).\n"
         elif outputs:
             cut = flag("--outputs", ",".join(map(str, subject.outputs()[:3])))
-            hint = f"The outputs do not need it, so cut it out: tfctl convert GRAPH {cut} -o cut.pb\n"
+            hint = f"The outputs do not need it, so cut it out: {subject.command('convert')} {cut} -o cut.pb\n"
         else:
             hint = ""
         close = nearest(op, registry.op_names(), 1) if len(scope.by_op) < 500 else []
@@ -109,7 +117,7 @@ def unknown_attributes(subject: Subject, scope: Scope) -> Iterator[Fault]:
                     message = f"{op} has no attribute '{key}' here, so TensorFlow ignores it"
                     hint = (
                         f"The graph's producer version is {producer}; this TensorFlow's is "
-                        f"{registry.graph_version()}.\n{FIX}"
+                        f"{registry.graph_version()}.\n{subject.fix}"
                     )
                     yield Fault("unknown-attr", "warning", message, hint, name)
 
@@ -175,7 +183,7 @@ def edge_types(subject: Subject, scope: Scope) -> Iterator[Fault]:
                 )
             elif got and dtypes.is_ref(want) and not dtypes.is_ref(got):
                 source = "a mapped tensor" if mapped else f"a {scope.ops.get(ref.node, 'function argument')}"
-                hint = "Map a tensor further on." if mapped else f"Freezing leaves such ops behind. {FIX}"
+                hint = "Map a tensor further on." if mapped else f"Freezing leaves such ops behind. {subject.fix}"
                 yield Fault("ref-mismatch", "error", f"{op} needs a variable but gets {source}", hint, name)
 
 
@@ -205,7 +213,7 @@ def stale_colocation(subject: Subject, scope: Scope) -> Iterator[Fault]:
     for name, node in scope.nodes.items() if subject.validate_colocation and not scope.function else ():
         for partner in colocated_with(node):
             if partner not in scope.nodes:
-                hint = f"{FIX}\nOr import with --no-validate-colocation."
+                hint = f"{subject.fix}\nOr import with --no-validate-colocation."
                 yield Fault(
                     "stale-colocation", "error", f"colocation with '{partner}', which is not in the graph", hint, name
                 )
@@ -230,7 +238,7 @@ def device_pins(subject: Subject, scope: Scope) -> Iterator[Fault]:
                     "device-pin",
                     "warning",
                     f"pinned to '{device}', which {what}",
-                    f"To run it here, add --clear-devices.\n{FIX}",
+                    f"To run it here, add --clear-devices.\n{subject.fix}",
                     name,
                 )
 

@@ -194,7 +194,14 @@ def convert(model: Model, request: ConvertRequest, output: FileOutput | FolderOu
     if request.fix:
         mended = mend(model.graph_def)
         model = replace(model, data=None)
-    if request.freeze or request.inputs or request.outputs or request.signature:
+    has_state = any(op in VARIABLES or "Table" in op for op in model.index.by_op)
+    if (
+        to_folder
+        or (request.freeze and (has_state or model.signatures))
+        or request.inputs
+        or request.outputs
+        or request.signature
+    ):
         part = _extract(model, request)
     else:
         likely = likely_endpoints(model)

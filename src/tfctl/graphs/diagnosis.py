@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from tfctl.findings import Exit, Finding, TfctlError, as_warnings, error, has_error
+from tfctl.findings import Exit, Finding, TfctlError, as_warnings, error
 from tfctl.graphs import checks
 from tfctl.graphs.checks import Check, Fault, Subject
 from tfctl.graphs.index import GraphIndex, Scope
 from tfctl.graphs.pruning import subgraph
+from tfctl.notation import flag
 from tfctl.runtime import protos
 from tfctl.runtime.capi import TensorFlowError
 from tfctl.runtime.graph import Graph, ImportOptions, ImportResults
@@ -38,13 +39,12 @@ def _faults(subject: Subject, scopes: Iterable[Scope], which: Iterable[Check]) -
     ]
 
 
-def _rejection(problem: TensorFlowError, node: str) -> Finding:
+def _rejection(subject: Subject, problem: TensorFlowError, node: str) -> Finding:
     text = problem.summary.replace(_PROBE + "/", "")
     if re.search(r"[Dd]imension|[Ss]hape|\brank\b", text.partition("NodeDef")[0]):
+        hint = f"Compare its inputs' shapes: {subject.command('inspect')} {flag('--node', node or 'NAME')}"
         text = re.sub(r" = \w+\[.*?\]\(.*?\)'", "'", text)
-        return error(
-            "shape-mismatch", text.rstrip("."), "Compare its inputs' shapes: tfctl inspect GRAPH --node NAME", node
-        )
+        return error("shape-mismatch", text.rstrip("."), hint, node)
     return error("import-rejected", f"TensorFlow rejects {f'node {node}' if node else 'the graph'}: {text}", "", node)
 
 
@@ -54,11 +54,11 @@ def _blamed_node(problem: TensorFlowError, index: GraphIndex) -> str:
 
 
 def _search(
-    index: GraphIndex, broken: set[str], options: ImportOptions, destination: Callable[[], Graph]
+    subject: Subject, broken: set[str], options: ImportOptions, destination: Callable[[], Graph]
 ) -> tuple[Graph, list[Finding]]:
     """Import without the broken nodes, again and again, to hear of each error that only TensorFlow can see."""
     probe = ImportOptions(prefix=_PROBE, input_map=options.input_map) if options != ImportOptions() else options
-    findings: list[Finding] = []
+    index, findings = subject.index, list[Finding]()
     deadline = time.monotonic() + _SEARCH_SECONDS
     while True:
         part = subgraph(index, index.nodes.keys() - index.descendants(broken))
@@ -71,7 +71,7 @@ def _search(
             node = _blamed_node(problem, index)
             if not node or node in broken:
                 return graph, findings
-            findings.append(_rejection(problem, node))
+            findings.append(_rejection(subject, problem, node))
             if len(findings) >= 50 or (len(findings) > 2 and time.monotonic() > deadline):
                 return graph, findings
             broken.add(node)
@@ -109,10 +109,10 @@ def attempt_import(
     broken = {fault.node for fault in errors if fault.code not in ("stale-colocation", "duplicate-name")} | set(
         blamed or ()
     )
-    graph, unseen = _search(index, broken, options, destination)
+    graph, unseen = _search(subject, broken, options, destination)
     findings = checks.group(in_graph + in_bodies) + unseen
     if problem and not errors and not unseen and blamed is None:
-        findings.append(_rejection(problem, _blamed_node(problem, index)))
+        findings.append(_rejection(subject, problem, _blamed_node(problem, index)))
     return Attempt(graph, None, findings, problem.summary if problem else "")
 
 
@@ -123,5 +123,5 @@ def import_or_explain(
     attempt = attempt_import(Subject(GraphIndex(graph_def)), data or graph_def.SerializeToString(), options, warn=False)
     if attempt.results is None:
         findings = [replace(finding, message=f"{what}: {finding.message}") for finding in attempt.findings]
-        raise TfctlError(Exit.NO, *(finding for finding in findings if has_error([finding])))
+        raise TfctlError(Exit.NO, *(finding for finding in findings if finding.severity == "error"))
     return attempt.graph

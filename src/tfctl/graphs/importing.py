@@ -150,7 +150,7 @@ def import_graph(
         key: 0 if key.index == CONTROL else dtypes.code(destination.graph.dtype(to)) for key, to in input_map.items()
     }
     asked = [*options.return_tensors, *(Ref(name, CONTROL) for name in nodes)]
-    subject = Subject(index, mapped, request.validate_colocation, lambda: asked or endpoints().outputs)
+    subject = Subject(index, mapped, request.validate_colocation, lambda: asked or endpoints().outputs, model.path)
     mistyped = [Ref.parse(finding.where) for finding in fatal if finding.code == "dtype-mismatch"]
     blamed = [edge.node for key in mistyped for edge in index.readers_of(key)] if has_error(fatal) else None
     attempt = attempt_import(subject, model.serialized(), options, destination.fresh, blamed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import importlib
 import io
 import os
 import re
@@ -17,7 +18,7 @@ from tfctl.findings import Finding, bad_file, usage, warning
 from tfctl.graphs import not_a_graph, text_format
 from tfctl.graphs.model import Model
 from tfctl.notation import GIB, listing
-from tfctl.runtime import protos, registry
+from tfctl.runtime import protos, registry, wheel
 
 #: Protocol buffers cannot be larger.
 MAX_BYTES = 2 * GIB - 1
@@ -27,7 +28,12 @@ _OP_NAME = re.compile(r"[A-Za-z_][\w>.-]*")
 def load(path: str, tags: str | None = None, clear_devices: bool = False, op_libraries: Sequence[str] = ()) -> Model:
     if os.path.isdir(path):
         path = _file_in_folder(path)
-    model = _parse(_read(path), path, tags)
+    data = _read(path)
+    wheel.folder()
+    # Loading holds the dynamic linker's lock, so protobuf's extension module has to come in first.
+    importlib.import_module("google.protobuf.internal.api_implementation")
+    wheel.preload()
+    model = _parse(data, path, tags)
     if not model.graph_def.node and not model.graph_def.library.function:
         raise bad_file("empty-file", f"the graph in {label(path)} has no nodes", "Export it again.", path)
     model.files = [path]

@@ -116,7 +116,8 @@ def _detail(model: Model, name: str, specs: Specs) -> NodeDetail:
 
 def summarize(model: Model, node: str | None = None, list_nodes: bool = False, deny_ops: Sequence[str] = ()) -> Summary:
     index, endpoints = model.index, likely_endpoints(model)
-    attempt = attempt_import(Subject(index, outputs=lambda: endpoints.outputs), model.serialized())
+    subject = Subject(index, outputs=lambda: endpoints.outputs, path=model.path)
+    attempt = attempt_import(subject, model.serialized())
     specs = Specs(model, attempt.graph)
     findings = as_warnings(attempt.findings) + _denied(index, deny_ops)
     for ref in endpoints.inputs[:1]:
@@ -126,7 +127,7 @@ def summarize(model: Model, node: str | None = None, list_nodes: bool = False, d
                 note(
                     "queue-input",
                     message,
-                    f"Feed it, or: tfctl convert GRAPH {flag('--inputs', ref)} -o cut.pb",
+                    f"Feed it, or: {subject.command('convert')} {flag('--inputs', ref)} -o cut.pb",
                     ref.node,
                 )
             )

@@ -90,7 +90,7 @@ class Dataset(ExitStack):
                 first = max(0, self._start - position)
                 stop = segment.records if self._stop is None else min(segment.records, self._stop - position)
                 if first < stop:
-                    with closing(reader.read(segment, source.name, first, stop - first)) as blocks:  # type: ignore[type-var]
+                    with closing(reader.read(segment, source.name, first, stop - first)) as blocks:
                         for rows in blocks:
                             yield Block(source, ordinal + first, rows)
                             first += len(rows)

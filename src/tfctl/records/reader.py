@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,19 +23,18 @@ from tfctl.runtime import resources
 from tfctl.runtime.builder import Builder, Type, Types
 from tfctl.runtime.capi import Code, TensorFlowError, encode
 from tfctl.runtime.devices import Place
-from tfctl.runtime.graph import Graph
+from tfctl.runtime.graph import Graph, Ref
 from tfctl.runtime.session import Call, Session, placed_on
-from tfctl.runtime.tensors import Tensor
 
 BLOCK_BYTES = 2 * MIB
+_MOST_LANES = 4
 
 
 @dataclass(frozen=True)
 class ReaderOps:
     reader: str
     queue: str
-    filenames: str
-    enqueue: str
+    start: str
 
 
 def add_reader(
@@ -54,7 +58,7 @@ def add_reader(
         shared_name=shared_name,
     )
     # With the queue closed, a read past the last file fails instead of waiting for another.
-    return ReaderOps(reader, queue, filenames, builder.add("QueueCloseV2", "files/start", [queue, "^" + enqueue], host))
+    return ReaderOps(reader, queue, builder.add("QueueCloseV2", "files/start", [queue, "^" + enqueue], host))
 
 
 def add_batch_reader(
@@ -87,65 +91,88 @@ def plan_blocks(records: int, layout: Layout) -> tuple[int, int]:
     return stride, stride + records % stride
 
 
+class _Stopwatch:
+    """Runs while at least one thread is inside it."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._inside, self._lock = 0, threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self.seconds -= 0.0 if self._inside else time.perf_counter()
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            self.seconds += 0.0 if self._inside else time.perf_counter()
+
+
 class Reader:
-    """Each shape of block needs a reader op of its own, and gets a session to itself."""
+    """Each run of records gets a session of its own. On a large plain file, several reader ops take turns."""
 
     def __init__(self, place: Place, container: str = "", shared_name: str = "") -> None:
         resources.check_names(container, shared_name)
         self._place, self._container, self._shared_name = place, container, shared_name
+        self._moved = place.device != place.host
         #: Where TensorFlow put the records.
         self.device = place.device
-        #: The time spent inside the reader op.
-        self.seconds = 0.0
-        self._placed = place.parts.type == "CPU" and place.parts.index == "0" and not place.target
+        self._placed = not self._moved and not place.target
+        self.stopwatch = _Stopwatch()
 
-    def _graph(self, block: Layout, file: str) -> Graph:
-        builder, host = Builder(), self._place.host
-        ops = add_reader(builder, block, [file], host, self._container, self._shared_name)
-        builder.add("ReaderReadV2", "read", [ops.reader, ops.queue], host)
-        decoded = builder.add("DecodeRaw", "decode", ["read:1"], host, out_type=Type("uint8"))
-        builder.add("Identity", "records", [decoded], self._place.device, T=Type("uint8"))
-        return Graph(builder.graph_def)
+    def _add_lane(self, builder: Builder, block: Layout, file: str, lane: int) -> tuple[str, str]:
+        """The node that starts a reader, and the tensor that is its next block."""
+        host, name = self._place.host, self._shared_name + f"/{lane}" * bool(lane and self._shared_name)
+        ops = add_reader(builder, block, [file], host, self._container, name)
+        read = builder.add("ReaderReadV2", "read", [ops.reader, ops.queue], host) + ":1"
+        if self._moved:
+            decoded = builder.add("DecodeRaw", "decode", [read], host, out_type=Type("uint8"))
+            read = builder.add("Identity", "records", [decoded], self._place.device, T=Type("uint8"))
+        return ops.start, read
 
-    def read(self, segment: Segment, name: str, first: int, records: int) -> Iterator[Array]:
+    def read(self, segment: Segment, name: str, first: int, records: int) -> Generator[Array, None, None]:
         """Records `first` onwards as uint8 rows, each block a view of TensorFlow's own memory."""
-        layout, place = segment.layout, self._place
+        layout, place, builder = segment.layout, self._place, Builder()
         stride, length = plan_blocks(records, layout)
-        # The count is known, so the footer has done its work; the op would copy it again with every block.
+        blocks = (records - length) // stride + 1
+        lanes = 1 if layout.encoding or blocks < 2 * _MOST_LANES else min(_MOST_LANES, os.cpu_count() or 1)
         block = replace(
             layout,
-            header_bytes=layout.header_bytes + first * layout.step,
             record_bytes=(length - 1) * layout.step + layout.record_bytes,
-            hop_bytes=stride * layout.step if records > length else 0,
-            footer_bytes=0,
+            hop_bytes=lanes * stride * layout.step if blocks > 1 else 0,
+            footer_bytes=0,  # the count is known, so it has done its work; the op would copy it with every block
         )
-        moved = place.device != place.host
-        with Session(self._graph(block, segment.file), place.config(), place.target) as session:
-            read = Call(session, ["records" if moved else "read:1"])
+        headers = (layout.header_bytes + (first + lane * stride) * layout.step for lane in range(lanes))
+        nodes = [
+            self._add_lane(builder, replace(block, header_bytes=h), segment.file, n) for n, h in enumerate(headers)
+        ]
+        with (
+            Session(Graph(builder.graph_def), place.config(), place.target) as session,
+            ThreadPoolExecutor(lanes) as pool,
+        ):
+            reads = [partial(self._next, Call(session, [tensor]), tensor) for _, tensor in nodes]
             try:
-                session.run([], targets=["files/start"])
-                for start in range(0, records - length + 1, stride):
-                    started = time.perf_counter()
-                    tensor = self._next(read, "records" if moved else "read")
-                    self.seconds += time.perf_counter() - started
-                    data = tensor.array() if moved else tensor.string_view()
-                    rows = length if start + length == records else stride
-                    yield np.ndarray(
-                        (rows, layout.record_bytes),
-                        np.uint8,
-                        data,
-                        0,
-                        (layout.step if rows > 1 else layout.record_bytes, 1),
-                    )
+                session.run([], targets=[start for start, _ in nodes])
+                ahead = deque(map(pool.submit, reads))
+                for number in range(blocks):
+                    data = ahead.popleft().result()
+                    if number + lanes < blocks:
+                        ahead.append(pool.submit(reads[number % lanes]))
+                    rows = length if number == blocks - 1 else stride
+                    strides = (layout.step if rows > 1 else layout.record_bytes, 1)
+                    yield np.ndarray((rows, layout.record_bytes), np.uint8, data, 0, strides)
             except TensorFlowError as problem:
                 raise self._explain(problem, name) from None
 
-    def _next(self, read: Call, node: str) -> Tensor:
-        if self._placed:
-            return read.tensors()[0]
-        tensors, metadata = read.traced()
-        self.device, self._placed = placed_on(metadata, node) or self.device, True
-        return tensors[0]
+    def _next(self, read: Call, tensor: str) -> Array:
+        with self.stopwatch:
+            if self._placed:
+                (block,) = read.tensors()
+            else:
+                (block,), metadata = read.traced()
+                self.device, self._placed = placed_on(metadata, Ref.parse(tensor).node) or self.device, True
+        return block.array() if self._moved else block.string_view()
 
     def _explain(self, problem: TensorFlowError, name: str) -> TfctlError:
         if problem.code == Code.OUT_OF_RANGE:

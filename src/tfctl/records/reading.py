@@ -133,7 +133,7 @@ def read_records(
         shown,
         digest.hexdigest() if digest else None,
         {name: tally.result() for name, tally in tallies.items()} if stats else None,
-        reader.seconds,
+        reader.stopwatch.seconds,
         [*dataset.findings, *(export_findings(output, layout) if output else ())],
         sample,
     )

@@ -16,6 +16,7 @@ from tfctl.findings import Finding, bad_file, usage, warning
 from tfctl.notation import KIB, MIB, count
 from tfctl.records import presets, suggestions
 from tfctl.records.layout import Layout, LayoutRequest
+from tfctl.runtime import wheel
 
 _HEAD_BYTES = 64 * KIB
 _SEGMENT_BYTES = 8 * MIB
@@ -99,6 +100,7 @@ class Source:
             for chunk in chunks:
                 self._head += chunk[: _HEAD_BYTES - len(self._head)]
                 self.size += len(chunk)
+                wheel.preload()  # only now: it would have held up the import of the decompressor
         if chunks.trailing_data:
             self.findings.append(
                 warning("trailing-data", f"{self.name} has data after its zlib stream, which is ignored", "", self.path)

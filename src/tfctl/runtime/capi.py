@@ -91,6 +91,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # name without TF_: (result, *argum
 }
 # Everything else returns at once. Giving up the GIL for such a call costs a thread switch and gains nothing.
 _SLOW = {
+    "DeleteGraph",
     "SessionRun",
     "NewSession",
     "CloseSession",

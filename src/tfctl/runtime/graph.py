@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from ctypes import POINTER, byref, c_char_p, c_int, c_void_p
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -61,9 +63,15 @@ class ImportResults:
     missing_unused_keys: list[Ref]
 
 
+def _delete_in_background(pointer: int) -> None:
+    """Freeing a graph takes a third as long as importing it, and the process is usually about to end."""
+    with suppress(RuntimeError):  # the interpreter is shutting down
+        _thread.start_new_thread(tf.DeleteGraph, (pointer,))
+
+
 class Graph(Handle):
     def __init__(self, graph_def: protos.GraphDef | None = None) -> None:
-        super().__init__(tf.NewGraph(), tf.DeleteGraph)
+        super().__init__(tf.NewGraph(), _delete_in_background)
         if graph_def is not None:
             self.import_graph_def(graph_def.SerializeToString())
 

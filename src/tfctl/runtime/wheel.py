@@ -7,6 +7,7 @@ import glob
 import importlib.util
 import os
 import sys
+import threading
 from contextlib import suppress
 from functools import cache
 
@@ -62,15 +63,26 @@ def plugins() -> list[str]:
     return sorted(glob.glob(os.path.join(glob.escape(os.path.dirname(folder())), "tensorflow-plugins", "*.*")))
 
 
+def _open_lazily(path: str) -> None:
+    """ctypes always asks for immediate binding, which takes half as long again. An open library keeps its binding."""
+    dlopen = ctypes.CDLL(None).dlopen
+    dlopen.argtypes, dlopen.restype = (ctypes.c_char_p, ctypes.c_int), ctypes.c_void_p
+    dlopen(os.fsencode(path), os.RTLD_LAZY)
+
+
+@cache
+def preload() -> None:
+    """Start loading in the background, while Python does something else. `library` then waits for it."""
+    if sys.platform != "win32":
+        with suppress(TfctlError):  # `library` reports it
+            threading.Thread(target=_open_lazily, args=(library_path(folder(), sys.platform),), daemon=True).start()
+
+
 def _open(path: str) -> ctypes.CDLL:
     if sys.platform == "win32":
         os.add_dll_directory(os.path.dirname(path))
         return ctypes.CDLL(path)
-    # ctypes always asks for immediate binding, which takes half as long again. A library that is already open
-    # keeps its lazy binding, so open it through libc first.
-    dlopen = ctypes.CDLL(None).dlopen
-    dlopen.argtypes, dlopen.restype = (ctypes.c_char_p, ctypes.c_int), ctypes.c_void_p
-    dlopen(os.fsencode(path), os.RTLD_LAZY)
+    _open_lazily(path)
     return ctypes.CDLL(path)
 
 
@@ -81,10 +93,6 @@ def library() -> ctypes.CDLL:
         return _open(path)
     except OSError as problem:
         raise unavailable(f"TensorFlow's library does not load: {problem}") from None
-
-
-def is_loaded() -> bool:
-    return library.cache_info().currsize > 0
 
 
 @cache

@@ -161,12 +161,8 @@ class Unrolled:
                 return
             times, keys = self._gets[quota](self._indices)
             times = times - self._origin
-            waits = (
-                _waits(times)
-                if (not self._workers.fill_first and times[0] <= meter.last_put)
-                or meter.staged < self._supply.keys.count
-                else np.zeros(quota)
-            )
+            could_starve = meter.staged < self._supply.keys.count or times[0] <= meter.last_put
+            waits = _waits(times) if could_starve else np.zeros(quota)
             with self._lock:
                 meter.starved_seconds += float(waits.sum())
                 self._unsorted = (
