@@ -63,6 +63,9 @@ def test_exit_and_finding_codes():
     assert [code for code in CONTRACT["codes"] if f'"{code}"' not in source or code not in documented_codes()] == []
 
 
-@pytest.mark.parametrize("args", [(), ("bogus",), ("import",), ("stage", "--capcity", 1), ("stage", "--items", "x"), ("stage", "--timeout", 0)])
+@pytest.mark.parametrize(
+    "args",
+    [(), ("bogus",), ("import",), ("stage", "--capcity", 1), ("stage", "--items", "x"), ("stage", "--timeout", 0)],
+)
 def test_a_usage_error_is_one_json_object(args):
     assert cli(*args, status=2).codes == ["usage"]

@@ -176,9 +176,9 @@ def test_saved_model_folders_are_not_replaced_lightly():
 def test_fix():
     graph = load(GRAPHS / "badly_frozen.pbtxt")
     node(graph, "y").attr["shiny"].b = True
-    floats = {"T": {"type": 1}}
+    floats = {"T": v1.AttrValue(type=1)}
     graph.node.add(name="assign", op="Assign", input=["update", "x"], attr=floats)
-    graph.node.add(name="read", op="ReadVariableOp", input=["mean"], attr={"dtype": {"type": 1}})
+    graph.node.add(name="read", op="ReadVariableOp", input=["mean"], attr={"dtype": v1.AttrValue(type=1)})
     cli("convert", save(graph), "-o", "out.pb", status=1)
     assert not Path("out.pb").exists()
     report = cli("convert", "model.pb", "--fix", "-o", "out.pb")

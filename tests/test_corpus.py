@@ -14,6 +14,10 @@ def test_the_corpus_check():
     assert done.returncode == 0, done.stdout
 
 
+def test_an_op_that_only_the_init_op_uses_is_still_needed():
+    assert "do not need" not in cli("inspect", CORPUS / "tfdf-custom-ops").said("unknown-op")
+
+
 @pytest.mark.parametrize(
     ("path", "first_input", "first_output"),
     [

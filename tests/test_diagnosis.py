@@ -8,7 +8,7 @@ import tensorflow as tf
 from driving import GRAPHS, cli, spawn_json, text
 from oracle import dense_graph, graph_file, load, node, save, trained, v1
 
-FLOAT = {"T": {"type": 1}}
+FLOAT = {"T": v1.AttrValue(type=1)}
 
 
 def test_every_dangling_input_with_a_mapping_that_mends_it():
@@ -40,8 +40,8 @@ def test_many_kinds_in_one_pass():
     graph.node.add(name="x", op="NoOp")
     graph.node.add(name="p", op="Identity", input=["q"], attr=FLOAT)
     graph.node.add(name="q", op="Identity", input=["p"], attr=FLOAT)
-    graph.node.add(name="wrong", op="Identity", input=["mean"], attr={"T": {"type": 3}})
-    graph.node.add(name="newer", op="NoOp", attr={"shiny": {"b": True}})
+    graph.node.add(name="wrong", op="Identity", input=["mean"], attr={"T": v1.AttrValue(type=3)})
+    graph.node.add(name="newer", op="NoOp", attr={"shiny": v1.AttrValue(b=True)})
     report = cli("import", save(graph), status=1)
     assert set(report.codes) == {
         "version",
@@ -62,7 +62,7 @@ def test_errors_that_only_tensorflow_sees_are_all_found():
     graph = dense_graph()
     for name in ("first", "second"):
         graph.node.add(name=name, op="MatMul", input=["w", "w"], attr=FLOAT)
-    graph.node.add(name="odd", op="Softmax", input=["x"], attr={"T": {"s": b"text"}})
+    graph.node.add(name="odd", op="Softmax", input=["x"], attr={"T": v1.AttrValue(s=b"text")})
     found = cli("import", save(graph), status=1)["findings"]
     assert {(f["code"], f["where"]) for f in found} == {
         ("shape-mismatch", "first"),
@@ -197,7 +197,7 @@ def test_op_library_and_a_crash_inside_it():
     save(
         v1.GraphDef(
             node=[
-                {"name": "x", "op": "Placeholder", "attr": {"dtype": {"type": 3}}},
+                {"name": "x", "op": "Placeholder", "attr": {"dtype": v1.AttrValue(type=3)}},
                 {"name": "y", "op": "Triple", "input": ["x"]},
             ]
         )

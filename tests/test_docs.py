@@ -28,7 +28,9 @@ def test_examples(page):
     os.symlink(ROOT / "examples", "examples")
     for varies, block in BLOCK.findall(page.read_text()):
         for command, shown in re.findall(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", block):
-            done = subprocess.run(command, shell=True, env=ENV, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+            done = subprocess.run(
+                command, shell=True, env=ENV, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            )
             assert done.returncode == int(command.partition("# exit ")[2] or 0), done.stdout
             assert outline(done.stdout) == outline(shown) if varies else done.stdout == shown
 
@@ -40,16 +42,27 @@ def test_help_has_an_example_and_the_manual_has_every_flag(verb):
     assert f"tfctl {verb}" in MANUAL
     for parameter in typer.main.get_command(build_app(Job(Link(), False))).commands[verb].params:
         assert parameter.help
-        assert all(re.search(re.escape(name) + r"\b", MANUAL) for name in parameter.opts if name.startswith("-")), parameter.opts
+        assert all(re.search(re.escape(name) + r"\b", MANUAL) for name in parameter.opts if name.startswith("-")), (
+            parameter.opts
+        )
 
 
 def test_every_finding_code_is_listed():
     codes = set()
     for path in (ROOT / "src").rglob("*.py"):
         for call in ast.walk(ast.parse(path.read_text())):
-            if isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] in ("error", "warning", "note", "bad_file", "Fault"):
+            if isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] in (
+                "error",
+                "warning",
+                "note",
+                "bad_file",
+                "Fault",
+            ):
                 codes |= {first.value for first in call.args[:1] if isinstance(first, ast.Constant)}
-    assert len(codes) > 50 and {code for code in codes if f"`{code}`" not in (ROOT / "docs/scripting.md").read_text()} == set()
+    assert (
+        len(codes) > 50
+        and {code for code in codes if f"`{code}`" not in (ROOT / "docs/scripting.md").read_text()} == set()
+    )
 
 
 def test_links_lead_somewhere():

@@ -37,8 +37,9 @@ def test_formats_go_by_content(message, kind, as_text, zipped):
 
 @pytest.mark.parametrize("source", [TEXT, LARGE_TEXT], ids=["small", "large"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-def test_text_as_people_save_it(source, encoding):
-    write("g.pb", ("# café {{{\n" + source).replace("\n", "\r\n").encode(encoding))
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_text_as_people_save_it(source, encoding, line_end):
+    write("g.pb", ("# café {{{\n" + source).replace("\n", line_end).encode(encoding))
     cli("convert", "g.pb", "-o", "out.pb")
     assert load("out.pb") == GRAPH
 
@@ -84,7 +85,7 @@ def test_event_file_gives_its_last_graph():
     with open("events", "rb") as file:
         data = file.read()
     assert cli("inspect", write("live", data[:-3])).codes == ["truncated"]
-    assert cli("inspect", write("bad", data[:100] + b"\xff" + data[101:]), status=3).codes == ["corrupt"]
+    assert cli("inspect", write("bad", data[:100] + bytes([data[100] ^ 1]) + data[101:]), status=3).codes == ["corrupt"]
 
 
 def archive(name):

@@ -278,6 +278,15 @@ def test_channels_are_not_scrambled_silently():
     assert cli(*flags, "--channels-last")["findings"] == [] and np.load("y.npy")[0, 0, 1].tolist() == [2, 10, 18]
 
 
+def test_a_declared_batch_size_matters_only_if_the_run_fails():
+    with graph_file():
+        x = v1.placeholder(tf.float32, [10, 16], name="x")
+        tf.abs(x, name="any"), tf.reshape(x, [160], name="ten")
+    flags = (*RECORDS, "--graph", "model.pb", "--feed", "x=record.image", "--fetch")
+    assert cli(*flags, "any")["findings"] == []
+    assert "--batch-size 10" in cli(*flags, "ten", status=4).said("run-failed")
+
+
 def test_model_mistakes():
     assert "--feed x=record" in cli(*RECORDS, "--graph", CLASSIFIER, status=2).said("missing-feed")
     assert cli(*RECORDS, "--graph", CLASSIFIER, "--feed", "x=record.label", status=2).codes == ["shape-mismatch"]

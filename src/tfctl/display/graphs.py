@@ -77,15 +77,8 @@ def show_summary(report: InspectReport) -> None:
     )
     show_specs("Inputs", report.inputs)
     show_specs("Outputs", report.outputs)
-    signatures = (
-        (name if position == 0 else "", side, key, spec.name, spec.dtype, show_shape(spec.shape))
-        for name, signature in report.signatures.items()
-        for position, (side, key, spec) in enumerate(
-            [("in", *item) for item in signature.inputs.items()]
-            + [("out", *item) for item in signature.outputs.items()]
-        )
-    )
-    table("Signatures", ["name", "", "key", "tensor", "dtype", "shape"], signatures, most=14)
+    signatures = ((name, listing(s.inputs, 4), listing(s.outputs, 4)) for name, s in report.signatures.items())
+    table("Signatures", ["name", "input keys", "output keys"], signatures, most=8)
     for area in report.staging_areas:
         rows = [
             (

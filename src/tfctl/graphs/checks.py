@@ -30,6 +30,8 @@ class Subject:
     outputs: Callable[[], Sequence[Ref]] = tuple
     #: The graph's file, for hints that can be pasted.
     path: str = "GRAPH"
+    #: The nodes that set the model up, which the outputs need without being connected to them.
+    init: Sequence[str] = ()
 
     def command(self, verb: str) -> str:
         return flag(f"tfctl {verb}", self.path)
@@ -40,7 +42,8 @@ class Subject:
 
     @cached_property
     def needed_ops(self) -> set[str]:
-        return self.index.ops_needed_by(self.index.ancestors((ref.node for ref in self.outputs()), self.mapped))
+        roots = [*(ref.node for ref in self.outputs()), *self.init]
+        return self.index.ops_needed_by(self.index.ancestors(roots, self.mapped))
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ def unknown_ops(subject: Subject, scope: Scope) -> Iterator[Fault]:
             continue
         outputs = listing(subject.outputs(), 3)
         if op in subject.needed_ops:
-            hint = f"The outputs need it ({outputs}).\n"
+            hint = f"The outputs ({outputs}) need it.\n"
         elif outputs:
             cut = flag("--outputs", ",".join(map(str, subject.outputs()[:3])))
             hint = f"The outputs do not need it, so cut it out: {subject.command('convert')} {cut} -o cut.pb\n"

@@ -150,17 +150,19 @@ def import_graph(
         key: 0 if key.index == CONTROL else dtypes.code(destination.graph.dtype(to)) for key, to in input_map.items()
     }
     asked = [*options.return_tensors, *(Ref(name, CONTROL) for name in nodes)]
-    subject = Subject(index, mapped, request.validate_colocation, lambda: asked or endpoints().outputs, model.path)
+    subject = Subject(
+        index, mapped, request.validate_colocation, lambda: asked or endpoints().outputs, model.path, model.main_op()
+    )
     mistyped = [Ref.parse(finding.where) for finding in fatal if finding.code == "dtype-mismatch"]
     blamed = [edge.node for key in mistyped for edge in index.readers_of(key)] if has_error(fatal) else None
     attempt = attempt_import(subject, model.serialized(), options, destination.fresh, blamed)
     results, graph = attempt.results, attempt.graph
 
-    missing = (
-        results.missing_unused_keys
-        if results
-        else [key for key in input_map if not index.has(key) and not index.readers_of(key)]
-    )
+    missing = results.missing_unused_keys if results else []
+    if results is None or not input_map.keys() >= set(
+        missing
+    ):  # TensorFlow 2.16 garbles the names if there are several
+        missing = sorted(key for key in input_map if not index.has(key) and not index.readers_of(key))
     for key in missing:
         finding = _missing_key(model, key, input_map[key], specs, endpoints().inputs)
         findings.append(finding.at("warning") if request.allow_missing else finding)

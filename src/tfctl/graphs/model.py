@@ -88,7 +88,14 @@ class Model:
             raise usage(f"{self.path} has no signature '{name}'", hint, name, "unknown-name")
         return self.signatures[name]
 
-    def collection(self, name: str) -> list[str]:
+    def _collection(self, name: str) -> list[str]:
         if self.meta is None or name not in self.meta.collection_def:
             return []
         return list(self.meta.collection_def[name].node_list.value)
+
+    def main_op(self) -> list[str]:
+        """What a SavedModel's loader runs after restoring the variables."""
+        names = self._collection("saved_model_main_op") or self._collection("legacy_init_op")
+        if self.meta and "__saved_model_init_op" in self.meta.signature_def:
+            names = [info.name for info in self.meta.signature_def["__saved_model_init_op"].outputs.values()]
+        return [node for name in names if (node := Ref.parse(name).node) in self.index.nodes]

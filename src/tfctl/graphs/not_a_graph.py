@@ -74,7 +74,7 @@ def _other_protobuf(data: bytes, path: str) -> Format | None:
 def explain(data: bytes, path: str) -> TfctlError:
     name = label(path)
     text = decode_text(data[: formats.HEAD_BYTES])
-    if not re.sub(r"#.*", "", text).strip() and len(data) <= formats.HEAD_BYTES:
+    if not re.sub(r"#[^\r\n]*", "", text).strip() and len(data) <= formats.HEAD_BYTES:
         return bad_file(
             "empty-file", f"{name} is empty" + (", but for blanks and comments" if data else ""), _AGAIN, path
         )

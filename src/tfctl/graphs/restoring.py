@@ -85,13 +85,6 @@ def assets(model: Model) -> dict[str, str]:
     return {node: path for node, path in paths.items() if node in model.index.nodes}
 
 
-def main_op(model: Model) -> list[str]:
-    names = model.collection("saved_model_main_op") or model.collection("legacy_init_op")
-    if model.meta and "__saved_model_init_op" in model.meta.signature_def:
-        names = [info.name for info in model.meta.signature_def["__saved_model_init_op"].outputs.values()]
-    return [node for name in names if (node := Ref.parse(name).node) in model.index.nodes]
-
-
 def table_initializers(index: GraphIndex, needed: set[str]) -> list[str]:
     """The nodes that fill the lookup tables in `needed`. Tables with one shared name are one table."""
     tables = index.with_op(TABLES)
@@ -201,7 +194,7 @@ def plan_setup(model: Model, needed: set[str], checkpoint: str | None = None, in
     needed = needed | by_user
     ops = index.ops_needed_by(needed)
     if any(op in VARIABLES or "Table" in op or "Resource" in op for op in ops):
-        setup.initializers = main_op(model) or [
+        setup.initializers = model.main_op() or [
             name for name in table_initializers(index, needed) if name not in by_user
         ]
         needed |= index.ancestors(setup.initializers)

@@ -116,7 +116,7 @@ def _detail(model: Model, name: str, specs: Specs) -> NodeDetail:
 
 def summarize(model: Model, node: str | None = None, list_nodes: bool = False, deny_ops: Sequence[str] = ()) -> Summary:
     index, endpoints = model.index, likely_endpoints(model)
-    subject = Subject(index, outputs=lambda: endpoints.outputs, path=model.path)
+    subject = Subject(index, outputs=lambda: endpoints.outputs, path=model.path, init=model.main_op())
     attempt = attempt_import(subject, model.serialized())
     specs = Specs(model, attempt.graph)
     findings = as_warnings(attempt.findings) + _denied(index, deny_ops)

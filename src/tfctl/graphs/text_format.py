@@ -24,7 +24,7 @@ _STEPS = bytes.maketrans(b"{<}>", b"\x01\x01\xff\xff")
 
 def message_kind(text: str) -> str | None:
     """Which message a text holds, going by its first field; or, if that is misspelt, by the look of a node."""
-    code = re.sub(r"(?m)^\s*#.*", "", text)
+    code = re.sub(r"#[^\r\n]*", "", text)
     if not (first := re.match(r"\s*(\w+)\s*[:{<]", code)):
         return "GraphDef" if re.match(r"\s*node\b", code) else None
     for kind, fields in _FIRST_FIELDS.items():

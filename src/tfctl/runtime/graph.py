@@ -10,7 +10,7 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_void_p
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tfctl.notation import Shape
+from tfctl.notation import MIB, Shape
 from tfctl.runtime import dtypes, protos
 from tfctl.runtime.capi import Handle, Output, OwnedBuffer, TensorFlowError, borrow, checked, decode, encode, tf
 
@@ -64,14 +64,14 @@ class ImportResults:
 
 
 def _delete_in_background(pointer: int) -> None:
-    """Freeing a graph takes a third as long as importing it, and the process is usually about to end."""
+    """Freeing a large graph takes a third as long as importing it, and the process is usually about to end."""
     with suppress(RuntimeError):  # the interpreter is shutting down
         _thread.start_new_thread(tf.DeleteGraph, (pointer,))
 
 
 class Graph(Handle):
     def __init__(self, graph_def: protos.GraphDef | None = None) -> None:
-        super().__init__(tf.NewGraph(), _delete_in_background)
+        super().__init__(tf.NewGraph(), tf.DeleteGraph)
         if graph_def is not None:
             self.import_graph_def(graph_def.SerializeToString())
 
@@ -137,6 +137,8 @@ class Graph(Handle):
         pointer = checked(
             tf.GraphImportGraphDefWithResults, self, borrow(data), self._options(options or ImportOptions())
         )
+        if len(data) > MIB:
+            self._destructor = _delete_in_background
         results = Handle(pointer, tf.DeleteImportGraphDefResults)
         count, outputs, operations = c_int(), POINTER(Output)(), POINTER(c_void_p)()
         names, indexes = POINTER(c_char_p)(), POINTER(c_int)()

@@ -149,7 +149,7 @@ def _run_gated(
             gate.run()
             meter.stop()
         except TensorFlowError as problem:
-            raise (splice.runnable.explain(problem) if splice else problem) from None
+            raise (splice.explain(problem) if splice else problem) from None
     return gate, ops.device or place.device
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from tfctl.findings import Exit, Finding, TfctlError, usage, warning
@@ -18,6 +18,7 @@ from tfctl.graphs.tensor_specs import describe
 from tfctl.notation import compatible, show_shape
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder, Type
+from tfctl.runtime.capi import TensorFlowError
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Graph, ImportOptions, Ref, TensorSpec
 from tfctl.runtime.session import Session
@@ -84,7 +85,11 @@ class Splice:
         if self.normalize and not any(dtypes.is_float(spec.dtype) for spec, _ in self._records.values()):
             raise usage("--normalize applies to float inputs, and the records feed none", "", "--normalize")
         self._values = parse_feeds({ref: feed for ref, feed in resolved.feeds.items() if ref not in self._records})
-        self.labels = resolved.labels
+        self.labels, self._failure_hint = resolved.labels, ""
+
+    def explain(self, problem: TensorFlowError) -> TfctlError:
+        failure = self.runnable.explain(problem)
+        return TfctlError(failure.status, *(replace(f, hint=f.hint or self._failure_hint) for f in failure.findings))
 
     def set_up(self, session: Session) -> None:
         self.runnable.set_up(session, scope=SCOPE)
@@ -114,12 +119,8 @@ class Splice:
             self.findings.append(warning("shape-mismatch", message, "Add --channels-last.", target.name))
         fitted = _fit(shape, target, batch)
         if fitted[:1] == [-1] and target.shape and target.shape[0] not in (None, batch):
-            message = f"{describe(target)} is declared for batches of {target.shape[0]}, not {batch}"
-            self.findings.append(
-                warning(
-                    "shape-mismatch", message, f"If the run fails, use --batch-size {target.shape[0]}.", target.name
-                )
-            )
+            # Most such graphs take any batch, so this is only worth saying if the run fails.
+            self._failure_hint = f"The input is {describe(target)}: try --batch-size {target.shape[0]}."
         tensor = builder.cast("input/cast", tensor, part.dtype, target.dtype)
         if self.normalize and dtypes.is_float(target.dtype):
             for op, name, value in zip(("Sub", "RealDiv"), ("mean", "std"), self.normalize, strict=True):
@@ -149,5 +150,5 @@ class Splice:
             subject, runnable.graph_def.SerializeToString(), options, lambda: Graph(builder.graph_def), warn=False
         )
         if attempt.results is None:
-            raise TfctlError(Exit.NO, *attempt.findings)
+            raise TfctlError(Exit.NO, *(replace(f, hint=self._failure_hint or f.hint) for f in attempt.findings))
         return attempt.graph, [str(ref) for ref in attempt.results.tensors]
