@@ -62,8 +62,7 @@ if not os.path.exists("done"):
     model(5), model(50)
     np.save("x.npy", np.ones((8, 64), np.float32))
     both = 3073 * 16
-    records("20MB", 20_000_000 // both * both)
-    records("200MB", 200_000_000 // both * both)
-    records("2GB", 2_000_000_000 // both * both)
+    for name, megabytes in (("100MB", 100), ("200MB", 200), ("1GB", 1000), ("2GB", 2000)):
+        records(name, megabytes * 10**6 // both * both)
     records("256MiB.gz", 2**28 // both * both, partial(gzip.open, compresslevel=6))
     Path("done").touch()

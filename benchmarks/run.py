@@ -1,4 +1,4 @@
-"""Runs each job beside its peer, and prints a Markdown table of ratios. It needs 3.5 GB of disk for its inputs."""
+"""Runs each job beside its peer, and prints a Markdown table of ratios. It needs 4.2 GB of disk for its inputs."""
 
 import argparse
 import json
@@ -58,7 +58,7 @@ def cases():
     )
     graphs = [("20 nodes", "chain20.pb", 6), ("200 nodes", "chain200.pb", 6), ("500 MB frozen", "heavy.pb", None)]
     graphs += [
-        (f"{n:,} nodes{kind}", f"chain{n}.{suffix}", 4)
+        (f"{n:,} nodes{kind}", f"chain{n}.{suffix}", 4 if n == 20_000 else None)
         for kind, suffix in (("", "pb"), (", text", "pbtxt"))
         for n in (20_000, 200_000)
     ]
@@ -107,7 +107,7 @@ def cases():
             Side(tool("freeze_graph"), freeze),
             4,
         )
-    for size, paths, target in ((3073, ("200MB", "2GB"), 2.5), (16, ("20MB", "200MB"), 100)):
+    for size, paths, target in ((3073, ("200MB", "2GB"), 2.5), (16, ("100MB", "1GB"), 100)):
         for path in paths:
             reading = Side(TFCTL, f"read-records {path} --record-bytes {size} --json", own_seconds)
             yield (

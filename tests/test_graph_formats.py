@@ -102,6 +102,7 @@ def tar():
 
 NOT_GRAPHS = {
     "empty": (b"", "empty-file", "empty"),
+    "no nodes": (tf.Graph().as_graph_def().SerializeToString(), "empty-file", "no nodes"),
     "comments": (b"# nothing\n\n", "empty-file", "comments"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n", "lfs-pointer", "git lfs pull"),
     "cut": (BINARY[:150], "truncated", "cut short"),

@@ -59,6 +59,15 @@ def test_a_queue_is_named_as_the_place_to_cut():
     assert "wait for ever" in cli("run", "model.pb", status=2).said("missing-feed")
 
 
+def test_ops_that_only_sound_like_chores():
+    with graph_file():
+        line = v1.TextLineReader().read(tf.queue.FIFOQueue(1, tf.string), name="read")[1]
+        tf.tensor_scatter_nd_update(tf.zeros([3]), [[1]], [tf.strings.to_number(line)], name="y")
+        tf.constant(1.0) + 1
+    report = cli("inspect", "model.pb")
+    assert (names(report["inputs"]), names(report["outputs"])[0]) == (["read:1"], "y:0")
+
+
 def test_deny_op():
     assert "logits" in cli("inspect", save(dense_graph()), "--deny-op", "MatMul", status=1).said("denied-op")
     assert cli("inspect", "model.pb", "--deny-op", "ReadFile")["findings"] == []

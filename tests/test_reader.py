@@ -190,6 +190,11 @@ def test_refusals(flags, status, code):
     assert cli("read-records", write("f", NOISE[:100]), *flags, status=status).codes == [code]
 
 
+def test_a_footer_longer_than_the_file_gives_no_records():
+    report = cli("read-records", write("f", NOISE[:10]), *layout_flags((2, 4, 7, 0)))
+    assert (report["records"], report.codes) == (0, ["header-too-large"])
+
+
 def test_odd_paths():
     os.mkdir("gs:")
     for name in ("gs://bucket", "a[1]*.bin", os.fsdecode(b"\xff.bin")):

@@ -109,6 +109,10 @@ def test_shuffle_is_a_seeded_permutation(size):
     assert sorted(orders[0]) == list(range(size)) and orders[0] == orders[1] and (size < 17 or orders[0] != orders[2])
 
 
+def test_a_certain_deadlock_does_not_wait_for_slow_workers():
+    assert cli("stage", "--fill-first", "--capacity", 50, "--produce-ms", 1e7, status=5)["staged"] == 50
+
+
 def test_a_slow_worker_is_not_a_deadlock():
     assert cli("stage", "--items", 1, "--produce-ms", 2200, "--take", "in-order", "--capacity", 1)["unstaged"] == 1
 

@@ -47,7 +47,7 @@ _SIGNATURES = (
     (rb"(\xef\xbb\xbf)?\s*<\?xml", "an XML document", "A failed download often leaves the server's error as XML."),
 )
 # Kinds that the `filetype` package knows by four bytes or more. Its shorter signatures match raw data by chance.
-_ARCHIVES = {"zip", "tar", "bz2", "xz", "zst", "7z", "rar", "lz4"}
+_ARCHIVES = {"zip", "tar", "gz", "bz2", "xz", "zst", "7z", "rar", "lz4"}
 _MEDIA = {"png", "jpg", "gif", "webp", "pdf", "wav", "flac", "ogg", "mp4", "sqlite", "elf"}
 
 

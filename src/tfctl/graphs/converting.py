@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from tfctl.files.writing import FileOutput, FolderOutput
 from tfctl.findings import Finding, note, warning
 from tfctl.graphs.diagnosis import import_or_explain
-from tfctl.graphs.endpoints import is_queue, likely_endpoints
+from tfctl.graphs.endpoints import likely_endpoints
 from tfctl.graphs.freezing import freeze
 from tfctl.graphs.index import PLACEHOLDERS, VARIABLES, GraphIndex
 from tfctl.graphs.mending import Change, mend
 from tfctl.graphs.model import Model
 from tfctl.graphs.pruning import cut
 from tfctl.graphs.restoring import assets, table_initializers
+from tfctl.graphs.roles import is_queue
 from tfctl.graphs.runnable import bake_assets
 from tfctl.graphs.running import default_outputs
 from tfctl.graphs.saved_model import write_saved_model

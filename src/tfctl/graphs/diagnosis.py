@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tfctl.findings import Exit, Finding, TfctlError, as_warnings, error
 from tfctl.graphs import checks
@@ -18,6 +19,7 @@ from tfctl.runtime.capi import TensorFlowError
 from tfctl.runtime.graph import Graph, ImportOptions, ImportResults
 
 _SEARCH_SECONDS = 1.5
+_LARGE_NODES = 1000
 _PROBE = "tfctl_probe"
 
 
@@ -77,32 +79,41 @@ def _search(
             broken.add(node)
 
 
+def _start_import(graph: Graph, data: bytes, options: ImportOptions, large: bool) -> Callable[[], ImportResults]:
+    """A function that gives the results. A large graph is imported meanwhile, so that the checks cost no time."""
+    if not large:
+        return partial(graph.import_graph_def, data, options)
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(1).submit(graph.import_graph_def, data, options).result
+
+
 def attempt_import(
     subject: Subject,
     data: bytes,
     options: ImportOptions | None = None,
     destination: Callable[[], Graph] = Graph,
-    blamed: Iterable[str] | None = None,
+    explained: Callable[[], list[str] | None] = lambda: None,
     warn: bool = True,
 ) -> Attempt:
-    """TensorFlow judges; the checks explain. `blamed` names nodes whose failure the caller has already explained."""
+    """TensorFlow judges; the checks explain. If the caller knows why it fails, `explained` gives the nodes to blame."""
     index, options = subject.index, options or ImportOptions()
-    problem = None
+    large, problem = len(index.nodes) >= _LARGE_NODES, None
     # TensorFlow describes a cycle recursively, and a long one overflows its stack.
-    if len(index.nodes) < 1000 or not next(checks.cycles(subject, index), None):
+    if not large or index.is_in_order() or not next(checks.cycles(subject, index), None):
+        graph = destination()
+        results = _start_import(graph, data, options, large)
+        faults = []
+        if warn:
+            index.consumers  # noqa: B018 - every caller that wants warnings needs this next
+            faults = _faults(subject, index.scopes, checks.WARNINGS) + _faults(
+                subject, index.bodies.values(), checks.REJECTIONS
+            )
         try:
-            graph = destination()
-            results = graph.import_graph_def(data, options)
+            return Attempt(graph, results(), as_warnings(checks.group(faults)))
         except TensorFlowError as failure:
             problem = failure
-        else:
-            faults = (
-                _faults(subject, index.scopes, checks.WARNINGS)
-                + _faults(subject, index.bodies.values(), checks.REJECTIONS)
-                if warn
-                else []
-            )
-            return Attempt(graph, results, as_warnings(checks.group(faults)))
+    blamed = explained()
     in_graph = _faults(subject, [index], checks.REJECTIONS + checks.WARNINGS)
     in_bodies = _faults(subject, index.bodies.values(), checks.REJECTIONS + checks.WARNINGS)
     errors = [fault for fault, _ in in_graph if fault.severity == "error"]

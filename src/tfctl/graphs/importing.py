@@ -129,11 +129,16 @@ def import_graph(
         if (text, ref) not in tensors
     ]
     wrong += [wrong_name(model, name, Ref(name, CONTROL), "return node") for name in request.return_nodes]
-    fatal = [
-        *_name_clashes(model, request, destination.names),
-        *_check_mappings(model, input_map, destination.graph, specs),
-    ]
-    findings = [*filter(None, wrong), *destination.wrong_names(), *fatal]
+    own_findings = cache(
+        lambda: [
+            *_name_clashes(model, request, destination.names),
+            *_check_mappings(model, input_map, destination.graph, specs),
+        ]
+    )
+
+    def explained() -> list[str] | None:
+        mistyped = [Ref.parse(finding.where) for finding in own_findings() if finding.code == "dtype-mismatch"]
+        return [edge.node for key in mistyped for edge in index.readers_of(key)] if has_error(own_findings()) else None
 
     options = ImportOptions(
         request.prefix,
@@ -153,9 +158,8 @@ def import_graph(
     subject = Subject(
         index, mapped, request.validate_colocation, lambda: asked or endpoints().outputs, model.path, model.main_op()
     )
-    mistyped = [Ref.parse(finding.where) for finding in fatal if finding.code == "dtype-mismatch"]
-    blamed = [edge.node for key in mistyped for edge in index.readers_of(key)] if has_error(fatal) else None
-    attempt = attempt_import(subject, model.serialized(), options, destination.fresh, blamed)
+    attempt = attempt_import(subject, model.serialized(), options, destination.fresh, explained)
+    findings = [*filter(None, wrong), *destination.wrong_names(), *own_findings()]
     results, graph = attempt.results, attempt.graph
 
     missing = results.missing_unused_keys if results else []

@@ -140,6 +140,16 @@ class Scope:
         types = self.output_types(ref.node)
         return types is None or ref.index < len(types)
 
+    def is_in_order(self) -> bool:
+        """Whether every node comes after its inputs, which rules out a cycle. Far quicker than sorting."""
+        seen: set[str] = set()
+        for name, node in self.nodes.items():
+            for text in node.input:
+                if text not in seen and text.lstrip("^").partition(":")[0] not in seen:
+                    return False
+            seen.add(name)
+        return True
+
     def sorted_without(self, cut: Container[Ref] = ()) -> list[str]:
         """Producers before consumers, ignoring loops' back edges and `cut`. Nodes on or behind a cycle are left out."""
         ops, done, order = self.ops, set[str](), []
@@ -174,13 +184,13 @@ class Scope:
                     stack.append(ref.node)
         return seen
 
-    def descendants(self, roots: Iterable[str]) -> set[str]:
-        """The roots and every node that takes data from them."""
+    def descendants(self, roots: Iterable[str], stop: Container[str] = ()) -> set[str]:
+        """The roots and every node that takes data from them, short of the nodes in `stop`."""
         seen = set(roots)
         stack = list(seen)
         while stack:
             for edge in self.consumers.get(stack.pop(), ()):
-                if edge.source_index != CONTROL and edge.node not in seen:
+                if edge.source_index != CONTROL and edge.node not in seen and edge.node not in stop:
                     seen.add(edge.node)
                     stack.append(edge.node)
         return seen

@@ -35,7 +35,9 @@ def load(path: str, tags: str | None = None, clear_devices: bool = False, op_lib
     wheel.preload()
     model = _parse(data, path, tags)
     if not model.graph_def.node and not model.graph_def.library.function:
-        raise bad_file("empty-file", f"the graph in {label(path)} has no nodes", "Export it again.", path)
+        raise bad_file(
+            "empty-file", f"the graph in {label(path)} has no nodes", "Was the wrong tf.Graph exported?", path
+        )
     model.files = [path]
     if model.format == "saved_model":
         folder = glob.escape(os.path.dirname(path))
@@ -96,6 +98,8 @@ def _parse(data: bytes, path: str, tags: str | None) -> Model:
     # Binary comes first: a GraphDef starts with a newline and a length byte, so it can begin like JSON or HTML.
     if (graph_def := _decode(protos.GraphDef, data)) and _plausible(graph_def):
         return Model(path, "graphdef", graph_def, data=data)
+    if graph_def and len(data) < 16 and graph_def.versions.producer > 0:  # an empty graph still gets a version
+        return Model(path, "graphdef", graph_def)
     first_fields = {number for number, _, _ in islice(wire.fields(data), 3)}
     if 2 in first_fields:
         if (saved := _decode(protos.SavedModel, data)) and any(_plausible(m.graph_def) for m in saved.meta_graphs):

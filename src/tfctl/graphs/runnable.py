@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from tfctl.checkpoints.reading import add_restore, restorable, unreadable
 from tfctl.findings import Exit, Finding, TfctlError, error
 from tfctl.graphs import checks
-from tfctl.graphs.endpoints import is_queue
 from tfctl.graphs.index import PLACEHOLDERS, VARIABLES, GraphIndex
 from tfctl.graphs.model import Model
 from tfctl.graphs.pruning import cut
 from tfctl.graphs.restoring import Setup, plan_setup
+from tfctl.graphs.roles import is_queue
 from tfctl.graphs.tensor_specs import Specs, describe
 from tfctl.notation import count, flag, listing, show_shape, show_size
 from tfctl.runtime import dtypes, protos
@@ -116,11 +116,7 @@ def unfed(index: GraphIndex, nodes: set[str], fed: Mapping[Ref, object], setup: 
         for name in index.with_op(PLACEHOLDERS)
         if name in nodes and Ref(name, 0) not in fed and name not in given
     ]
-    waiting = {
-        op
-        for op in index.by_op
-        if (is_queue(op) and "Iterator" not in op) or op.startswith("ReaderRead") or op.endswith("Peek")
-    }
+    waiting = {op for op in index.by_op if (is_queue(op) and "Iterator" not in op) or op.endswith("Peek")}
     for name in (name for name in index.with_op(waiting) if name in nodes and not filled):
         used = {
             edge.source_index

@@ -11,9 +11,10 @@ from tfctl.graphs import checks
 from tfctl.graphs.attributes import show_attribute
 from tfctl.graphs.checks import Fault, Subject
 from tfctl.graphs.diagnosis import attempt_import
-from tfctl.graphs.endpoints import is_queue, likely_endpoints
+from tfctl.graphs.endpoints import likely_endpoints
 from tfctl.graphs.index import VARIABLES, GraphIndex, attribute, text_attribute
 from tfctl.graphs.model import Model, Signature
+from tfctl.graphs.roles import is_queue
 from tfctl.graphs.tensor_specs import Names, Specs
 from tfctl.notation import did_you_mean, flag
 from tfctl.runtime import constants, dtypes, registry

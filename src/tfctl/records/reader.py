@@ -26,7 +26,7 @@ from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Graph, Ref
 from tfctl.runtime.session import Call, Session, placed_on
 
-BLOCK_BYTES = 2 * MIB
+BLOCK_BYTES = MIB
 _MOST_LANES = 4
 
 
@@ -84,10 +84,12 @@ def plan_blocks(records: int, layout: Layout) -> tuple[int, int]:
     The reader drops a short last record, and a second reader for the tail would inflate a compressed file all over
     again. So blocks overlap by the remainder instead, and the size with the least overlap wins.
     """
-    most = max(1, BLOCK_BYTES // max(layout.step, layout.record_bytes))
+    size = max(layout.step, layout.record_bytes)
+    # Larger blocks are faster once their buffers have been paged in, which only a long read repays.
+    most = max(1, BLOCK_BYTES * (2 if records * size > 512 * BLOCK_BYTES else 1) // size)
     if records <= most:
         return records, records
-    stride = min(range(most, max(most // 2, most - 512), -1), key=lambda size: records % size)
+    stride = min(range(most, max(most // 2, most - 512), -1), key=lambda rows: records % rows)
     return stride, stride + records % stride
 
 

@@ -163,22 +163,18 @@ class Source:
             self.findings.append(
                 warning("wrong-format", message, f"Use --preset {own}, or give --header-bytes.", self.path)
             )
-        elif known and not own:
+        elif known and not own and not self.findings:
             message = f"{self.name} looks like {known.name}, so these records are probably junk"
             self.findings.append(warning("wrong-format", message, known.advice, self.path))
 
     def _check_fit(self) -> None:
         layout, size = self.layout, self.size
+        too_few = f"{self.name} has {count(size, 'byte')}, too few for a header of {layout.header_bytes:,}"
+        if layout.header_bytes > size:
+            raise bad_file("header-too-large", too_few, "Check --header-bytes.", self.path)
         if layout.header_bytes + layout.footer_bytes > size:
-            parts = f"a header of {layout.header_bytes:,}" + (
-                f" and a footer of {layout.footer_bytes:,}" if layout.footer_bytes else ""
-            )
-            raise bad_file(
-                "header-too-large",
-                f"{self.name} has {count(size, 'byte')}, too few for {parts}",
-                "Check --header-bytes and --footer-bytes.",
-                self.path,
-            )
+            message = f"{too_few} and a footer of {layout.footer_bytes:,}"
+            self.findings.append(warning("header-too-large", message, "Check --footer-bytes.", self.path))
         if size == 0:
             self.findings.append(warning("empty-file", f"{self.name} is empty", "", self.path))
         if self._announced not in (None, layout.count(size)):

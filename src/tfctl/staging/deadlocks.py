@@ -23,15 +23,18 @@ def show_keys(keys: Iterable[int]) -> str:
     return f"{'key' if len(ordered) == 1 else 'keys'} {listing(words, 10)}" if ordered else "no keys"
 
 
-def explain(deadlock: Deadlock, area: Area, workers: Workers, supply: Supply) -> tuple[Finding, int | None, int | None]:
-    """The finding, and the capacity and memory limit that would cure it, where the present ones would not."""
+def room_needed(workers: Workers, supply: Supply) -> int | None:
+    """The fewest items that the area must hold for the pipeline to finish. None while a pipe's length is unknown."""
     keys = supply.keys
     if not workers.fill_first:
-        room: int | None = keys.room_to_take_in_order()
-    elif keys.listed:  # a duplicate is dropped, but only once there is room for it
-        room = len(set(keys.listed[:-1])) + 1
-    else:
-        room = supply.total
+        return keys.room_to_take_in_order() if workers.in_order else 1
+    # A duplicate is dropped, but only once there is room for it.
+    return len(set(keys.listed[:-1])) + 1 if keys.listed else supply.total
+
+
+def explain(deadlock: Deadlock, area: Area, workers: Workers, supply: Supply) -> tuple[Finding, int | None, int | None]:
+    """The finding, and the capacity and memory limit that would cure it, where the present ones would not."""
+    room = room_needed(workers, supply)
     capacity = room if room and 0 < area.capacity < room else None
     limit = room * supply.largest_item if room and 0 < area.memory_limit < room * supply.largest_item else None
     full = f"{len(deadlock.held):,} of {area.capacity:,}"

@@ -66,6 +66,13 @@ class Pipeline:
     def graph_def(self) -> protos.GraphDef:
         return self.graph(to_save=True).graph.to_graph_def()
 
+    def is_doomed(self) -> bool:
+        """Whether it is sure to deadlock. It is still run, so that the report shows TensorFlow's real area."""
+        supply = self.supply
+        if supply.keys.has_duplicates or "string" in supply.dtypes or not self.room:
+            return False
+        return self.room + isinstance(supply, Batches) < (deadlocks.room_needed(self.workers, supply) or 0)
+
     def can_unroll(self) -> bool:
         supply, workers = self.supply, self.workers
         if (
@@ -168,6 +175,8 @@ def _run(
             f"({supply.largest_item})."
         )
         raise TfctlError(Exit.FAILED, error("item-too-large", message, hint, area.shared_name))
+    if pipeline.is_doomed():  # the delays would only put the answer off
+        pipeline = replace(pipeline, workers=replace(workers, produce_seconds=0.0, consume_seconds=0.0))
     gate = None
     if pipeline.can_unroll() and not deliver and isinstance(supply, Generated):
         driver = Unrolled(pipeline.area_in_tensorflow, supply, workers, pipeline.place, meter, trace)
