@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from driving import ROOT, cli
+from driving import GRAPHS, ROOT, cli
 
 ISOLATED = ["unshare", "--map-root-user", "--net"]
 
@@ -23,6 +23,11 @@ def test_on_real_servers(tmp_path):
         timeout=300,
     )
     assert done.returncode == 0 and "skipped" not in done.stdout.splitlines()[-1], done.stdout[-6000:]
+
+
+def test_watch_checks_the_areas_name_before_it_connects():
+    flags = ("--graph", GRAPHS / "stuck_pipeline.pbtxt", "--shared-name", "pup")
+    assert "put" in cli("watch", "not an address", *flags, status=2).said("unknown-name")
 
 
 def test_a_malformed_address():

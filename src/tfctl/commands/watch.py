@@ -48,8 +48,7 @@ def command(
             memory_limit=area.memory_limit,
             tensor=area.tensor,
         )
-        areas, findings = areas_in(loading.load(job, graph))
-        areas = [each for each in areas if area.shared_name in (None, each.area.shared_name)] or areas
+        areas, findings = areas_in(loading.load(job, graph), area.shared_name)
     place = PlaceFlags(device, target).resolve(job)
     count = count or (1 if job.json else None)
     if count is None and not job.strict:  # such a watch has no end at which to say it

@@ -43,10 +43,6 @@ class Field:
     def value_shape(self) -> tuple[int, ...]:
         return self.shape[:-1] if self.dtype == "string" else self.shape
 
-    @property
-    def value_dtype(self) -> str:
-        return "int32" if self.dtype == "int24" else self.dtype
-
     def decode(self, raw: Array) -> Array:
         """This field's bytes, one record a row, as values in native byte order."""
         import numpy as np

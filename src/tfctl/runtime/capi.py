@@ -38,7 +38,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # name without TF_: (result, *argum
     "GraphGetTensorNumDims": (c_int, P, Output, P),
     "GraphGetTensorShape": (None, P, Output, P, c_int, P),
     "OperationName": (c_char_p, P),
-    "OperationOpType": (c_char_p, P),
     "OperationNumOutputs": (c_int, P),
     "OperationOutputType": (c_int, Output),
     "NewImportGraphDefOptions": (P,),
@@ -122,7 +121,6 @@ tf = _Functions()
 class Code(IntEnum):
     """The status codes that tfctl tells apart."""
 
-    INVALID_ARGUMENT = 3
     DEADLINE_EXCEEDED = 4
     NOT_FOUND = 5
     RESOURCE_EXHAUSTED = 8

@@ -87,9 +87,6 @@ class Graph(Handle):
     def operation(self, name: str) -> int:
         return int(self.output(Ref(name, CONTROL)).oper)
 
-    def op_type(self, name: str) -> str:
-        return decode(tf.OperationOpType(self.operation(name)))
-
     def dtype(self, ref: Ref) -> str:
         return dtypes.name(tf.OperationOutputType(self.output(ref)))
 

@@ -150,8 +150,10 @@ def _perform(step: Step, graph: ScriptGraph, session: Session) -> tuple[int | No
         feeds = {graph.key: step.key} | {
             name: value for name, value in zip(graph.values, step.values, strict=True) if value is not None
         }
+        # The model can be wrong about a server's older area, or about a TensorFlow that counts bytes another way.
+        unsure = session.target or area.memory_limit
         watched: AbstractContextManager[None] = (
-            graph.guards[area].putting(session, charge(step)) if session.target else nullcontext()
+            graph.guards[area].putting(session, charge(step)) if unsure else nullcontext()
         )
         with watched:
             session.run([], feeds, [graph.puts[area, tuple(sizes(step))]])

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tfctl.findings import Finding, usage, warning
 from tfctl.graphs.model import Model
+from tfctl.notation import did_you_mean
 from tfctl.runtime.builder import Builder, Types
 from tfctl.runtime.devices import DeviceName, Place, choose_device
 from tfctl.runtime.graph import Graph
@@ -42,7 +43,7 @@ class WatchReport:
     samples: list[Sample]
 
 
-def areas_in(model: Model) -> tuple[list[Watched], list[Finding]]:
+def areas_in(model: Model, only: str | None = None) -> tuple[list[Watched], list[Finding]]:
     areas, findings = survey(model.index)
     if not areas:
         raise usage(
@@ -61,7 +62,9 @@ def areas_in(model: Model) -> tuple[list[Watched], list[Finding]]:
         for a in areas
         for device in a.devices or [""]
     ]
-    return watched, findings
+    if only is not None and only not in (names := [each.area.shared_name for each in watched]):
+        raise usage(f"{model.path} has no area '{only}'", did_you_mean(only, names), only, "unknown-name")
+    return [each for each in watched if only in (None, each.area.shared_name)], findings
 
 
 def defaults_warning(flags: Sequence[str]) -> Finding:
