@@ -210,9 +210,10 @@ def test_agrees_with_the_python_api(data):
     ]
     with tf.Graph().as_default():
         new = v1.placeholder(tf.float32, [5, 2], name="new")
-        if missing:
-            with pytest.raises(ValueError, match=rf"not found in graph_def: \[{', '.join(missing)}\]"):
-                tf.import_graph_def(graph_def, dict.fromkeys(keys, new), name="refused")
+        assert missing == sorted(missing)
+        for key in missing:  # one at a time, because TensorFlow 2.16's own message garbles several
+            with pytest.raises(ValueError, match=rf"not found in graph_def: \[{key}\]"):
+                tf.import_graph_def(graph_def, {key: new}, name="refused")
         expected = (
             tf.import_graph_def(graph_def, {key: new for key in keys if key not in missing}, returned + nodes, name="p")
             or []
