@@ -162,7 +162,7 @@ def _mend_dangling(scope: Scope, ref: Ref, consumer: str, position: int, suggest
     new = "new_" + re.sub(r"\W", "_", ref.node, flags=re.ASCII) + (f"_{ref.index}" if ref.index > 0 else "")
     if ref.index == CONTROL:
         return f"{hint}Supply it in tfctl import: {flag('--input-map', f'{ref}=^{new}')}"
-    dtype = dtypes.name(next(iter((scope.input_types(consumer) or [])[position:]), 0) or 1)
+    dtype = dtypes.name(scope.input_type(consumer, position) or 1)
     return f"{hint}Supply it in tfctl import: {flag('--input-map', f'{ref}={new}')} --placeholder {new}:{dtype}"
 
 

@@ -27,10 +27,7 @@ _WRITES = re.compile("Assign|Scatter|Apply|CountUpTo|Destroy|Rng|Stateful")
 
 
 def _refuse_mutable_tables(index: GraphIndex, needed: set[str]) -> None:
-    scopes = [
-        (index, needed),
-        *((index.bodies[name], set(index.bodies[name].nodes)) for name in index.functions_called_by(needed)),
-    ]
+    scopes = index.scopes_run_by(needed)
     hint = "Its contents live in the checkpoint, and a frozen graph would find it empty. Keep the SavedModel."
     faults = [
         error(
@@ -74,9 +71,7 @@ def _values(model: Model, types: dict[str, str], checkpoint: str | None, init: S
             if model.format in ("graphdef", "events")
             else bad_file("not-found", message, hint, model.path)
         )
-    for scope in GraphIndex(runnable.graph_def).scopes:
-        for node in scope.node_list:
-            node.ClearField("device")
+    GraphIndex(runnable.graph_def).clear_devices()
     builder = Builder(runnable.graph_def)
     reads = [
         builder.add("ReadVariableOp", "tfctl/read", [name], dtype=Type(dtype))

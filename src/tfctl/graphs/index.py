@@ -130,6 +130,11 @@ class Scope:
             return None
         return [t for argument in definition.input_arg for t in _argument_types(self.nodes[name], argument, definition)]
 
+    def input_type(self, name: str, position: int) -> int:
+        """The DataType that a node wants for one input; 0 if that is unknown."""
+        types = self.input_types(name) or []
+        return types[position] if position < len(types) else 0
+
     def type_of(self, ref: Ref) -> int:
         types = self.output_types(ref.node) or []
         return types[ref.index] if 0 <= ref.index < len(types) else 0
@@ -232,6 +237,16 @@ class GraphIndex(Scope):
                     called.add(name)
                     nodes += self.functions[name].node_def
         return called
+
+    def scopes_run_by(self, names: set[str]) -> list[tuple[Scope, Container[str]]]:
+        """The graph with these nodes, then the body of each function that they call with all of its own."""
+        bodies = (self.bodies[function] for function in self.functions_called_by(names))
+        return [(self, names), *((body, body.nodes) for body in bodies)]
+
+    def clear_devices(self) -> None:
+        for scope in self.scopes:
+            for node in scope.node_list:
+                node.ClearField("device")
 
     def ops_needed_by(self, names: Iterable[str]) -> set[str]:
         """The ops of these nodes, and of every function that they call."""

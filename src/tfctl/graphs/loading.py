@@ -51,9 +51,7 @@ def load(path: str, tags: str | None = None, clear_devices: bool = False, op_lib
         )
     if clear_devices:
         model.data = None
-        for scope in model.index.scopes:
-            for node in scope.node_list:
-                node.ClearField("device")
+        model.index.clear_devices()
     for library in op_libraries:
         registry.load_op_library(library)
     return model

@@ -72,10 +72,7 @@ def _resource_reads(index: GraphIndex) -> Iterator[Change]:
     """A careless freeze leaves ReadVariableOp and its like on a constant."""
     folder, found = Folder(index), {}
     for name in index.by_op.get("Const", ()):
-        wanted = (
-            next(iter((index.input_types(edge.node) or [])[edge.position :]), 0)
-            for edge in index.consumers.get(name, ())
-        )
+        wanted = (index.input_type(edge.node, edge.position) for edge in index.consumers.get(name, ()))
         if dtypes.code("resource") in wanted:
             found[name] = dtypes.name(attribute(index.nodes[name], "dtype").type)
     folder.fold(found)

@@ -157,10 +157,7 @@ def _plan_restore(model: Model, setup: Setup, checkpoint: Checkpoint, needed: se
     }
     if saver and stateful - traced.keys() - set(index.with_op(TABLES)):  # TF2 variables, or mutable tables
         setup.saver = restore_op, saver.filename_tensor_name
-        scopes = [
-            (index, restored),
-            *((index.bodies[f], index.bodies[f].nodes.keys()) for f in index.functions_called_by(restored)),
-        ]
+        scopes = index.scopes_run_by(restored)
         keys = {
             key
             for scope, names in scopes

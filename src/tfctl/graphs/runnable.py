@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tfctl.checkpoints.reading import add_restore, restorable, unreadable
@@ -67,9 +67,7 @@ class Runnable:
             asked := re.search(r"shape ?\[([\d,]*)\] and type (\w+)", problem.text)
         ):
             shape = [int(size) for size in asked[1].split(",") if size]
-            size = math.prod(shape) * dtypes.size(
-                {"float": "float32", "double": "float64", "half": "float16"}.get(asked[2], asked[2])
-            )
+            size = math.prod(shape) * dtypes.size(dtypes.unalias(asked[2]))
             message = (
                 f"out of memory: {problem.node or 'a node'} asked for {show_size(size)} ({size:,} bytes) for a "
                 f"{show_shape(shape)} tensor"
@@ -146,11 +144,8 @@ def _missing_feeds(model: Model, missing: Sequence[Ref], specs: Specs, first_val
     return error("missing-feed", message, hint, ", ".join(map(str, missing)))
 
 
-def _obstacles(index: GraphIndex, needed: set[str], place: Place) -> Iterator[TfctlError]:
-    scopes = [
-        (index, needed),
-        *((index.bodies[name], set(index.bodies[name].nodes)) for name in index.functions_called_by(needed)),
-    ]
+def _refuse_obstacles(index: GraphIndex, needed: set[str], place: Place) -> None:
+    scopes = index.scopes_run_by(needed)
     absent = [
         (
             checks.Fault(
@@ -169,7 +164,7 @@ def _obstacles(index: GraphIndex, needed: set[str], place: Place) -> Iterator[Tf
         if name in running
     ]
     if absent:
-        yield TfctlError(Exit.UNAVAILABLE, *checks.group(absent))
+        raise TfctlError(Exit.UNAVAILABLE, *checks.group(absent))
     python = [
         (fault, scope.label(fault.node))
         for scope, running in scopes
@@ -177,7 +172,7 @@ def _obstacles(index: GraphIndex, needed: set[str], place: Place) -> Iterator[Tf
         if fault.node in running
     ]
     if python and not place.target:
-        yield TfctlError(Exit.FAILED, *(finding.at("error") for finding in checks.group(python)))
+        raise TfctlError(Exit.FAILED, *(finding.at("error") for finding in checks.group(python)))
 
 
 def _add_restores(graph_def: protos.GraphDef, index: GraphIndex, setup: Setup) -> None:
@@ -215,8 +210,8 @@ def prepare(
     setup_nodes = index.ancestors(setup.roots)
     if missing := unfed(index, needed | index.ancestors([*setup.initializers, *setup.user_init]), feeds, setup):
         raise TfctlError(Exit.USAGE, _missing_feeds(model, missing, Specs(model), "" if feeds else sample_value))
-    for obstacle in _obstacles(index, needed, place) if place else ():
-        raise obstacle
+    if place:
+        _refuse_obstacles(index, needed, place)
     # A fed tensor that the setup needs as it is, such as a variable, stays; TensorFlow overrides it for the one run.
     points = {ref: spec for ref, spec in feeds.items() if ref.node not in setup_nodes}
     kept = [*fetches, *(ref for ref in feeds if ref not in points), *(Ref(name, CONTROL) for name in setup.roots)]

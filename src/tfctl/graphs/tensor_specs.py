@@ -67,7 +67,7 @@ class Specs:
             )
         dtype = index.type_of(ref)
         for edge in () if dtype else index.readers_of(ref):  # an unknown or absent producer: ask its consumers
-            dtype = dtype or next(iter((index.input_types(edge.node) or [])[edge.position :]), 0)
+            dtype = dtype or index.input_type(edge.node, edge.position)
         shape = self.declared_shape(ref) if ref.node in index.nodes else None
         return TensorSpec(str(ref), dtypes.name(dtype) if dtype else "unknown", shape)
 

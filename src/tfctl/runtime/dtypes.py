@@ -48,9 +48,14 @@ def is_float(dtype: str) -> bool:
     return "float" in dtype
 
 
+def unalias(word: str) -> str:
+    """NumPy's name for what TensorFlow's messages and people call float, double or half."""
+    return _ALIASES.get(word, word)
+
+
 def parse(text: str, what: str, allowed: tuple[str, ...] = tuple(_SIZES)) -> str:
     word = text.strip().lower().removeprefix("dt_").removeprefix("tf.")
-    word = _ALIASES.get(word, word)
+    word = unalias(word)
     if word not in allowed:
         raise usage(f"{what}: '{text}' is not a dtype that it takes", did_you_mean(word, allowed), what)
     return word
