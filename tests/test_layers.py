@@ -10,6 +10,7 @@ LAYERS = [
     "commands",
     "supervisor",
     "display",
+    "tasks",
     "staging",
     "memory",
     "graphs",

@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 
 from tfctl.checkpoints.slices import parse_slice
 from tfctl.findings import TfctlError, printable
-from tfctl.graphs.import_request import ImportRequest
-from tfctl.graphs.values import parse_value
+from tfctl.graphs.execution.values import parse_value
 from tfctl.notation import parse_shape, parse_size, show_shape
-from tfctl.records.dataset import Selection
 from tfctl.records.layout import parse_field
+from tfctl.records.sources.fixed_length import Selection
 from tfctl.runtime.devices import parse_device
 from tfctl.runtime.graph import TensorSpec
 from tfctl.staging.items import Keys, parse_tensors
 from tfctl.staging.splice import parse_normalize
+from tfctl.tasks.import_graph.request import ImportRequest
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import os
 import re
 from contextlib import suppress
 
-from tfctl.files.reading import decode_text, not_found, read_all, reading
+from tfctl.files.inputs import decode_text, not_found, read_all, reading
 from tfctl.findings import bad_file, usage
 from tfctl.notation import MIB, listing
 from tfctl.runtime import protos

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfctl.files.reading import read_all
+from tfctl.files.inputs import read_all
 from tfctl.findings import TfctlError, bad_file, usage
 from tfctl.notation import MIB, show_shape
 from tfctl.runtime import protos

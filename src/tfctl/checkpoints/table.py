@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from tfctl.files import formats
-from tfctl.files.reading import open_input, reading
+from tfctl.files.inputs import open_input, reading
 from tfctl.files.tfrecord import masked_crc
 from tfctl.files.wire import read_varint
 from tfctl.findings import TfctlError, bad_file

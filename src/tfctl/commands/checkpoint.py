@@ -37,9 +37,9 @@ def command(
       tfctl checkpoint train/model --tensor emb --slice '[3:6,:]' -o rows.npy
       tfctl checkpoint train/model --repartition emb=4 -o split/model
     """
-    from tfctl.checkpoints import report
     from tfctl.checkpoints.index import open_checkpoint
     from tfctl.display.checkpoints import show_checkpoint
+    from tfctl.tasks import checkpoint as report
 
     if tensor is None:
         refuse("without --tensor", slice=slice_spec)
@@ -54,7 +54,7 @@ def command(
     job.view = show_checkpoint
     listed = report.list_checkpoint(checkpoint, verify)
     if repartition and output:
-        from tfctl.checkpoints.writing import CheckpointOutput
+        from tfctl.checkpoints.repartition import CheckpointOutput
 
         return report.write_repartitioned(checkpoint, repartition, job.writes(CheckpointOutput(output, overwrite)))
     file = job.file(output)

@@ -13,7 +13,7 @@ from tfctl.commands.flags import (
 )
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import option, switch
-from tfctl.files.writing import FileOutput, FolderOutput
+from tfctl.files.outputs import FileOutput, FolderOutput
 from tfctl.findings import usage
 
 
@@ -69,8 +69,8 @@ def command(
             "standard output cannot take a SavedModel, or both a graph and --json", "Name a file or folder.", "-o"
         )
     from tfctl.display.changes import show_conversion
-    from tfctl.graphs.converting import ConvertRequest, convert
-    from tfctl.graphs.saved_model import MARKERS
+    from tfctl.graphs.formats.write_saved_model import MARKERS
+    from tfctl.tasks.convert import ConvertRequest, convert
 
     request = ConvertRequest(names_from(inputs), names_from(outputs), signature, freeze, checkpoint, init or (), fix)
     model = loading.load(job, graph, checkpoint)

@@ -45,7 +45,7 @@ def command(
     if not (atol >= 0 and rtol >= 0):
         raise usage("--atol and --rtol must be 0 or more")
     from tfctl.display.changes import show_diff
-    from tfctl.graphs.comparing import RunRequest, diff
+    from tfctl.tasks.diff.task import RunRequest, diff
 
     request = RunRequest(feeds_from(job, feed), fetch or (), signature, atol, rtol, seed or 0) if run else None
     job.view = show_diff

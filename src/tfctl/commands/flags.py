@@ -9,7 +9,7 @@ from tfctl.findings import usage
 from tfctl.notation import parse_size, split_assignment
 
 if TYPE_CHECKING:
-    from tfctl.graphs.model import Model
+    from tfctl.graphs.formats.model import Model
     from tfctl.records.layout import LayoutRequest
     from tfctl.runtime.devices import GpuOptions, Place
     from tfctl.staging.area import Area
@@ -57,7 +57,7 @@ class GraphFlags:
     ] = None
 
     def load(self, job: Job, path: str, checkpoint: str | None = None) -> "Model":
-        from tfctl.graphs.loading import load
+        from tfctl.graphs.formats.opening import load
 
         model = load(path, self.tags, self.clear_devices, self.op_library or ())
         job.reads([*model.files, *(self.op_library or ())])

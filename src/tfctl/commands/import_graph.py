@@ -61,8 +61,8 @@ def command(
       tfctl import head.pb --into base.pb -m x=features --prefix head -o all.pb
     """
     from tfctl.display.graphs import show_import
-    from tfctl.graphs.import_request import ImportRequest
-    from tfctl.graphs.importing import import_graph
+    from tfctl.tasks.import_graph.request import ImportRequest
+    from tfctl.tasks.import_graph.task import import_graph
 
     request = ImportRequest.parse(
         input_map or (),

@@ -31,8 +31,8 @@ def command(
       tfctl inspect model.pb --deny-op PyFunc --strict
     """
     from tfctl.display.graphs import show_summary
-    from tfctl.graphs.dot import to_dot
-    from tfctl.staging.survey import inspect_graph
+    from tfctl.graphs.analysis.areas import inspect_graph
+    from tfctl.graphs.formats.write_dot import to_dot
 
     job.view = show_summary
     model = loading.load(job, graph)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from tfctl.display import console
-from tfctl.files.writing import FileOutput, Output
+from tfctl.files.outputs import FileOutput, Output
 from tfctl.findings import Finding, usage
 from tfctl.supervisor import Link
 

@@ -52,9 +52,9 @@ def command(
     from tfctl.display.pictures import picture_output, save_preview
     from tfctl.display.progress import progress_bar
     from tfctl.display.records import show_records
-    from tfctl.records.dataset import Dataset, Selection
-    from tfctl.records.reader import Reader
-    from tfctl.records.reading import read_records, reader_graph
+    from tfctl.records.sources.fixed_length import Dataset, Selection
+    from tfctl.records.sources.reader_op import Reader
+    from tfctl.tasks.read_records import read_records, reader_graph
 
     request, selection = layout.request(), Selection.parse(skip, limit, shard)
     job.reads(files)
@@ -63,7 +63,7 @@ def command(
     with Dataset(files, request, selection) as dataset:
         reader = Reader(where := place.resolve(job), container, shared_name)
         if graph:
-            from tfctl.graphs.saving import save_graph
+            from tfctl.graphs.formats.write_graph_def import save_graph
 
             save_graph(reader_graph(dataset, where, container, shared_name), graph)
         with progress_bar("records", dataset.total) as progress:

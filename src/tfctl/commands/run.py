@@ -67,9 +67,9 @@ def command(
       tfctl run model.pb --feed x=random:32x784 --repeat 100 --profile --memory
     """
     from tfctl.display.runs import show_run
-    from tfctl.graphs.running import Measures, ModelRequest, run_graph
     from tfctl.memory.usage import Watch, limit_in_mib, watching_allocations
     from tfctl.runtime.devices import GpuOptions, parse_device
+    from tfctl.tasks.run import Measures, ModelRequest, run_graph
 
     request = ModelRequest(feeds_from(job, feed), fetch or (), init or (), signature, checkpoint)
     limit = None if memory_limit is None else limit_in_mib(parse_size(memory_limit, "--memory-limit"), "--memory-limit")

@@ -64,7 +64,7 @@ class ItemFlags:
                 **vars(layout) | {"encoding": layout.encoding != "auto"},
             )
             return Generated(area.tensors(), Keys(self.keys or "ascending", self.items, self.seed or 0))
-        from tfctl.records.dataset import Dataset, Selection
+        from tfctl.records.sources.fixed_length import Dataset, Selection
 
         refuse(
             "with --records, whose batches are keyed by position",
@@ -132,8 +132,8 @@ class ModelFlags:
     def splice(self, job: Job, loading: GraphFlags, place: "Place") -> "Splice | None":
         if self.graph is None:
             return None
-        from tfctl.graphs.running import ModelRequest
         from tfctl.staging.splice import Splice, parse_normalize
+        from tfctl.tasks.run import ModelRequest
 
         request = ModelRequest(
             feeds_from(job, self.feed), self.fetch or (), self.init or (), self.signature, self.checkpoint
@@ -144,9 +144,9 @@ class ModelFlags:
 
 def _script(job: Job, path: str, flags: AreaFlags, place_flags: PlaceFlags, emit_graph: str | None) -> object:
     from tfctl.display.staging import show_script
-    from tfctl.graphs.saving import save_graph
-    from tfctl.staging.script import read_script
-    from tfctl.staging.script_run import ScriptGraph, run_script
+    from tfctl.graphs.formats.write_graph_def import save_graph
+    from tfctl.staging.scripts.interpreter import ScriptGraph, run_script
+    from tfctl.staging.scripts.parser import read_script
 
     area, tensors = flags.area(), flags.tensors()
     job.reads([path])
@@ -250,7 +250,7 @@ def command(
             attributes, supply, threads, where, model.splice(job, loading, where), area.shared_name is not None
         )
         if saved := job.file(emit_graph, evidence=True):
-            from tfctl.graphs.saving import save_graph
+            from tfctl.graphs.formats.write_graph_def import save_graph
 
             save_graph(pipeline.graph_def(), saved)
         job.view, meter = staging.show_pipeline, Meter()

@@ -10,9 +10,9 @@ from tfctl.display.graphs import show_specs
 from tfctl.notation import count
 
 if TYPE_CHECKING:
-    from tfctl.graphs.comparing import DiffReport
-    from tfctl.graphs.converting import ConvertReport
-    from tfctl.graphs.differences import Differences
+    from tfctl.graphs.analysis.differences import Differences
+    from tfctl.tasks.convert import ConvertReport
+    from tfctl.tasks.diff.task import DiffReport
 
 
 def show_conversion(report: ConvertReport) -> None:

@@ -13,7 +13,7 @@ from tfctl.notation import count, show_shape, show_size
 from tfctl.runtime import dtypes
 
 if TYPE_CHECKING:
-    from tfctl.checkpoints.report import CheckpointReport
+    from tfctl.tasks.checkpoint import CheckpointReport
 
 
 def _rows(report: CheckpointReport) -> Iterator[list[str]]:

@@ -9,10 +9,10 @@ from tfctl.display.console import facts, say, table
 from tfctl.notation import count, flag, listing, show_shape, show_size
 
 if TYPE_CHECKING:
-    from tfctl.graphs.importing import ImportReport
-    from tfctl.graphs.summary import NodeDetail
+    from tfctl.graphs.analysis.areas import InspectReport
     from tfctl.runtime.graph import TensorSpec
-    from tfctl.staging.survey import InspectReport
+    from tfctl.tasks.import_graph.task import ImportReport
+    from tfctl.tasks.inspect_graph import NodeDetail
 
 _FORMATS = {"graphdef": "GraphDef", "metagraph": "MetaGraphDef", "saved_model": "SavedModel", "events": "event file"}
 

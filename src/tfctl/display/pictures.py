@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from tfctl.files.writing import FileOutput
+from tfctl.files.outputs import FileOutput
 from tfctl.findings import printable, usage
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from tfctl.notation import count, show_shape, show_size
 
 if TYPE_CHECKING:
     from tfctl.records.layout import Field, Layout
-    from tfctl.records.reading import RecordsReport
+    from tfctl.tasks.read_records import RecordsReport
 
 
 def _layout(layout: Layout) -> str:

@@ -9,11 +9,11 @@ from tfctl.display.console import bar, facts, say, show_number, show_seconds, sh
 from tfctl.notation import count, show_shape, show_size
 
 if TYPE_CHECKING:
-    from tfctl.graphs.running import RunReport
     from tfctl.memory.replay import AllocReport
     from tfctl.memory.usage import MemoryUse
     from tfctl.runtime.devices import DevicesReport
     from tfctl.runtime.tensor_report import TensorReport
+    from tfctl.tasks.run import RunReport
 
 _MOST_ALLOCATION_ROWS = 20
 

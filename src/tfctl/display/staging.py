@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tfctl.staging.area import Area
     from tfctl.staging.meter import Meter
     from tfctl.staging.report import StageReport
-    from tfctl.staging.script_run import ScriptReport
+    from tfctl.staging.scripts.interpreter import ScriptReport
     from tfctl.staging.watching import Sample
 
 _CHART_COLUMNS, _CHART_ROWS = 60, 4

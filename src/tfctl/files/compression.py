@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from tfctl.files.reading import label, reading
+from tfctl.files.inputs import label, reading
 from tfctl.findings import TfctlError, bad_file
 from tfctl.notation import KIB, MIB
 

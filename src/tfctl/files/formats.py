@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass
 
 from tfctl.files import tfrecord
-from tfctl.files.reading import label
+from tfctl.files.inputs import label
 from tfctl.findings import bad_file
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")

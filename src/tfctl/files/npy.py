@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tfctl.files.writing import FileOutput
+from tfctl.files.outputs import FileOutput
 from tfctl.findings import usage
 from tfctl.notation import MIB, listing
 

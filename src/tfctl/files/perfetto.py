@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from tfctl.files.writing import FileOutput, writing
+from tfctl.files.outputs import FileOutput, writing
 
 
 class Trace:

@@ -1,1 +1,1 @@
-"""Graphs: loading, import, diagnosis, summary, running, rewriting and comparing."""
+"""Graphs. Imports point down this list: execution, passes, analysis, formats, ir."""

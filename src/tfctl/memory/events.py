@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tfctl.files import formats
-from tfctl.files.reading import decode_text, label, read_all
-from tfctl.files.writing import FileOutput
+from tfctl.files.inputs import decode_text, label, read_all
+from tfctl.files.outputs import FileOutput
 from tfctl.findings import bad_file
 from tfctl.notation import GIB
 

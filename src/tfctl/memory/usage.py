@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from tfctl.files.writing import FileOutput
+from tfctl.files.outputs import FileOutput
 from tfctl.findings import Exit, Finding, TfctlError, error, usage
 from tfctl.memory.events import LOG_MODULES, MAX_REQUEST_BYTES, Event, from_native_log, write_log
 from tfctl.notation import MIB, listing, show_size
@@ -17,7 +17,7 @@ from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
 
 if TYPE_CHECKING:
-    from tfctl.graphs.running import RunReport
+    from tfctl.tasks.run import RunReport
 
 _NO_LIMIT_MIB = 2**24
 _CHUNK_BYTES = 256

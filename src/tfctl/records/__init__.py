@@ -1,1 +1,1 @@
-"""Fixed-length records: layouts, presets, the reader and export."""
+"""Records: their layouts, sources, statistics and export."""

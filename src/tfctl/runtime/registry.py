@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from functools import cache
 
-from tfctl.files.reading import open_input
+from tfctl.files.inputs import open_input
 from tfctl.findings import bad_file
 from tfctl.runtime import protos
 from tfctl.runtime.capi import OwnedBuffer, TensorFlowError, checked, decode, encode, tf

@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from tfctl.files.npy import Array, array_streams, check_destination, storable
-from tfctl.files.writing import FileOutput, writing
+from tfctl.files.outputs import FileOutput, writing
 
 
 class Collector:

@@ -8,7 +8,7 @@ from itertools import groupby
 from tfctl.findings import Finding, error
 from tfctl.notation import listing, show_size
 from tfctl.staging.area import Area
-from tfctl.staging.gated import Deadlock
+from tfctl.staging.drivers.gated import Deadlock
 from tfctl.staging.report import Workers
 from tfctl.staging.supply import Supply
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from tfctl.files.npy import Array
+from tfctl.files.outputs import FileOutput
 from tfctl.files.perfetto import Trace, tracing
-from tfctl.files.writing import FileOutput
 from tfctl.findings import Exit, Finding, TfctlError, error, note, usage, warning
 from tfctl.notation import count, listing, show_size
 from tfctl.runtime import protos
@@ -21,13 +21,13 @@ from tfctl.runtime.session import Session
 from tfctl.staging import deadlocks
 from tfctl.staging.area import Area
 from tfctl.staging.collector import Collector
-from tfctl.staging.gated import Gate
+from tfctl.staging.drivers.gated import Gate
+from tfctl.staging.drivers.single_ops import PipelineGraph, SingleOps
+from tfctl.staging.drivers.unrolled import Unrolled
 from tfctl.staging.guard import borrowed
 from tfctl.staging.meter import KEYS_KEPT, Meter
 from tfctl.staging.report import StageReport, SweepRow, Workers
-from tfctl.staging.single_ops import PipelineGraph, SingleOps
 from tfctl.staging.supply import Batches, Generated, Supply
-from tfctl.staging.unrolled import Unrolled
 
 if TYPE_CHECKING:
     from tfctl.staging.splice import Splice

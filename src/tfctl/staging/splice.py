@@ -9,12 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from tfctl.findings import Exit, Finding, TfctlError, usage, warning
-from tfctl.graphs.checks import Subject
-from tfctl.graphs.diagnosis import attempt_import
-from tfctl.graphs.index import GraphIndex
-from tfctl.graphs.model import Model
-from tfctl.graphs.running import ModelRequest, parse_feeds, resolve
-from tfctl.graphs.tensor_specs import describe
+from tfctl.graphs.analysis.checks import Subject
+from tfctl.graphs.analysis.diagnosis import attempt_import
+from tfctl.graphs.analysis.shapes import describe
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir.index import GraphIndex
 from tfctl.notation import compatible, show_shape
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder, Type
@@ -22,6 +21,7 @@ from tfctl.runtime.capi import TensorFlowError
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Graph, ImportOptions, Ref, TensorSpec
 from tfctl.runtime.session import Session
+from tfctl.tasks.run import ModelRequest, parse_feeds, resolve
 
 if TYPE_CHECKING:
     from tfctl.staging.supply import Supply

@@ -16,7 +16,7 @@ from tfctl.runtime.graph import TensorSpec
 from tfctl.staging.items import MAX_ITEM_BYTES, ItemTensor, Keys
 
 if TYPE_CHECKING:
-    from tfctl.records.dataset import Dataset
+    from tfctl.records.sources.fixed_length import Dataset
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Batches:
         return self._dataset.total is not None
 
     def items(self) -> Generator[Item, None, None]:
-        from tfctl.records.reader import Reader
+        from tfctl.records.sources.reader_op import Reader
         from tfctl.runtime.devices import LOCAL_CPU
 
         return (
@@ -129,8 +129,8 @@ class Batches:
 
     def add_values(self, builder: Builder, key: str, host: str | None) -> tuple[list[str], list[str]]:
         """With `host`, for a saved graph, the batch comes from a reader there unless it is fed."""
-        from tfctl.records.reader import add_batch_reader
-        from tfctl.records.reading import files_for_graph
+        from tfctl.records.sources.reader_op import add_batch_reader
+        from tfctl.tasks.read_records import files_for_graph
 
         layout = self._dataset.layout
         if host is None:

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tfctl.findings import Finding, usage, warning
-from tfctl.graphs.model import Model
+from tfctl.graphs.analysis.areas import survey
+from tfctl.graphs.formats.model import Model
 from tfctl.notation import did_you_mean
 from tfctl.runtime.builder import Builder, Types
 from tfctl.runtime.devices import DeviceName, Place, choose_device
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Call, Session
 from tfctl.staging.area import Area, AreaOps
-from tfctl.staging.survey import survey
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,101 @@
+"""A loaded graph file, with what came around the GraphDef: signatures, collections and neighbouring files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tfctl.findings import Finding, usage
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.notation import did_you_mean
+from tfctl.runtime import constants, dtypes, protos
+from tfctl.runtime.graph import Ref, TensorSpec
+
+DEFAULT_SIGNATURE = "serving_default"
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+    method: str
+
+
+def _specs(key: str, info: protos.TensorInfo) -> dict[str, TensorSpec]:
+    """One entry for a dense tensor, and one for each part of a sparse or ragged one."""
+    kind, dtype = info.WhichOneof("encoding"), dtypes.name(info.dtype)
+    if kind == "coo_sparse":
+        sparse = info.coo_sparse
+        return {
+            f"{key}.indices": TensorSpec(sparse.indices_tensor_name, "int64", (None, None)),
+            f"{key}.values": TensorSpec(sparse.values_tensor_name, dtype, (None,)),
+            f"{key}.dense_shape": TensorSpec(sparse.dense_shape_tensor_name, "int64", (None,)),
+        }
+    if kind == "composite_tensor":
+        parts = enumerate(info.composite_tensor.components)
+        return {name: spec for number, part in parts for name, spec in _specs(f"{key}.{number}", part).items()}
+    shape = constants.read_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
+    return {key: TensorSpec(str(Ref.parse(info.name)), dtype, shape)}
+
+
+@dataclass
+class Model:
+    path: str
+    format: str
+    graph_def: protos.GraphDef
+    text: bool = False
+    meta: protos.MetaGraphDef | None = None
+    #: The GraphDef's bytes while they still match it, which saves a copy of a large graph.
+    data: bytes | None = None
+    #: Every file that belongs to the model.
+    files: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    @cached_property
+    def index(self) -> GraphIndex:
+        return GraphIndex(self.graph_def)
+
+    def serialized(self) -> bytes:
+        return self.data or self.graph_def.SerializeToString()
+
+    @cached_property
+    def signatures(self) -> dict[str, Signature]:
+        return {
+            name: Signature(
+                {
+                    part: spec
+                    for key, info in sorted(signature.inputs.items())
+                    for part, spec in _specs(key, info).items()
+                },
+                {
+                    part: spec
+                    for key, info in sorted(signature.outputs.items())
+                    for part, spec in _specs(key, info).items()
+                },
+                signature.method_name,
+            )
+            for name, signature in sorted(self.meta.signature_def.items() if self.meta else ())
+            if not name.startswith("__")
+        }
+
+    def signature(self, name: str | None = None) -> Signature | None:
+        """The named signature; without a name the default or only one, if there is such a thing."""
+        if name is None:
+            only = next(iter(self.signatures)) if len(self.signatures) == 1 else DEFAULT_SIGNATURE
+            return self.signatures.get(only)
+        if name not in self.signatures:
+            hint = did_you_mean(name, self.signatures) or "It has no signatures; name its tensors instead."
+            raise usage(f"{self.path} has no signature '{name}'", hint, name, "unknown-name")
+        return self.signatures[name]
+
+    def _collection(self, name: str) -> list[str]:
+        if self.meta is None or name not in self.meta.collection_def:
+            return []
+        return list(self.meta.collection_def[name].node_list.value)
+
+    def main_op(self) -> list[str]:
+        """What a SavedModel's loader runs after restoring the variables."""
+        names = self._collection("saved_model_main_op") or self._collection("legacy_init_op")
+        if self.meta and "__saved_model_init_op" in self.meta.signature_def:
+            names = [info.name for info in self.meta.signature_def["__saved_model_init_op"].outputs.values()]
+        return [node for name in names if (node := Ref.parse(name).node) in self.index.nodes]

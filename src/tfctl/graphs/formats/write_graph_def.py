@@ -1,0 +1,40 @@
+"""Writing a GraphDef."""
+
+from __future__ import annotations
+
+from tfctl.files.outputs import FileOutput
+from tfctl.findings import TfctlError, bad_file
+from tfctl.graphs.formats.opening import MAX_BYTES
+from tfctl.notation import show_size
+from tfctl.runtime import protos
+
+_TEXT_SUFFIXES = (".pbtxt", ".pbtext", ".prototxt", ".textproto", ".txtpb", ".txt")
+
+
+def result_too_large(size: int) -> TfctlError:
+    message = f"the result would take {show_size(size)}, and a GraphDef holds at most 2 GiB"
+    return bad_file("too-large", message, "Keep the model as a SavedModel with variables, or keep fewer outputs.")
+
+
+def serialize(graph_def: protos.GraphDef) -> bytes:
+    from google.protobuf.message import EncodeError
+
+    try:
+        data = graph_def.SerializeToString(deterministic=True)
+    except (EncodeError, ValueError):
+        raise result_too_large(sum(node.ByteSize() for node in graph_def.node)) from None
+    if len(data) > MAX_BYTES:
+        raise result_too_large(len(data))
+    return data
+
+
+def save_graph(graph_def: protos.GraphDef, output: FileOutput) -> None:
+    """Text if the name ends in .pbtxt or the like, else binary; gzipped if .gz follows that."""
+    name = output.path.lower()
+    # str() is the protobuf runtime's native text encoder, many times faster than the text_format module.
+    data = str(graph_def).encode() if name.removesuffix(".gz").endswith(_TEXT_SUFFIXES) else serialize(graph_def)
+    if name.endswith(".gz"):
+        from isal import igzip
+
+        data = igzip.compress(data, mtime=0)
+    output.write(data)

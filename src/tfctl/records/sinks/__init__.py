@@ -1,0 +1,1 @@
+"""Where records go: a file for each export format."""

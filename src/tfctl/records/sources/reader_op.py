@@ -1,0 +1,198 @@
+"""Reading records with TensorFlow's FixedLengthRecordReaderV2, a block of them as one op record."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from tfctl.files.npy import Array
+from tfctl.findings import TfctlError, bad_file
+from tfctl.notation import MIB
+from tfctl.records.layout import Layout
+from tfctl.records.sources.record_file import Segment
+from tfctl.runtime import resources
+from tfctl.runtime.builder import Builder, Type, Types
+from tfctl.runtime.capi import Code, TensorFlowError, encode
+from tfctl.runtime.devices import Place
+from tfctl.runtime.graph import Graph, Ref
+from tfctl.runtime.session import Call, Session, placed_on
+
+BLOCK_BYTES = MIB
+_MOST_LANES = 4
+
+
+@dataclass(frozen=True)
+class ReaderOps:
+    reader: str
+    queue: str
+    start: str
+
+
+def add_reader(
+    builder: Builder, layout: Layout, files: Sequence[str], host: str, container: str = "", shared_name: str = ""
+) -> ReaderOps:
+    """The reader and its queue of file names. Both have a CPU kernel only."""
+    strings = Types(["string"])
+    queue = builder.add("FIFOQueueV2", "files/queue", device=host, component_types=strings)
+    filenames = builder.constant("files/names", list(map(encode, files)), "string", host)
+    enqueue = builder.add("QueueEnqueueManyV2", "files/enqueue", [queue, filenames], host, Tcomponents=strings)
+    reader = builder.add(
+        "FixedLengthRecordReaderV2",
+        "reader",
+        device=host,
+        record_bytes=layout.record_bytes,
+        header_bytes=layout.header_bytes,
+        footer_bytes=layout.footer_bytes,
+        hop_bytes=layout.hop_bytes,
+        encoding=layout.encoding,
+        container=container,
+        shared_name=shared_name,
+    )
+    # With the queue closed, a read past the last file fails instead of waiting for another.
+    return ReaderOps(reader, queue, builder.add("QueueCloseV2", "files/start", [queue, "^" + enqueue], host))
+
+
+def add_batch_reader(
+    builder: Builder,
+    layout: Layout,
+    files: Sequence[str],
+    host: str,
+    batch: int,
+    container: str = "",
+    shared_name: str = "",
+) -> str:
+    """The reader as a user's graph would have it: run files/start once, then each fetch is a batch of uint8 rows."""
+    ops = add_reader(builder, layout, files, host, container, shared_name)
+    read = builder.add(
+        "ReaderReadUpToV2", "read", [ops.reader, ops.queue, builder.constant("read/size", batch, "int64", host)], host
+    )
+    return builder.add("DecodeRaw", "decode", [read + ":1"], host, out_type=Type("uint8"))
+
+
+def plan_blocks(records: int, layout: Layout) -> tuple[int, int]:
+    """(records from one block's start to the next, records in a block), so that the last block ends with the data.
+
+    The reader drops a short last record, and a second reader for the tail would inflate a compressed file all over
+    again. So blocks overlap by the remainder instead, and the size with the least overlap wins.
+    """
+    size = max(layout.step, layout.record_bytes)
+    # Larger blocks are faster once their buffers have been paged in, which only a long read repays.
+    most = max(1, BLOCK_BYTES * (2 if records * size > 512 * BLOCK_BYTES else 1) // size)
+    if records <= most:
+        return records, records
+    stride = min(range(most, max(most // 2, most - 512), -1), key=lambda rows: records % rows)
+    return stride, stride + records % stride
+
+
+class _Stopwatch:
+    """Runs while at least one thread is inside it."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._inside, self._lock = 0, threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self.seconds -= 0.0 if self._inside else time.perf_counter()
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            self.seconds += 0.0 if self._inside else time.perf_counter()
+
+
+class Reader:
+    """Each run of records gets a session of its own. On a large plain file, several reader ops take turns."""
+
+    def __init__(self, place: Place, container: str = "", shared_name: str = "") -> None:
+        resources.check_names(container, shared_name)
+        self._place, self._container, self._shared_name = place, container, shared_name
+        self._moved = place.device != place.host
+        #: Where TensorFlow put the records.
+        self.device = place.device
+        self._placed = not self._moved and not place.target
+        self.stopwatch = _Stopwatch()
+
+    def _add_lane(self, builder: Builder, block: Layout, file: str, lane: int) -> tuple[str, str]:
+        """The node that starts a reader, and the tensor that is its next block."""
+        host, name = self._place.host, self._shared_name + f"/{lane}" * bool(lane and self._shared_name)
+        ops = add_reader(builder, block, [file], host, self._container, name)
+        read = builder.add("ReaderReadV2", "read", [ops.reader, ops.queue], host) + ":1"
+        if self._moved:
+            decoded = builder.add("DecodeRaw", "decode", [read], host, out_type=Type("uint8"))
+            read = builder.add("Identity", "records", [decoded], self._place.device, T=Type("uint8"))
+        return ops.start, read
+
+    def read(self, segment: Segment, name: str, first: int, records: int) -> Generator[Array, None, None]:
+        """Records `first` onwards as uint8 rows, each block a view of TensorFlow's own memory."""
+        layout, place, builder = segment.layout, self._place, Builder()
+        stride, length = plan_blocks(records, layout)
+        blocks = (records - length) // stride + 1
+        lanes = 1 if layout.encoding or blocks < 2 * _MOST_LANES else min(_MOST_LANES, os.cpu_count() or 1)
+        block = replace(
+            layout,
+            record_bytes=(length - 1) * layout.step + layout.record_bytes,
+            hop_bytes=lanes * stride * layout.step if blocks > 1 else 0,
+            footer_bytes=0,  # the count is known, so it has done its work; the op would copy it with every block
+        )
+        headers = (layout.header_bytes + (first + lane * stride) * layout.step for lane in range(lanes))
+        nodes = [
+            self._add_lane(builder, replace(block, header_bytes=h), segment.file, n) for n, h in enumerate(headers)
+        ]
+        with (
+            Session(Graph(builder.graph_def), place.config(), place.target) as session,
+            ThreadPoolExecutor(lanes) as pool,
+        ):
+            reads = [partial(self._next, Call(session, [tensor]), tensor) for _, tensor in nodes]
+            try:
+                session.run([], targets=[start for start, _ in nodes])
+                ahead = deque(map(pool.submit, reads))
+                for number in range(blocks):
+                    data = ahead.popleft().result()
+                    if number + lanes < blocks:
+                        ahead.append(pool.submit(reads[number % lanes]))
+                    rows = length if number == blocks - 1 else stride
+                    strides = (layout.step if rows > 1 else layout.record_bytes, 1)
+                    yield np.ndarray((rows, layout.record_bytes), np.uint8, data, 0, strides)
+            except TensorFlowError as problem:
+                raise self._explain(problem, name) from None
+
+    def _next(self, read: Call, tensor: str) -> Array:
+        with self.stopwatch:
+            if self._placed:
+                (block,) = read.tensors()
+            else:
+                (block,), metadata = read.traced()
+                self.device, self._placed = placed_on(metadata, Ref.parse(tensor).node) or self.device, True
+        return block.array() if self._moved else block.string_view()
+
+    def _explain(self, problem: TensorFlowError, name: str) -> TfctlError:
+        if problem.code == Code.OUT_OF_RANGE:
+            return bad_file(
+                "truncated",
+                f"{name} became shorter while it was being read",
+                "Wait until nothing is writing to it.",
+                name,
+            )
+        if problem.code == Code.DATA_LOSS:
+            return bad_file(
+                "corrupt", f"{name} does not decompress: {re.sub(r'^.*?: ', '', problem.summary)}", "", name
+            )
+        if problem.code == Code.NOT_FOUND:
+            hint = (
+                "The worker reads the file itself, so it needs it at the same absolute path."
+                if self._place.target
+                else ""
+            )
+            return bad_file("not-found", f"TensorFlow cannot open {name}: {problem.summary}", hint, name)
+        return problem

@@ -1,0 +1,220 @@
+"""One input of the reader, measured and verified before TensorFlow sees it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import BinaryIO
+
+from tfctl.files import compression, formats
+from tfctl.files.inputs import label, open_input, reading
+from tfctl.files.outputs import writing
+from tfctl.findings import Finding, bad_file, usage, warning
+from tfctl.notation import KIB, MIB, count
+from tfctl.records import presets, suggestions
+from tfctl.records.layout import Layout, LayoutRequest
+from tfctl.runtime import wheel
+
+_HEAD_BYTES = 64 * KIB
+_SEGMENT_BYTES = 8 * MIB
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A regular file for the reader op, and how many records it has."""
+
+    file: str
+    layout: Layout
+    records: int
+
+
+class Source:
+    """The op must seek, so a pipe is copied to `scratch()`: whole, or piece by piece if it may be endless."""
+
+    def __init__(self, path: str, request: LayoutRequest, scratch: Callable[[], str], may_stream: bool) -> None:
+        self.path, self.name = path, label(path)
+        self.findings: list[Finding] = []
+        self.size = 0
+        self._pipe: BinaryIO | None = None
+        self._file = os.path.abspath(path)  # which also keeps TensorFlow from seeing a URL in it
+        self._announced: int | None = None
+        file = open_input(path)
+        with reading(path):
+            self._head = file.read(_HEAD_BYTES)
+            status = os.fstat(file.fileno())
+        formats.refuse_lfs_pointer(self._head, path)
+        self._encoding = self._choose_encoding(request.encoding)
+        # Files in /proc claim a size of 0, and /dev/stdin or /dev/fd/N would mean something else on a server.
+        self.is_pipe = path == "-" or not stat.S_ISREG(status.st_mode) or status.st_size < len(self._head)
+        if self.is_pipe:
+            self._file = os.path.join(scratch(), os.urandom(6).hex())
+            if may_stream and not self._encoding and self._preset_name(request) not in ("idx", "wav", "npy"):
+                self._pipe = file
+            else:
+                with writing(self._file), open(self._file, "wb") as copy:
+                    copy.write(self._head)
+                    shutil.copyfileobj(file, copy, MIB)
+        if not self._pipe:
+            file.close()
+            self._measure()
+        self.layout = self._lay_out(request)
+        if not self._pipe:
+            self._check_fit()
+
+    @property
+    def records(self) -> int | None:
+        """None while a pipe is still being read."""
+        return None if self._pipe else self.layout.count(self.size)
+
+    def _choose_encoding(self, asked: str | None) -> str:
+        found = compression.detect_encoding(self._head)
+        if asked and self._head and not compression.has_header(self._head.ljust(3, b"\x08"), asked):
+            hint = f"It is {found.lower() or 'not compressed'}; leave out --encoding."
+            raise bad_file("wrong-format", f"{self.name} is not in {asked.lower()} format", hint, self.path)
+        if asked == "" and found:
+            message = f"{self.name} looks like {found.lower()} data, and is being read without decompressing"
+            self.findings.append(warning("wrong-format", message, "Leave out --encoding none.", self.path))
+        elif asked is None and not found and self._head[:2] in (b"\x78\x9c", b"\x78\xda"):
+            message = f"{self.name} starts like zlib data but does not decompress, so it is being read as it is"
+            self.findings.append(
+                warning(
+                    "wrong-format",
+                    message,
+                    "If it is meant to be compressed, it is damaged. If not, add --encoding none.",
+                    self.path,
+                )
+            )
+        return found if asked is None else asked
+
+    def _measure(self) -> None:
+        if not self._encoding:
+            with reading(self.path):
+                self.size = os.path.getsize(self._file)
+            return
+        self._head = b""
+        with open_input(self._file) as file:
+            chunks = compression.Inflater(file, self._encoding, self.path)
+            for chunk in chunks:
+                self._head += chunk[: _HEAD_BYTES - len(self._head)]
+                self.size += len(chunk)
+                wheel.preload()  # only now: it would have held up the import of the decompressor
+        if chunks.trailing_data:
+            self.findings.append(
+                warning("trailing-data", f"{self.name} has data after its zlib stream, which is ignored", "", self.path)
+            )
+
+    def _read_at(self, offset: int, size: int) -> bytes:
+        if offset + size <= len(self._head) or len(self._head) < _HEAD_BYTES:
+            return self._head[offset : offset + size]
+        with open_input(self._file) as file, reading(self.path):
+            if not self._encoding:
+                file.seek(min(offset, self.size))
+                return file.read(size)
+            data = b""
+            for chunk in compression.Inflater(file, self._encoding, self.path):
+                data += chunk[max(0, offset) :][: size - len(data)]
+                offset -= len(chunk)
+                if len(data) == size:
+                    break
+            return data
+
+    def _preset_name(self, request: LayoutRequest) -> str | None:
+        return request.preset or (None if request.says_record_size else presets.recognise(self._head))
+
+    def _lay_out(self, request: LayoutRequest) -> Layout:
+        name = self._preset_name(request)
+        known = formats.identify(self._head)
+        if not self._head and (name in ("idx", "wav", "npy") or not (name or request.says_record_size)):
+            raise bad_file("empty-file", f"{self.name} is empty", "", self.path)
+        if not (name or request.says_record_size):
+            data_bytes = self.size - request.sizes.get("header_bytes", 0) - request.sizes.get("footer_bytes", 0)
+            hint = (
+                suggestions.for_no_layout(data_bytes) if data_bytes > 0 else "Give --record-bytes, --field or --preset."
+            )
+            what = f"is {known.name}, with no known record layout" if known else "has no header that tells its layout"
+            raise usage(f"{self.name} {what}", f"{known.advice}\n{hint}" if known else hint, self.path)
+        preset = presets.read_preset(name, self._read_at, self.name) if name else presets.Preset(())
+        fields = request.fields or preset.fields
+        record_bytes = request.sizes.get("record_bytes", sum(each.bytes for each in fields))
+        if not request.fields and record_bytes != preset.record_bytes:
+            fields = ()  # the preset's fields no longer describe the record
+        if request.big_endian is not None or request.fields:
+            big = any(each.big_endian for each in preset.fields) if request.big_endian is None else request.big_endian
+            fields = tuple(replace(each, big_endian=big) for each in fields)
+        sizes = {
+            "header_bytes": preset.header_bytes,
+            "footer_bytes": max(0, self.size - preset.end) if preset.end else 0,
+        }
+        layout = Layout(
+            **{**sizes, **request.sizes, "record_bytes": record_bytes}, encoding=self._encoding, fields=fields
+        ).checked()
+        if record_bytes == preset.record_bytes and not request.sizes.keys() - {"record_bytes"}:
+            self._announced = preset.count
+        self._warn_of_format(layout, name, known)
+        return layout
+
+    def _warn_of_format(self, layout: Layout, preset: str | None, known: formats.Format | None) -> None:
+        own = presets.recognise(self._head)
+        if own and own != preset and not layout.header_bytes and (own != "idx" or self._head[4:6] == b"\0\0"):
+            message = f"{self.name} starts with a header in {own.upper()} format, which is being read as a record"
+            self.findings.append(
+                warning("wrong-format", message, f"Use --preset {own}, or give --header-bytes.", self.path)
+            )
+        elif known and not own and not self.findings:
+            message = f"{self.name} looks like {known.name}, so these records are probably junk"
+            self.findings.append(warning("wrong-format", message, known.advice, self.path))
+
+    def _check_fit(self) -> None:
+        layout, size = self.layout, self.size
+        too_few = f"{self.name} has {count(size, 'byte')}, too few for a header of {layout.header_bytes:,}"
+        if layout.header_bytes > size:
+            raise bad_file("header-too-large", too_few, "Check --header-bytes.", self.path)
+        if layout.header_bytes + layout.footer_bytes > size:
+            message = f"{too_few} and a footer of {layout.footer_bytes:,}"
+            self.findings.append(warning("header-too-large", message, "Check --footer-bytes.", self.path))
+        if size == 0:
+            self.findings.append(warning("empty-file", f"{self.name} is empty", "", self.path))
+        if self._announced not in (None, layout.count(size)):
+            message = (
+                f"the header of {self.name} announces {count(self._announced or 0, 'record')}, but it holds "
+                f"{layout.count(size):,}"
+            )
+            self.findings.append(
+                warning(
+                    "count-mismatch", message, "The file was cut short, or something was appended to it.", self.path
+                )
+            )
+        if trailing := layout.trailing(size):
+            message = f"{self.name} ends with {count(trailing, 'byte')} of a partial record, left unread"
+            hint = suggestions.for_partial_record(layout, size) if self._announced is None else ""
+            self.findings.append(warning("partial-record", message, hint, self.path))
+
+    def segments(self) -> Iterator[Segment]:
+        if not self._pipe:
+            yield Segment(self._file, self.layout, self.layout.count(self.size))
+            return
+        layout = replace(self.layout, header_bytes=0)
+        pending, to_skip = bytearray(), self.layout.header_bytes
+        data, ended = self._head, False
+        while not ended:
+            ended = not data
+            self.size += len(data)
+            pending += data[min(to_skip, len(data)) :]
+            to_skip -= min(to_skip, len(data))
+            # The first piece goes out at once, so that a small --limit does not wait for a slow writer.
+            if (ended or len(pending) >= _SEGMENT_BYTES or data is self._head) and (
+                records := layout.count(len(pending))
+            ):
+                with writing(self._file), open(self._file, "wb") as file:
+                    file.write(pending)
+                yield Segment(self._file, layout, records)
+                to_skip = max(0, records * layout.step - len(pending))
+                del pending[: records * layout.step]
+            with reading(self.path):
+                data = b"" if ended else self._pipe.read(MIB)
+        self._pipe.close()
+        self._pipe = None
+        self._check_fit()

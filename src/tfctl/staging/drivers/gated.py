@@ -1,0 +1,229 @@
+"""The general way to drive an area: one op an item, issued only when a model of the area says it cannot block.
+
+Workers wait on the model instead of inside TensorFlow. So a deadlock is proved (everyone is waiting, and nobody's
+wish can be met) and not timed out, and a server is never left with a blocked op.
+"""
+
+from __future__ import annotations
+
+import heapq
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from tfctl.files.npy import Array
+from tfctl.files.perfetto import Trace
+from tfctl.staging.area import Area
+from tfctl.staging.drivers.threads import run_all
+from tfctl.staging.meter import Meter
+from tfctl.staging.report import Workers
+from tfctl.staging.supply import Item
+
+_POLL_SECONDS = 0.0005
+
+
+class Ops(Protocol):
+    #: Whether `take` runs a model too, and so takes too long to do under the lock.
+    has_model: bool
+
+    def put(self, item: Item, expected_size: int) -> int: ...
+    def take(self, key: int, expected_size: int) -> list[Array]: ...
+    def size(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Deadlock:
+    held: list[int]
+    held_bytes: int
+    #: The items that producers cannot put, and the key that consumers wait for.
+    blocked: list[Item]
+    awaited: int | None
+
+
+class _Halt(Exception):
+    pass
+
+
+class Gate:
+    def __init__(
+        self,
+        ops: Ops,
+        area: Area,
+        workers: Workers,
+        items: Iterator[Item],
+        ascending: Iterator[int],
+        meter: Meter,
+        deliver: Callable[[int, list[Array]], None] | None = None,
+        trace: Trace | None = None,
+    ) -> None:
+        self._ops, self._area, self._workers, self._meter, self._deliver, self._trace = (
+            ops,
+            area,
+            workers,
+            meter,
+            deliver,
+            trace,
+        )
+        self._items, self._supply_lock = enumerate(items), threading.Lock()
+        self._changed = threading.Condition(threading.Lock())
+        self._held: dict[int, int] = {}
+        self._smallest: list[int] = []
+        self._bytes = 0
+        #: Items whose get has been issued outside the lock, and may not have reached TensorFlow yet.
+        self._leaving: dict[int, int] = {}
+        self._ascending, self._awaited = ascending, next(ascending, None)
+        self._turn = 0
+        self._producing, self._alive = workers.producers, workers.producers + workers.consumers
+        self._wishes: dict[str, Callable[[], bool]] = {}
+        self._blocked: dict[str, Item] = {}
+        self._halted = False
+        self.dropped = Counter[int]()
+        self._not_coming = Counter[int]()
+        self.deadlock: Deadlock | None = None
+
+    def run(self) -> None:
+        producers = [partial(self._work, self._produce, f"producer {n}") for n in range(self._workers.producers)]
+        try:
+            run_all(
+                producers
+                + [partial(self._work, self._consume, f"consumer {n}") for n in range(self._workers.consumers)]
+            )
+        except _Halt:
+            pass
+        finally:
+            self._halted = True
+            if self._changed.acquire(timeout=0.3):  # let an op that is under way finish before anything is cleared
+                self._changed.notify_all()
+                self._changed.release()
+
+    def _work(self, loop: Callable[[str], None], name: str) -> None:
+        loop(name)
+        with self._changed:
+            self._alive -= 1
+            self._producing -= loop == self._produce
+            self._changed.notify_all()
+
+    def _wait_until(self, name: str, wish: Callable[[], bool]) -> float:
+        """With the lock held. Returns the seconds waited."""
+        if wish() and not self._halted:
+            return 0.0
+        started, self._wishes[name] = time.perf_counter(), wish
+        while not self._halted and not wish():
+            if len(self._wishes) == self._alive and not any(other() for other in self._wishes.values()):
+                awaited = self._awaited if self._workers.in_order and not self._workers.fill_first else None
+                self.deadlock = Deadlock(sorted(self._held), self._bytes, list(self._blocked.values()), awaited)
+                self._halted = True
+            else:
+                self._changed.wait()
+        del self._wishes[name]
+        if self._halted:
+            raise _Halt
+        return time.perf_counter() - started
+
+    def _may_put(self, position: int, item: Item) -> bool:
+        # For in-order takes, producers put in turn. A race between them would make the outcome a matter of luck.
+        if self._workers.in_order and position != self._turn:
+            return False
+        capacity, limit = self._area.capacity, self._area.memory_limit
+        return not (capacity and len(self._held) >= capacity) and not (limit and self._bytes + item.bytes > limit)
+
+    def _settle(self) -> None:
+        """Wait, keeping the lock, until the gets in flight have left TensorFlow's area too."""
+        while self._leaving and self._ops.size() > len(self._held):
+            if self._halted:
+                raise _Halt
+            time.sleep(_POLL_SECONDS)
+        self._leaving.clear()
+
+    def _produce(self, name: str) -> None:
+        meter = self._meter
+        while not self._halted:
+            with self._supply_lock:
+                position, item = next(self._items, (0, None))
+            if item is None:
+                return
+            if self._workers.produce_seconds:
+                time.sleep(self._workers.produce_seconds)
+            with self._changed:
+                started, self._blocked[name] = meter.now(), item
+                waited = self._wait_until(name, partial(self._may_put, position, item))
+                del self._blocked[name]
+                meter.blocked_seconds += waited
+                self._settle()
+                self._put(item)
+                self._record(name, "put", item.key, started, waited)
+
+    def _put(self, item: Item) -> None:
+        meter = self._meter
+        self._turn += 1
+        if item.key in self._held:
+            # TensorFlow drops the value but charges its bytes for ever, so under a limit it is not sent.
+            if not self._area.memory_limit:
+                self._ops.put(item, len(self._held))
+            self.dropped[item.key] += 1
+            self._not_coming[item.key] += 1
+            meter.dropped += 1
+            return
+        size = self._ops.put(item, len(self._held) + 1)
+        self._held[item.key] = item.bytes
+        self._bytes += item.bytes
+        heapq.heappush(self._smallest, item.key)
+        meter.staged += 1
+        meter.peak_size, meter.peak_bytes, meter.last_put = (
+            max(meter.peak_size, size),
+            max(meter.peak_bytes, self._bytes),
+            meter.now(),
+        )
+
+    def _may_take(self) -> bool:
+        if not self._producing:
+            return True  # everything left is here, or it is time to stop
+        while self._not_coming[self._awaited or 0] and self._awaited not in self._held and self._awaited is not None:
+            self._not_coming[self._awaited] -= 1
+            self._awaited = next(self._ascending, None)
+        return not self._workers.fill_first and (
+            self._awaited in self._held if self._workers.in_order else bool(self._held)
+        )
+
+    def _consume(self, name: str) -> None:
+        meter = self._meter
+        while True:
+            with self._changed:
+                started = meter.now()
+                waited = self._wait_until(name, self._may_take)
+                if not self._held:
+                    return
+                meter.starved_seconds += 0.0 if self._workers.fill_first else waited
+                expected, key = len(self._held), heapq.heappop(self._smallest)
+                size = self._held.pop(key)
+                self._bytes -= size
+                self._awaited = next(self._ascending, None)
+                meter.took([key])
+                if self._ops.has_model:
+                    self._leaving[key] = size
+                else:
+                    arrays = self._ops.take(key, expected)
+                self._record(name, "get", key, started, waited)
+            if self._ops.has_model:
+                try:
+                    arrays = self._ops.take(key, expected)
+                except BaseException:
+                    self._halted = True
+                    raise
+            if self._deliver:
+                with self._supply_lock:
+                    self._deliver(key, arrays)
+            if self._workers.consume_seconds:
+                time.sleep(self._workers.consume_seconds)
+
+    def _record(self, lane: str, op: str, key: int, started: float, waited: float) -> None:
+        now, size = self._meter.now(), len(self._held)
+        self._meter.sized(now, size, size, size)
+        if self._trace:
+            self._trace.span(lane, op, started, now, {"key": key, "waited_ms": round(waited * 1e3, 3)})
+            self._trace.counter("size", now, size)
+        self._changed.notify_all()

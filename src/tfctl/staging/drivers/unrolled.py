@@ -1,0 +1,197 @@
+"""The fast way to drive an area: up to 128 puts or gets in one session run, chained by control edges.
+
+The ops really block here. That is safe because every item is generated, keys are unique, consumers take whatever is
+smallest, and they claim their share of the total beforehand: so each blocked op has a partner that frees it.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from tfctl.files.npy import Array
+from tfctl.files.perfetto import Trace
+from tfctl.notation import MIB
+from tfctl.runtime import protos
+from tfctl.runtime.builder import Builder, Type
+from tfctl.runtime.capi import TensorFlowError
+from tfctl.runtime.devices import Place
+from tfctl.runtime.graph import Graph
+from tfctl.runtime.session import Call, Session, placed_on
+from tfctl.staging.area import Area, AreaOps
+from tfctl.staging.drivers.threads import run_all
+from tfctl.staging.meter import Meter
+from tfctl.staging.report import Workers
+from tfctl.staging.supply import Generated, add_filled
+
+_MOST_STEPS, _MOST_RUN_BYTES = 128, 4 * MIB
+#: An op that takes this many times as long as the quick ones of its run was waiting.
+_WAITING_FACTOR = 3
+
+
+def _pack(builder: Builder, tensors: list[str], dtype: str) -> str:
+    return builder.add("Pack", "pack", tensors, N=len(tensors), T=Type(dtype))
+
+
+def _stamp(builder: Builder, after: str) -> str:
+    return builder.add("Timestamp", "time", ["^" + after])
+
+
+def _put_chain(builder: Builder, ops: AreaOps, supply: Generated, steps: int) -> tuple[str, list[str]]:
+    keys = builder.placeholder("keys", "int64", (steps,))
+    columns = [builder.add("Unpack", "key", [keys], num=steps, T=Type("int64"))]
+    columns += [
+        builder.add("Unpack", "value", [add_filled(builder, keys, [steps], t)], num=steps, T=Type(t.dtype))
+        for t in supply.tensors
+    ]
+    times, sizes = [builder.add("Timestamp", "time", ["^" + column for column in columns])], []
+    for step in range(steps):
+        key, *values = (f"{column}:{step}" for column in columns)
+        sizes.append(ops.size(after=[ops.put(key, values, after=times[-1:])]))
+        times.append(_stamp(builder, sizes[-1]))
+    return keys, [_pack(builder, times, "float64"), _pack(builder, sizes, "int32")]
+
+
+def _get_chain(builder: Builder, ops: AreaOps, steps: int) -> list[str]:
+    times, keys = [_stamp(builder, ops.indices)], []
+    for _ in range(steps):
+        keys.append(ops.pop(after=times[-1:]))
+        times.append(_stamp(builder, keys[-1]))
+    return [_pack(builder, times, "float64"), _pack(builder, keys, "int64")]
+
+
+def _waits(times: Array) -> Array:
+    durations = np.diff(times)
+    quick = max(float(np.partition(durations, len(durations) // 8)[len(durations) // 8]), 1e-6)
+    quick = min(quick, 10e-6)  # at capacity 1 there are no quick ones
+    waits: Array = np.where(durations > _WAITING_FACTOR * quick, durations - quick, 0.0)
+    return waits
+
+
+class Unrolled:
+    def __init__(
+        self, area: Area, supply: Generated, workers: Workers, place: Place, meter: Meter, trace: Trace | None
+    ) -> None:
+        self._supply, self._workers, self._meter, self._trace = supply, workers, meter, trace
+        total = supply.keys.count
+        share = -(-total // max(workers.producers, workers.consumers))
+        self._steps = max(1, min(_MOST_STEPS, _MOST_RUN_BYTES // max(1, supply.largest_item), share))
+        builder = Builder(device=place.device)
+        ops = AreaOps(builder, area, supply.dtypes)
+        lengths = {min(self._steps, total), total % self._steps} - {0}
+        puts = {steps: _put_chain(builder, ops, supply, steps) for steps in lengths}
+        gets = {steps: _get_chain(builder, ops, steps) for steps in lengths}
+        size = ops.size()
+        # A blocked op holds its thread. Ops run in the worker's own where they can, and the pool has spares where not.
+        config = place.config()
+        config.inter_op_parallelism_threads = 2 * (workers.producers + workers.consumers) + 2
+        config.use_per_session_threads = True
+        in_caller = protos.RunOptions(inter_op_thread_pool=-1)
+        self._session = session = Session(Graph(builder.graph_def), config)
+        self.device = placed_on(Call(session, [size]).traced()[1], size) or place.device
+        self._puts = {
+            steps: Call(session, fetches, [ops.indices, keys], options=in_caller)
+            for steps, (keys, fetches) in puts.items()
+        }
+        self._gets = {
+            steps: Call(session, fetches, [ops.indices], options=in_caller) for steps, fetches in gets.items()
+        }
+        self._indices = np.arange(len(supply.dtypes))
+        self._lock = threading.Lock()
+        self._keys = supply.keys.chunks(self._steps)
+        self._quotas: Iterator[int] = (min(self._steps, total - start) for start in range(0, total, self._steps))
+        self._origin = 0.0
+        #: Takes that wait for the other consumers' runs to end, and when each run in flight began.
+        self._unsorted = np.empty(0), np.empty(0, np.int64)
+        self._in_flight: dict[str, float] = {}
+
+    def _warm_up(self) -> None:
+        """A run is compiled when first used. Indices out of order make it fail before it touches the area."""
+        for steps in self._puts:
+            for call, feeds in ((self._puts[steps], [np.zeros(steps)]), (self._gets[steps], [])):
+                with suppress(TensorFlowError):
+                    call([0, 0], *feeds)
+
+    def run(self, room: int) -> None:
+        self._warm_up()
+        producers = [partial(self._produce, f"producer {n}") for n in range(self._workers.producers)]
+        consumers = [partial(self._consume, f"consumer {n}") for n in range(self._workers.consumers)]
+        self._meter.start(room, self._supply.total)
+        self._origin = time.time()
+        for phase in [producers, consumers] if self._workers.fill_first else [producers + consumers]:
+            run_all(phase)
+        self._meter.stop()
+        self._meter.peak_bytes = self._meter.peak_size * self._supply.largest_item
+        self._session.close()  # not after a failure, when an op may be blocked and closing would wait for it
+
+    def _produce(self, name: str) -> None:
+        meter = self._meter
+        while True:
+            with self._lock:
+                keys = next(self._keys, None)
+            if keys is None:
+                return
+            times, sizes = self._puts[len(keys)](self._indices, keys)
+            times, low, high = times - self._origin, int(sizes.min()), max(1, int(sizes.max()))
+            waits = _waits(times) if meter.room and high >= meter.room - 1 else np.zeros(len(keys))
+            with self._lock:
+                meter.staged += len(keys)
+                meter.blocked_seconds += float(waits.sum())
+                meter.peak_size, meter.last_put = max(meter.peak_size, high), max(meter.last_put, float(times[-1]))
+                if self._supply.keys.count <= 4 * _MOST_STEPS:
+                    for when, size in zip(times[1:].tolist(), sizes.tolist(), strict=True):
+                        meter.sized(when, size, size, size)
+                else:
+                    meter.sized(float(times[0]), low, high, int(sizes[-1]))
+            self._write_trace(name, "put", times, keys, waits, sizes)
+
+    def _consume(self, name: str) -> None:
+        meter = self._meter
+        while True:
+            with self._lock:
+                quota = next(self._quotas, 0)
+                self._in_flight[name] = time.time() - self._origin if quota else np.inf
+                self._release_takes()
+            if not quota:
+                return
+            times, keys = self._gets[quota](self._indices)
+            times = times - self._origin
+            could_starve = meter.staged < self._supply.keys.count or times[0] <= meter.last_put
+            waits = _waits(times) if could_starve else np.zeros(quota)
+            with self._lock:
+                meter.starved_seconds += float(waits.sum())
+                self._unsorted = (
+                    np.concatenate([self._unsorted[0], times[1:]]),
+                    np.concatenate([self._unsorted[1], keys]),
+                )
+                if meter.staged == self._supply.keys.count:  # no put is left to report the size
+                    left = meter.staged - meter.unstaged - len(self._unsorted[1])
+                    meter.sized(float(times[-1]), left, left, left)
+            self._write_trace(name, "get", times, keys, waits, None)
+
+    def _release_takes(self) -> None:
+        """Count, in the order of time, the takes that no consumer's unfinished run can precede."""
+        times, keys = self._unsorted
+        if self._workers.consumers > 1:
+            order = np.argsort(times, kind="stable")
+            times, keys = times[order], keys[order]
+        settled = (
+            int(np.searchsorted(times, min(self._in_flight.values()), "right"))
+            if self._workers.consumers > 1
+            else len(keys)
+        )
+        self._meter.took(keys[:settled].tolist())
+        self._unsorted = times[settled:], keys[settled:]
+
+    def _write_trace(self, lane: str, op: str, times: Array, keys: Array, waits: Array, sizes: Array | None) -> None:
+        for step, key in enumerate(keys.tolist() if self._trace else ()):
+            assert self._trace
+            start, end = float(times[step]), float(times[step + 1])
+            self._trace.span(lane, op, start, end, {"key": key, "waited_ms": round(float(waits[step]) * 1e3, 3)})
+            if sizes is not None:
+                self._trace.counter("size", end, int(sizes[step]))

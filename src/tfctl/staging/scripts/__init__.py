@@ -1,0 +1,1 @@
+"""Staging scripts: one op a line."""
