@@ -119,19 +119,22 @@ def _outcome(arguments: list[str], job: Job) -> tuple[Exit, object, list[Finding
             report = job.work() if job.work else None
         except TfctlError as failure:
             status, report, findings = failure.status, failure.report, list(failure.findings)
-        findings = list(dict.fromkeys([*findings, *job.findings, *getattr(report, "findings", ())]))
-        if job.strict:
+        findings = list(dict.fromkeys([*findings, *job.context.findings, *getattr(report, "findings", ())]))
+        if job.context.strict:
             findings = [finding.at("error") if finding.severity == "warning" else finding for finding in findings]
         if status == Exit.OK and has_error(findings):
             status = Exit.NO
-        job.commit(succeeded=status == Exit.OK)
+        if status == Exit.OK:
+            job.context.files.commit()
+        else:
+            job.context.files.commit_evidence()
     except BrokenPipeError:
         raise
     except Exception as problem:
         explained = _explain(problem)
         status, report, findings = explained.status, None, [*explained.findings, *findings]
     finally:
-        job.discard()
+        job.context.files.discard()
     return status, report, findings
 
 

@@ -97,12 +97,31 @@ def listing(items: Iterable[object], most: int = 5) -> str:
     words = [str(item) for item in items]
     if len(words) > most:
         words = [*words[:most], f"{len(words) - most:,} more"]
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} and {words[-1]}"
 
 
 def flag(name: str, value: object) -> str:
     """A flag for a hint, quoted so that it is safe to paste into a shell whatever a file named things."""
     return f"{name} {shlex.quote(str(value))}"
+
+
+class Namer:
+    """Hands out names that are not taken yet."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        #: Each name, and the last number that was put after it.
+        self._numbers = dict.fromkeys(taken, 0)
+
+    def claim(self, wanted: str, suffix: str = "") -> str:
+        """`wanted` if it is free. Otherwise it gets a number, or `suffix` as often as it takes."""
+        name = wanted
+        while name in self._numbers:
+            self._numbers[wanted] += 1
+            name = name + suffix if suffix else f"{wanted}_{self._numbers[wanted]}"
+        self._numbers[name] = 0
+        return name
 
 
 def nearest(name: str, known: Iterable[str], most: int = 3) -> list[str]:
@@ -111,10 +130,11 @@ def nearest(name: str, known: Iterable[str], most: int = 3) -> list[str]:
     import heapq
 
     wanted, names = name.lower()[:200], list(known)
-    found = [
-        n for n in names if (low := n.lower()) == wanted or low.endswith("/" + wanted) or wanted.endswith("/" + low)
-    ]
-    found.sort(key=lambda n: abs(len(n) - len(name)))
+
+    def differs_by_scope(other: str) -> bool:
+        return other == wanted or other.endswith("/" + wanted) or wanted.endswith("/" + other)
+
+    found = sorted((n for n in names if differs_by_scope(n.lower())), key=lambda n: abs(len(n) - len(name)))
     if len(names) > 500:  # difflib takes seconds on a large graph, so shortlist by shared letter triples
         triples = {wanted[i : i + 3] for i in range(0, max(1, len(wanted) - 2), 1 + len(wanted) // 12)}
         names = heapq.nlargest(500, names, key=lambda n: (sum(t in n for t in triples), -abs(len(n) - len(name))))

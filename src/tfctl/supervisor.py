@@ -157,14 +157,32 @@ def _forked(command: Command) -> int:
     _catch_signals(lambda number: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
 
-    cause: int | None = None  # a signal's number, or 0 for the deadline
+    cause = _wait_for(child, link, from_child, signals)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    link.remove_temporaries()
+    if status >= 0 and link.answered:
+        return status
+    if cause is None and -status in _SIGNALS:
+        cause = -status
+    if cause is not None:
+        return _report_stop(link, cause)
+    if status < 0 or status == 70:
+        return _report_crash(link, status, log)
+    return status
+
+
+def _wait_for(child: int, link: Link, from_child: int, signals: int) -> int | None:
+    """Pass on the child's messages until it ends. If it was stopped, returns the signal, or 0 for the deadline."""
+    cause: int | None = None
     pending, kill_at = b"", 0.0
     while True:
-        wait = link.seconds_left() if cause is None else max(0.0, kill_at - time.monotonic())
-        ready = select.select([from_child, signals] if cause is None else [from_child], [], [], wait)[0]
+        if cause is None:
+            ready = select.select([from_child, signals], [], [], link.seconds_left())[0]
+        else:
+            ready = select.select([from_child], [], [], max(0.0, kill_at - time.monotonic()))[0]
         if from_child in ready:
             if not (data := os.read(from_child, 65536)):
-                break
+                return cause
             *messages, pending = (pending + data).split(b"\0")
             for message in messages:
                 link.receive(*os.fsdecode(message).split(" ", 1))
@@ -175,16 +193,7 @@ def _forked(command: Command) -> int:
             os.kill(child, signal.SIGTERM)
         else:
             os.kill(child, signal.SIGKILL)
-            break
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    link.remove_temporaries()
-    if status >= 0 and link.answered:
-        return status
-    if cause is None and -status in _SIGNALS:
-        cause = -status
-    if cause is not None:
-        return _report_stop(link, cause)
-    return status if 0 <= status != 70 else _report_crash(link, status, log)
+            return cause
 
 
 def _catch_signals(handler: Callable[[int], None]) -> None:
@@ -213,15 +222,17 @@ def _report_stop(link: Link, cause: int) -> int:
     return _report(link, 128 + cause, "interrupted", f"stopped by {signal.Signals(cause).name}", "")
 
 
+def _is_fatal(line: str) -> bool:
+    return line.startswith("F") or " F " in line[:40] or "what()" in line
+
+
 def _report_crash(link: Link, status: int, log: int) -> int:
     os.lseek(log, max(0, os.lseek(log, 0, io.SEEK_END) - 16384), io.SEEK_SET)
     lines = os.read(log, 16384).decode(errors="replace").splitlines()
     if status == -signal.SIGKILL or any("bad_alloc" in line for line in lines):
         message = "the system ended the command, most likely for want of memory"
         return _report(link, 4, "out-of-memory", message, "Try a smaller input, or a bounded --capacity.")
-    fatal = [
-        line.partition("] ")[2] or line for line in lines if line[:1] == "F" or " F " in line[:40] or "what()" in line
-    ]
+    fatal = [line.partition("] ")[2] or line for line in lines if _is_fatal(line)]
     cause = signal.Signals(-status).name if status < 0 else "an internal error"
     hint = [f"TensorFlow's last words: {line[:300]}" for line in fatal[-1:]]
     hint.append("No output file was changed. Run again with --verbose for TensorFlow's log, and please report this.")

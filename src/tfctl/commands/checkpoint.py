@@ -50,14 +50,18 @@ def command(
                 "--repartition writes a new checkpoint", "Give its prefix with -o, such as -o split/model.", "-o"
             )
     checkpoint = open_checkpoint(path)
-    job.reads([*checkpoint.files, slice_spec[1:] if slice_spec and slice_spec.startswith("@") else None])
+    job.context.files.reads(checkpoint.files)
+    if slice_spec and slice_spec.startswith("@"):
+        job.context.files.reads([slice_spec[1:]])
     job.view = show_checkpoint
     listed = report.list_checkpoint(checkpoint, verify)
     if repartition and output:
         from tfctl.checkpoints.repartition import CheckpointOutput
 
-        return report.write_repartitioned(checkpoint, repartition, job.writes(CheckpointOutput(output, overwrite)))
-    file = job.file(output)
+        return report.write_repartitioned(
+            checkpoint, repartition, job.context.files.writes(CheckpointOutput(output, overwrite))
+        )
+    file = job.context.files.file(output)
     if tensor is not None:
         return report.read_tensor(checkpoint, listed, tensor, slice_spec, file)
     return report.export_all(checkpoint, listed, file) if file else listed

@@ -76,5 +76,5 @@ def command(
     model = loading.load(job, graph, checkpoint)
     job.view = show_conversion
     if form == "savedmodel":
-        return convert(model, request, job.writes(FolderOutput(output, overwrite, MARKERS)))
-    return convert(model, request, job.writes(FileOutput(output)))
+        return convert(model, request, job.context.files.writes(FolderOutput(output, overwrite, MARKERS)))
+    return convert(model, request, job.context.files.writes(FileOutput(output)))

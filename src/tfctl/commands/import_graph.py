@@ -78,7 +78,7 @@ def command(
         allow_missing=allow_missing,
         prune=prune,
     )
-    job.reads(request.constants.values())
+    job.context.files.reads(request.constants.values())
     job.view = show_import
     model, base = loading.load(job, graph), None if into is None else loading.load(job, into)
-    return import_graph(model, request, base, job.file(output))
+    return import_graph(model, request, base, job.context.files.file(output))

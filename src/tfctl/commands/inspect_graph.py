@@ -36,6 +36,6 @@ def command(
 
     job.view = show_summary
     model = loading.load(job, graph)
-    if picture := job.file(dot):
+    if picture := job.context.files.file(dot):
         picture.write(to_dot(model.index).encode())
     return inspect_graph(model, node, nodes, names_from(deny_op))

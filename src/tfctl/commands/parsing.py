@@ -43,7 +43,8 @@ class CommonFlags:
 
     def apply(self, job: Job) -> None:
         check_duration(self.timeout, "--timeout")
-        job.json, job.strict = self.json, self.strict
+        job.json = job.context.files.stdout_is_taken = self.json
+        job.context.strict = self.strict
         if self.timeout:
             job.link.set_timeout(self.timeout)
         if self.verbose:
@@ -56,13 +57,12 @@ def adapt(command: Callable[..., object], job: Job) -> Callable[..., None]:
     parameters = [*inspect.signature(command).parameters.values()][1:]
     parameters.append(inspect.Parameter("common", keyword, annotation=CommonFlags))
     groups: dict[str, Any] = {p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)}
-    flat = [
-        each.replace(kind=keyword)
-        for parameter in parameters
-        for each in (
-            inspect.signature(groups[parameter.name]).parameters.values() if parameter.name in groups else [parameter]
-        )
-    ]
+    flat: list[inspect.Parameter] = []
+    for parameter in parameters:
+        members = [parameter]
+        if parameter.name in groups:
+            members = list(inspect.signature(groups[parameter.name]).parameters.values())
+        flat += [member.replace(kind=keyword) for member in members]
 
     def callback(**values: Any) -> None:
         for name, group in groups.items():

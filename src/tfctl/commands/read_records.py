@@ -1,7 +1,8 @@
 from typing import Annotated
 
-from tfctl.commands.flags import LAYOUT, OUTPUT, EmitGraph, LayoutFlags, PlaceFlags
+from tfctl.commands.flags import OUTPUT, EmitGraph, PlaceFlags
 from tfctl.commands.job import Job
+from tfctl.commands.layout_flags import LAYOUT, LayoutFlags
 from tfctl.commands.parsing import argument, option, switch
 
 _WHICH = "Which records"
@@ -57,9 +58,13 @@ def command(
     from tfctl.tasks.read_records import read_records, reader_graph
 
     request, selection = layout.request(), Selection.parse(skip, limit, shard)
-    job.reads(files)
+    job.context.files.reads(files)
     job.view = show_records
-    data, picture, graph = job.file(output), picture_output(job.file(preview)), job.file(emit_graph)
+    data, picture, graph = (
+        job.context.files.file(output),
+        picture_output(job.context.files.file(preview)),
+        job.context.files.file(emit_graph),
+    )
     with Dataset(files, request, selection) as dataset:
         reader = Reader(where := place.resolve(job), container, shared_name)
         if graph:

@@ -68,7 +68,8 @@ def command(
     """
     from tfctl.display.runs import show_run
     from tfctl.memory.usage import Watch, limit_in_mib, watching_allocations
-    from tfctl.runtime.devices import GpuOptions, parse_device
+    from tfctl.runtime.devices import parse_device
+    from tfctl.runtime.settings import GpuOptions
     from tfctl.tasks.run import Measures, ModelRequest, run_graph
 
     request = ModelRequest(feeds_from(job, feed), fetch or (), init or (), signature, checkpoint)
@@ -84,10 +85,14 @@ def command(
     with ExitStack() as stack:
         watch: Watch | None = None
         if memory or limit or log_allocations:  # this has to come before anything loads TensorFlow
-            watch = stack.enter_context(watching_allocations(limit, on_gpu, job.file(log_allocations, evidence=True)))
+            watch = stack.enter_context(
+                watching_allocations(limit, on_gpu, job.context.files.file(log_allocations, evidence=True))
+            )
         model = loading.load(job, graph, checkpoint)
         where = place.resolve(job, GpuOptions(no_retry_on_failure, timestamped_allocator, limit or 0))
         measures = Measures(repeat or 0, profile, fixed_order=watch is not None)
-        report = run_graph(model, request, where, measures, job.file(output), job.file(trace))
+        report = run_graph(
+            model, request, where, measures, job.context.files.file(output), job.context.files.file(trace)
+        )
         job.view = show_run
         return watch.add_to(report) if watch else report

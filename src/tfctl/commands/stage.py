@@ -2,20 +2,20 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
+from tfctl.commands.area_flags import AreaFlags
 from tfctl.commands.flags import (
     OUTPUT,
-    AreaFlags,
     Checkpoint,
     EmitGraph,
     GraphFlags,
     Init,
-    LayoutFlags,
     PlaceFlags,
     Signature,
     feeds_from,
     refuse,
 )
 from tfctl.commands.job import Job
+from tfctl.commands.layout_flags import LayoutFlags
 from tfctl.commands.parsing import check_duration, option, switch
 from tfctl.findings import TfctlError, usage
 from tfctl.notation import parse_integer
@@ -71,7 +71,7 @@ class ItemFlags:
             keys=self.keys not in (None, "ascending"),
             tensor=area.tensor,
         )
-        job.reads(self.records)
+        job.context.files.reads(self.records)
         size = self.batch_size or 1
         first = Selection(limit=None if self.items is None else self.items * size)
         return Batches(stack.enter_context(Dataset(self.records, layout.request(), first)), size)
@@ -149,9 +149,9 @@ def _script(job: Job, path: str, flags: AreaFlags, place_flags: PlaceFlags, emit
     from tfctl.staging.scripts.parser import read_script
 
     area, tensors = flags.area(), flags.tensors()
-    job.reads([path])
+    job.context.files.reads([path])
     steps, place = read_script(path, area, tensors), place_flags.resolve(job)
-    if saved := job.file(emit_graph, evidence=True):
+    if saved := job.context.files.file(emit_graph, evidence=True):
         save_graph(ScriptGraph(steps, tensors, place.portable).graph_def, saved)
     job.view = show_script
     return run_script(steps, path, area, tensors, place, shared=flags.shared_name is not None)
@@ -241,15 +241,15 @@ def command(
     with ExitStack() as stack:
         attributes, threads, supply = area.area(), workers.parse(), what.supply(job, area, layout, stack)
         taken, picture, events = (
-            job.file(output),
-            pictures.picture_output(job.file(plot, evidence=True)),
-            job.file(trace, evidence=True),
+            job.context.files.file(output),
+            pictures.picture_output(job.context.files.file(plot, evidence=True)),
+            job.context.files.file(trace, evidence=True),
         )
         where = place.resolve(job)
         pipeline = Pipeline(
             attributes, supply, threads, where, model.splice(job, loading, where), area.shared_name is not None
         )
-        if saved := job.file(emit_graph, evidence=True):
+        if saved := job.context.files.file(emit_graph, evidence=True):
             from tfctl.graphs.formats.write_graph_def import save_graph
 
             save_graph(pipeline.graph_def(), saved)

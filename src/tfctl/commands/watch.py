@@ -1,6 +1,7 @@
 from typing import Annotated
 
-from tfctl.commands.flags import AREA, AreaFlags, GraphFlags, PlaceFlags, refuse
+from tfctl.commands.area_flags import AREA, AreaFlags
+from tfctl.commands.flags import GraphFlags, PlaceFlags, refuse
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import argument, check_duration, option
 
@@ -51,10 +52,10 @@ def command(
         areas, findings = areas_in(loading.load(job, graph), area.shared_name)
     place = PlaceFlags(device, target).resolve(job)
     count = count or (1 if job.json else None)
-    if count is None and not job.strict:  # such a watch has no end at which to say it
+    if count is None and not job.context.strict:  # such a watch has no end at which to say it
         console.show_findings(findings)
     else:
-        job.findings += findings
-    if findings and job.strict:  # the warning is about what the first sample would do to the job
+        job.context.findings += findings
+    if findings and job.context.strict:  # the warning is about what the first sample would do to the job
         return None
     return watch(areas, place, interval, count, (lambda samples: None) if job.json else sample_printer())

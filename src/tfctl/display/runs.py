@@ -11,8 +11,8 @@ from tfctl.notation import count, show_shape, show_size
 if TYPE_CHECKING:
     from tfctl.memory.replay import AllocReport
     from tfctl.memory.usage import MemoryUse
-    from tfctl.runtime.devices import DevicesReport
     from tfctl.runtime.tensor_report import TensorReport
+    from tfctl.tasks.devices import DevicesReport
     from tfctl.tasks.run import RunReport
 
 _MOST_ALLOCATION_ROWS = 20

@@ -64,14 +64,17 @@ class Inflater:
         data = self._read()
         while True:
             stream = isal_zlib.decompressobj(_WINDOW_BITS[self._encoding])
-            while not stream.eof:
+            while True:
                 try:
                     chunk = stream.decompress(data, 2 * MIB)
                 except isal_zlib.error as problem:  # type: ignore[misc]
                     raise self._damage("corrupt", f"is damaged ({problem})") from None
                 if chunk:
                     yield chunk
-                if not stream.eof and not (data := stream.unconsumed_tail or self._read()) and not chunk:
+                if stream.eof:
+                    break
+                data = stream.unconsumed_tail or self._read()
+                if not data and not chunk:
                     raise self._damage("truncated", "ends before its end marker")
             data = stream.unused_data or self._read()
             if self._encoding == ZLIB:

@@ -71,7 +71,11 @@ def identify(head: bytes, tail: bytes = b"") -> Format | None:
     return None
 
 
+def is_lfs_pointer(head: bytes) -> bool:
+    return bool(re.match(rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)\.github\.com/spec/", head))
+
+
 def refuse_lfs_pointer(head: bytes, path: str) -> None:
-    if re.match(rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)\.github\.com/spec/", head):
+    if is_lfs_pointer(head):
         hint = "In its repository, run: git lfs pull" + ("" if path == "-" else f" --include {shlex.quote(path)}")
         raise bad_file("lfs-pointer", f"{label(path)} is a Git LFS pointer, not the file itself", hint, path)

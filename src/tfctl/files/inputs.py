@@ -71,11 +71,6 @@ def read_all(path: str, limit: int, what: str) -> bytes:
     return b"".join(chunks)
 
 
-def decode_text(data: bytes) -> str:
-    """UTF-8, -16 or -32, with or without a BOM. Other bytes survive, to be written back with `encode_text`."""
-    encoding = json.detect_encoding(data)
-    return data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
-
-
-def encode_text(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
+def decode_text(data: bytes, errors: str = "backslashreplace") -> str:
+    """UTF-8, -16 or -32, with or without a BOM."""
+    return data.decode(json.detect_encoding(data), errors)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import struct
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,6 +17,7 @@ from tfctl.findings import usage
 from tfctl.notation import MIB, listing
 
 Array = NDArray[Any]
+_LONGEST_VERSION_1_DTYPE = 64_000
 
 
 def storable(array: Array) -> Array:
@@ -37,27 +37,36 @@ def storable(array: Array) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+class _AsciiRepr:
+    """NumPy writes its header in Latin-1, so the other letters in a field's name go in as escapes."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __repr__(self) -> str:
+        return ascii(self._value)
+
+
 class NpyStream:
-    """An .npy file that grows along its first axis. The header has room for any count, and is filled in last."""
+    """An .npy file that grows along its first axis. NumPy's header has room for any count, and is filled in last."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.file = file
         self._rows = 0
         self._first: Array | None = None
 
-    def _header(self, like: Array) -> bytes:
-        fields = {"descr": np.lib.format.dtype_to_descr(like.dtype), "fortran_order": False}
-        text = ascii({**fields, "shape": (self._rows, *like.shape[1:])})
-        room = len(ascii({**fields, "shape": (2**63, *like.shape[1:])})) + 1
-        version, length = (b"\x01\x00", "<H") if room < 65000 else (b"\x02\x00", "<I")
-        room += -(8 + struct.calcsize(length) + room) % 64
-        return b"\x93NUMPY" + version + struct.pack(length, room) + text.ljust(room - 1).encode() + b"\n"
+    def _write_header(self, like: Array) -> None:
+        formats: Any = np.lib.format
+        descr = _AsciiRepr(formats.dtype_to_descr(like.dtype))
+        is_long = len(repr(descr)) > _LONGEST_VERSION_1_DTYPE
+        write = formats.write_array_header_2_0 if is_long else formats.write_array_header_1_0
+        write(self.file, {"descr": descr, "fortran_order": False, "shape": (self._rows, *like.shape[1:])})
 
     def append(self, rows: Array) -> None:
         rows = storable(rows)
         if self._first is None:
             self._first = np.empty((0, *rows.shape[1:]), rows.dtype)
-            self.file.write(self._header(rows))
+            self._write_header(rows)
         elif rows.shape[1:] != self._first.shape[1:]:
             raise usage(f"arrays of shapes {self._first.shape[1:]} and {rows.shape[1:]} do not join into one")
         self._rows += len(rows)
@@ -68,7 +77,7 @@ class NpyStream:
             self.append(np.empty(0, np.float32))
             return
         self.file.seek(0)
-        self.file.write(self._header(self._first))
+        self._write_header(self._first)
 
 
 def check_destination(output: FileOutput, names: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from tfctl.findings import Exit, TfctlError, error, usage
 from tfctl.memory.events import MAX_REQUEST_BYTES, Event
 from tfctl.memory.usage import OutOfMemory, memory_use, shortage
 from tfctl.notation import MIB, show_size
-from tfctl.runtime import allocator, native_log
+from tfctl.runtime import allocator, native_log, settings
 
 DEFAULT_LIMIT_MIB = 1024
 #: Fitting is not monotonic in the limit, so this many limits above the peak are tried one by one before bisecting.
@@ -57,7 +57,7 @@ def _fits(events: Sequence[Event], limit_mib: int) -> bool:
         status = 2
         try:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            native_log.cap_cpu_allocator(limit_mib)
+            settings.cap_cpu_allocator(limit_mib)
             bfc, blocks = allocator.Allocator(), dict[int, object]()
             status = 0
             for event in events:
@@ -99,11 +99,11 @@ def replay(
     events: Sequence[Event], limit_mib: int | None, attributes: Attributes, find_limit: bool = False
 ) -> AllocReport:
     """Stops at the first request that fails. TensorFlow must not have been loaded yet."""
-    native_log.enable_verbose("log_memory=2")
+    settings.log_verbosely("log_memory=2")
     allocator.confirm()
     smallest = smallest_limit_mib(events) if find_limit else None
     limit = (limit_mib or smallest or DEFAULT_LIMIT_MIB) * MIB
-    native_log.cap_cpu_allocator(limit // MIB)
+    settings.cap_cpu_allocator(limit // MIB)
     bfc, blocks, results = allocator.Allocator(), dict[int, object](), list[Allocation]()
     calls = 0
 

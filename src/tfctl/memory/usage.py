@@ -12,7 +12,7 @@ from tfctl.files.outputs import FileOutput
 from tfctl.findings import Exit, Finding, TfctlError, error, usage
 from tfctl.memory.events import LOG_MODULES, MAX_REQUEST_BYTES, Event, from_native_log, write_log
 from tfctl.notation import MIB, listing, show_size
-from tfctl.runtime import native_log
+from tfctl.runtime import native_log, settings
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
 
@@ -119,8 +119,8 @@ class Watch:
 @contextmanager
 def watching_allocations(limit_mib: int | None, on_gpu: bool, output: FileOutput | None) -> Iterator[Watch]:
     """Log every allocation in the block. TensorFlow must not have been loaded yet."""
-    native_log.enable_verbose(*LOG_MODULES)
-    native_log.cap_cpu_allocator(_NO_LIMIT_MIB if on_gpu or not limit_mib else limit_mib)
+    settings.log_verbosely(*LOG_MODULES)
+    settings.cap_cpu_allocator(_NO_LIMIT_MIB if on_gpu or not limit_mib else limit_mib)
     with native_log.capture() as log:
         Session(Graph()).close()  # feeds and constants go to the capped allocator only once a device exists
         watch = Watch(log, output)

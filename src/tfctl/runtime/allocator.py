@@ -16,7 +16,7 @@ from ctypes import CFUNCTYPE, byref, c_bool, c_int, c_int64, c_size_t, c_uint8, 
 from typing import Any
 
 from tfctl.findings import Exit, TfctlError, error
-from tfctl.runtime import dtypes, wheel
+from tfctl.runtime import dtypes, settings, wheel
 
 P = c_void_p
 _SYMBOLS: dict[str, tuple[Any, ...]] = {
@@ -82,25 +82,23 @@ def confirm() -> dict[str, Any]:
         if not fields and os.path.exists(path):
             with open(path, encoding="utf-8") as file:
                 fields = attribute_fields(file.read())
+    if not fields:
+        raise _unconfirmed("its headers do not describe AllocationAttributes")
     if fields not in (_FIELDS[:3], _FIELDS):
-        raise _unconfirmed(
-            f"its headers give AllocationAttributes the fields {fields}"
-            if fields
-            else "its headers do not describe AllocationAttributes"
-        )
+        raise _unconfirmed(f"its headers give AllocationAttributes the fields {fields}")
     library = wheel.library()
-    if absent := [
-        name for name in (_BFC_VTABLE, *(name for name, *_ in _SYMBOLS.values())) if not hasattr(library, name)
-    ]:
-        raise _unconfirmed(f"it does not export {absent[0]}")
+    for symbol in (_BFC_VTABLE, *(name for name, *_ in _SYMBOLS.values())):
+        if not hasattr(library, symbol):
+            raise _unconfirmed(f"it does not export {symbol}")
     return {key: CFUNCTYPE(*types)((name, library)) for key, (name, *types) in _SYMBOLS.items()}
 
 
 class Allocator:
-    """The process's CPU allocator, which `native_log.cap_cpu_allocator` must have made a BFC one."""
+    """The process's CPU allocator, which `settings.cap_cpu_allocator` must have made a BFC one."""
 
     def __init__(self) -> None:
         self._call = confirm()
+        settings.reached(settings.Moment.CPU_ALLOCATION)
         self._pointer = self._call["allocator"](self._call["state"](), -1)
         vtable = ctypes.addressof(P.in_dll(wheel.library(), _BFC_VTABLE)) + 2 * ctypes.sizeof(P)
         if P.from_address(self._pointer).value != vtable:

@@ -26,8 +26,9 @@ def read_shape(shape: protos.TensorShapeProto) -> Shape:
 def write_shape(target: protos.TensorShapeProto, shape: Sequence[int | None] | None) -> None:
     target.SetInParent()
     target.unknown_rank = shape is None
-    for size in shape or ():
-        target.dim.add(size=-1 if size is None else size)
+    if shape is not None:
+        for size in shape:
+            target.dim.add(size=-1 if size is None else size)
 
 
 def elements(shape: protos.TensorShapeProto) -> int:

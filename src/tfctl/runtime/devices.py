@@ -7,15 +7,16 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cache
 
-from tfctl.findings import Exit, Finding, TfctlError, error, note, usage
+from tfctl.findings import Exit, TfctlError, error, usage
 from tfctl.notation import listing
-from tfctl.runtime import protos, registry, wheel
+from tfctl.runtime import protos, registry, settings, wheel
 from tfctl.runtime.capi import TensorFlowError, checked, tf
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Device, Session, no_server, plain_config
+from tfctl.runtime.settings import GpuOptions
 
 MAX_CPUS = 64
 _PART = re.compile(
@@ -39,7 +40,9 @@ class DeviceName:
     @cache
     def parse(text: str) -> DeviceName | None:
         parts: dict[str, str] = {}
-        for part in filter(None, text.split("/")):
+        for part in text.split("/"):
+            if not part:
+                continue
             if not (match := _PART.fullmatch(part)):
                 return None
             parts |= {key: value for key, value in match.groupdict().items() if value and value != "*"}
@@ -54,23 +57,15 @@ class DeviceName:
         return all(not mine or not theirs or mine == theirs for mine, theirs in pairs)
 
 
-@dataclass(frozen=True)
-class GpuOptions:
-    """A process makes its GPU allocator once, so even the session that lists the devices needs these."""
-
-    no_retry: bool = False
-    timestamped: bool = False
-    limit_mib: int = 0
-
-    def apply(self, config: protos.ConfigProto) -> None:
-        options = config.gpu_options
-        options.allow_growth = True  # or listing a GPU would claim all its memory
-        options.experimental.disallow_retry_on_allocation_failure = self.no_retry
-        options.experimental.timestamped_allocator = self.timestamped
-        if self.timestamped:  # TensorFlow refuses the timestamped allocator unless kernels are tracked
-            options.experimental.kernel_tracker_max_pending = 4
-        if self.limit_mib:
-            options.experimental.virtual_devices.add(memory_limit_mb=[self.limit_mib])
+def _configure_gpus(config: protos.ConfigProto, gpu: GpuOptions) -> None:
+    options = config.gpu_options
+    options.allow_growth = True  # or listing a GPU would claim all its memory
+    options.experimental.disallow_retry_on_allocation_failure = gpu.no_retry
+    options.experimental.timestamped_allocator = gpu.timestamped
+    if gpu.timestamped:  # TensorFlow refuses the timestamped allocator unless kernels are tracked
+        options.experimental.kernel_tracker_max_pending = 4
+    if gpu.limit_mib:
+        options.experimental.virtual_devices.add(memory_limit_mb=[gpu.limit_mib])
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,7 @@ class Place:
     device: str
     target: str = ""
     others: tuple[str, ...] = ()
-    gpu: GpuOptions = GpuOptions()
+    gpu: GpuOptions = field(default_factory=GpuOptions)
 
     @property
     def parts(self) -> DeviceName:
@@ -92,6 +87,10 @@ class Place:
         return self.device.rpartition("/")[0] + "/device:CPU:0"
 
     @property
+    def portable_host(self) -> str:
+        return Place(self.host, self.target).portable
+
+    @property
     def portable(self) -> str:
         """The device as it is written into a saved graph: without the local job's name."""
         return self.device if self.target else "/" + self.device.rpartition("/")[2]
@@ -101,7 +100,7 @@ class Place:
         config = plain_config()
         config.allow_soft_placement = True  # ops with no kernel on the device stay on the CPU
         if self.parts.type == "GPU":
-            self.gpu.apply(config)
+            _configure_gpus(config, self.gpu)
         if self.target:
             config.ClearField("device_count")
             config.ClearField("inter_op_parallelism_threads")
@@ -121,12 +120,12 @@ LOCAL_CPU = Place("/job:localhost/replica:0/task:0/device:CPU:0")
 
 
 @cache
-def local_devices(gpu: GpuOptions | None = None) -> list[Device]:
+def local_devices() -> list[Device]:
     wheel.load_cuda()
     for plugin in wheel.plugins():
         checked(tf.LoadPluggableDeviceLibrary, os.fsencode(plugin))
     config = protos.ConfigProto(inter_op_parallelism_threads=-1)
-    (gpu or GpuOptions()).apply(config)
+    _configure_gpus(config, settings.gpu_options())
     with Session(Graph(), config) as session:
         return session.devices()
 
@@ -155,7 +154,7 @@ def why_no_gpu() -> tuple[str, str]:
     return "TensorFlow did not accept the GPU", "Run tfctl devices --verbose for TensorFlow's own reason."
 
 
-def _remote_devices(target: str) -> list[Device]:
+def remote_devices(target: str) -> list[Device]:
     import socket
 
     match = re.fullmatch(r"grpc://(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})/?", target, re.ASCII)
@@ -183,16 +182,17 @@ def parse_device(text: str) -> DeviceName:
 
 def resolve(device: str = "cpu", target: str = "", gpu: GpuOptions | None = None) -> Place:
     """Find the device, or say why it is absent. There is no silent fallback."""
-    wanted = parse_device(device)
+    wanted, gpu = parse_device(device), gpu or GpuOptions()
     if target:
-        names = [each.name for each in _remote_devices(target)]  # the server's own come first
+        names = [each.name for each in remote_devices(target)]  # the server's own come first
     elif wanted.type in ("CPU", ""):
         if int(wanted.index or 0) >= MAX_CPUS:
             raise usage(f"--device: at most {MAX_CPUS} logical CPUs can be made", "", "--device")
         names = [LOCAL_CPU.device.removesuffix("0") + str(index) for index in range(int(wanted.index or 0) + 1)]
     else:
-        names = [each.name for each in local_devices(gpu)]
-    return Place(choose_device(device, names, target), target.rstrip("/"), tuple(names), gpu or GpuOptions())
+        settings.set_gpu_options(gpu)
+        names = [each.name for each in local_devices()]
+    return Place(choose_device(device, names, target), target.rstrip("/"), tuple(names), gpu)
 
 
 def choose_device(device: str, names: Sequence[str], target: str) -> str:
@@ -206,19 +206,3 @@ def choose_device(device: str, names: Sequence[str], target: str) -> str:
         reason, cure = why_no_gpu()
         hint = f"{cure}\nOr use --device cpu."
     raise TfctlError(Exit.UNAVAILABLE, error("no-device", f"there is no device '{device}': {reason}", hint, device))
-
-
-@dataclass(frozen=True)
-class DevicesReport:
-    tensorflow: str
-    devices: list[Device]
-    findings: list[Finding]
-
-
-def list_devices(target: str = "") -> DevicesReport:
-    devices = _remote_devices(target) if target else local_devices()
-    findings = []
-    if not target and not any(device.type == "GPU" for device in devices):
-        reason, cure = why_no_gpu()
-        findings.append(note("no-device", f"there is no GPU: {reason}", cure))
-    return DevicesReport(registry.version(), devices, findings)

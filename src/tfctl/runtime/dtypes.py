@@ -36,6 +36,10 @@ def is_ref(number: int) -> bool:
     return number > _REF
 
 
+def reference_to(number: int) -> int:
+    return number + _REF if number else 0
+
+
 def code(dtype: str) -> Any:
     return _CODES.get(dtype, 0)
 

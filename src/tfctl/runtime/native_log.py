@@ -24,19 +24,6 @@ class CapturedLog:
             self._read = os.lseek(self._descriptor, 0, os.SEEK_END)
 
 
-def enable_verbose(*modules: str) -> None:
-    """Turn on TensorFlow's verbose logging for source files, as `name=level`. It reads this once, when it loads."""
-    os.environ["TF_CPP_VMODULE"] = ",".join(modules)
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
-    os.environ.pop("TF_CPP_VLOG_FILENAME", None)
-
-
-def cap_cpu_allocator(mib: int) -> None:
-    """Have the CPU use TensorFlow's BFC allocator, as a GPU does. It is made once, at the first allocation."""
-    os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
-    os.environ["TF_CPU_BFC_MEM_LIMIT_IN_MB"] = str(mib)
-
-
 @contextmanager
 def capture() -> Iterator[CapturedLog]:
     """Divert the log for the block. Its end is passed on afterwards, so that --verbose still shows it."""

@@ -18,6 +18,7 @@ from tfctl.runtime import wheel
 if TYPE_CHECKING:
     from tensorflow.core.example.example_pb2 import Example as Example
     from tensorflow.core.framework.attr_value_pb2 import AttrValue as AttrValue
+    from tensorflow.core.framework.attr_value_pb2 import NameAttrList as NameAttrList
     from tensorflow.core.framework.function_pb2 import FunctionDef as FunctionDef
     from tensorflow.core.framework.graph_pb2 import GraphDef as GraphDef
     from tensorflow.core.framework.kernel_def_pb2 import KernelList as KernelList
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 
 _FILES = {
     "core/example/example": "Example",
-    "core/framework/attr_value": "AttrValue",
+    "core/framework/attr_value": "AttrValue NameAttrList",
     "core/framework/function": "FunctionDef",
     "core/framework/graph": "GraphDef",
     "core/framework/kernel_def": "KernelList",

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfctl.findings import Exit, TfctlError, error
-from tfctl.runtime import protos
+from tfctl.runtime import protos, settings
 from tfctl.runtime.capi import Handle, Output, OwnedBuffer, TensorFlowError, borrow, checked, decode, encode, tf
 from tfctl.runtime.graph import Graph, Ref
 from tfctl.runtime.tensors import Tensor
@@ -51,6 +51,7 @@ class Session:
     """A context manager. It is never closed by the garbage collector, because closing waits for blocked ops."""
 
     def __init__(self, graph: Graph, config: protos.ConfigProto | None = None, target: str = "") -> None:
+        settings.reached(settings.Moment.CPU_ALLOCATION)
         self.graph, self.target = graph, target
         options = Handle(tf.NewSessionOptions(), tf.DeleteSessionOptions)
         data = (plain_config() if config is None else config).SerializeToString()
@@ -170,10 +171,10 @@ class Call:
 
 def placed_on(metadata: protos.RunMetadata, node: str = "") -> str:
     """The device that really ran `node` in a traced run; without one, the device that ran the most nodes."""
-    ran = Counter(
-        device.device
-        for device in metadata.step_stats.dev_stats
-        for stats in device.node_stats
-        if (stats.node_name == node if node else not stats.node_name.startswith("_") and "/_" not in stats.node_name)
-    )
+    ran = Counter[str]()
+    for device in metadata.step_stats.dev_stats:
+        for stats in device.node_stats:
+            is_internal = stats.node_name.startswith("_") or "/_" in stats.node_name
+            if stats.node_name == node or not (node or is_internal):
+                ran[device.device] += 1
     return ran.most_common(1)[0][0] if ran else ""

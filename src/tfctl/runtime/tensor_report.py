@@ -47,20 +47,23 @@ def exact_sum(array: Array) -> int:
     return (int((array >> shift).sum()) << 32) + int((array & mask).sum())
 
 
+def _sum(numbers: Array) -> Any:
+    if numbers.dtype.kind == "c":
+        return _plain(complex(numbers.sum(dtype="complex128")))
+    return float(numbers.sum(dtype="float64")) if numbers.dtype.kind == "f" else exact_sum(numbers)
+
+
 def report_tensor(name: str, dtype: str, array: Array) -> TensorReport:
     import numpy as np
 
     from tfctl.files.npy import storable
 
     values = [] if dtype in dtypes.OPAQUE else to_lists(array.reshape(-1)[:SHOWN_VALUES])
-    if array.dtype == object:
-        return TensorReport(name, dtype, array.shape, values, None, None, None)
-    numbers = storable(array).reshape(-1)
-    with np.errstate(all="ignore"):
-        if numbers.dtype.kind == "c":
-            return TensorReport(
-                name, dtype, array.shape, values, _plain(complex(numbers.sum(dtype="complex128"))), None, None
-            )
-        total = float(numbers.sum(dtype="float64")) if numbers.dtype.kind == "f" else exact_sum(numbers)
-        low, high = (numbers.min().item(), numbers.max().item()) if numbers.size else (None, None)
-    return TensorReport(name, dtype, array.shape, values, total, low, high)
+    total = low = high = None
+    if array.dtype != object:
+        numbers = storable(array).reshape(-1)
+        with np.errstate(all="ignore"):
+            total = _sum(numbers)
+            if numbers.size and numbers.dtype.kind != "c":
+                low, high = numbers.min().item(), numbers.max().item()
+    return TensorReport(name=name, dtype=dtype, shape=array.shape, values=values, sum=total, min=low, max=high)

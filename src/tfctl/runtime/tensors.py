@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfctl.runtime import dtypes
+from tfctl.runtime import dtypes, settings
 from tfctl.runtime.capi import Handle, tf
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ class Tensor(Handle):
 
     @classmethod
     def allocate(cls, dtype: str, shape: Sequence[int]) -> Tensor:
+        settings.reached(settings.Moment.CPU_ALLOCATION)
         dims, size = (ctypes.c_int64 * len(shape))(*shape), math.prod(shape) * dtypes.size(dtype)
         pointer = tf.AllocateTensor(dtypes.code(dtype), dims, len(shape), size)
         if not pointer or (size and not tf.TensorData(pointer)):
@@ -77,11 +78,9 @@ class Tensor(Handle):
     def _view(self, address: int, size: int, dtype: str) -> Array:
         import numpy as np
 
-        return (
-            np.asarray(_Memory(self, address, size)).view(dtypes.to_numpy(dtype))
-            if size
-            else np.empty(0, dtypes.to_numpy(dtype))
-        )
+        if not size:
+            return np.empty(0, dtypes.to_numpy(dtype))
+        return np.asarray(_Memory(self, address, size)).view(dtypes.to_numpy(dtype))
 
     def string_view(self) -> Array:
         """The bytes of a scalar string as uint8, without a copy."""

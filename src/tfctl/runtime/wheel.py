@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import cache
 
 from tfctl.findings import Exit, TfctlError, error
+from tfctl.runtime import settings
 
 _LIBRARIES = {
     "linux": ("libtensorflow_cc.so.2",),
@@ -30,9 +31,10 @@ def unavailable(message: str) -> TfctlError:
 @cache
 def folder() -> str:
     spec = importlib.util.find_spec("tensorflow")
-    for location in (spec and spec.submodule_search_locations) or ():
-        if os.path.isdir(os.path.join(location, "core")):
-            return location
+    if spec and spec.submodule_search_locations:
+        for location in spec.submodule_search_locations:
+            if os.path.isdir(os.path.join(location, "core")):
+                return location
     raise unavailable("TensorFlow is not installed")
 
 
@@ -73,6 +75,7 @@ def _open_lazily(path: str) -> None:
 @cache
 def preload() -> None:
     """Start loading in the background, while Python does something else. `library` then waits for it."""
+    settings.reached(settings.Moment.LOAD)
     if sys.platform != "win32":
         with suppress(TfctlError):  # `library` reports it
             threading.Thread(target=_open_lazily, args=(library_path(folder(), sys.platform),), daemon=True).start()
@@ -88,6 +91,7 @@ def _open(path: str) -> ctypes.CDLL:
 
 @cache
 def library() -> ctypes.CDLL:
+    settings.reached(settings.Moment.LOAD)
     path = library_path(folder(), sys.platform)
     try:
         return _open(path)

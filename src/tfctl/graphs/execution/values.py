@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from tfctl.files import formats
-from tfctl.files.inputs import encode_text, open_input, read_all, reading
+from tfctl.files.inputs import open_input, read_all, reading
 from tfctl.files.npy import Array
 from tfctl.findings import TfctlError, bad_file, usage
 from tfctl.notation import GIB, MAX_RANK, compatible, parse_full_shape, show_shape, show_size
 from tfctl.runtime import dtypes
+from tfctl.runtime.capi import encode
 from tfctl.runtime.graph import TensorSpec
 
 MAX_GENERATED_BYTES = 8 * GIB
@@ -129,7 +130,7 @@ def from_literal(text: str, spec: TensorSpec) -> Array:
     if spec.dtype == "string":
         try:
             return np.array(
-                [encode_text(leaf if isinstance(leaf, str) else json.dumps(leaf)) for leaf in leaves], object
+                [encode(leaf if isinstance(leaf, str) else json.dumps(leaf)) for leaf in leaves], object
             ).reshape(shape)
         except UnicodeEncodeError:
             raise _mismatch(spec, "the value is not valid Unicode") from None

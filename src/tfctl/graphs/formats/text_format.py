@@ -6,7 +6,7 @@ import re
 from itertools import accumulate
 from typing import Any
 
-from tfctl.files.inputs import encode_text, label
+from tfctl.files.inputs import label
 from tfctl.findings import TfctlError, bad_file
 from tfctl.runtime import protos
 
@@ -50,7 +50,7 @@ class _SyntaxError(Exception):
 def parse(text: str, kind: str, path: str) -> Any:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    data, message_class = encode_text(text), getattr(protos, kind)
+    data, message_class = text.encode(), getattr(protos, kind)
     depth, left_open = _nesting(data)
     if depth > MAX_DEPTH:
         raise bad_file("too-large", f"{label(path)} is nested {depth:,} deep; the limit is {MAX_DEPTH}", "", path)

@@ -120,6 +120,11 @@ def parse_script(text: str, name: str, area: Area, tensors: Sequence[ItemTensor]
 def read_script(path: str, area: Area, tensors: Sequence[ItemTensor]) -> list[Step]:
     data = read_all(path, MAX_BYTES, "a script")
     formats.refuse_lfs_pointer(data, path)
-    if "\0" in (text := decode_text(data)):
-        raise bad_file("wrong-format", f"{label(path)} is binary data, not a script", "", path)
+    is_binary = bad_file("wrong-format", f"{label(path)} is binary data, not a script", "", path)
+    try:
+        text = decode_text(data, "surrogateescape")  # a string keeps the very bytes that the file has
+    except UnicodeDecodeError:
+        raise is_binary from None
+    if "\0" in text:
+        raise is_binary
     return parse_script(text, path, area, tensors)

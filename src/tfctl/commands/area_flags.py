@@ -1,0 +1,40 @@
+"""The flags that describe a staging area."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from tfctl.commands.parsing import option
+from tfctl.notation import parse_size
+
+if TYPE_CHECKING:
+    from tfctl.staging.area import Area
+    from tfctl.staging.items import ItemTensor
+
+AREA = "The area"
+
+
+@dataclass
+class AreaFlags:
+    capacity: Annotated[
+        int | None, option("--capacity", "N", "Most items held. Default: 0, unbounded.", AREA, min=0, max=2**63 - 1)
+    ] = None
+    memory_limit: Annotated[
+        str | None, option("--memory-limit", "SIZE", "Most bytes held. Default: 0, unbounded.", AREA)
+    ] = None
+    container: Annotated[str, option("--container", "NAME", "The resource container.", AREA)] = ""
+    shared_name: Annotated[str | None, option("--shared-name", "NAME", "The area's name. Default: tfctl.", AREA)] = None
+    tensor: Annotated[
+        list[str] | None, option("--tensor", "DTYPE[:SHAPE]", "One tensor of an item. Default: a float32 scalar.", AREA)
+    ] = None
+
+    def area(self) -> "Area":
+        from tfctl.staging.area import Area
+
+        name = "tfctl" if self.shared_name is None else self.shared_name
+        limit = parse_size(self.memory_limit or "0", "--memory-limit")
+        return Area(self.capacity or 0, limit, self.container, name).checked()
+
+    def tensors(self) -> "list[ItemTensor]":
+        from tfctl.staging.items import parse_tensors
+
+        return parse_tensors(self.tensor or ["float32"])

@@ -1,0 +1,64 @@
+"""The files that one command reads and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tfctl.files.outputs import FileOutput, Output
+from tfctl.findings import usage
+
+AnOutput = TypeVar("AnOutput", bound=Output)
+
+
+class Ledger:
+    """No output may replace an input or another output, and none takes its name before `commit`."""
+
+    def __init__(self) -> None:
+        #: Whether standard output is needed for the JSON object.
+        self.stdout_is_taken = False
+        self._inputs: list[str] = []
+        self._outputs: list[Output] = []
+        self._evidence: list[FileOutput] = []
+
+    @property
+    def writes_to_stdout(self) -> bool:
+        return any(output.path == "-" for output in self._outputs)
+
+    def reads(self, paths: Iterable[str]) -> None:
+        self._inputs += paths
+        for output in self._outputs:
+            output.protect(self._inputs)
+
+    def writes(self, output: AnOutput) -> AnOutput:
+        """Take charge of an output."""
+        others = [other.path for other in self._outputs]
+        self._outputs.append(output)
+        if any(path == output.path or output.replaces(path) for path in others):
+            raise usage(f"{output.path} is named for two outputs", "Give each its own name.", output.path)
+        output.protect(self._inputs)
+        return output
+
+    def file(self, path: str | None, *, evidence: bool = False) -> FileOutput | None:
+        """An output file, if its flag was given. Evidence, such as a trace, is kept from a failed run too."""
+        if path is None:
+            return None
+        if path == "-" and self.stdout_is_taken:
+            raise usage("standard output cannot hold both the data and --json", "Write the data to a file.")
+        output = self.writes(FileOutput(path))
+        if evidence:
+            self._evidence.append(output)
+        return output
+
+    def commit(self) -> None:
+        for output in self._outputs:
+            output.commit()
+
+    def commit_evidence(self) -> None:
+        for output in self._evidence:
+            if output.complete:
+                output.commit()
+
+    def discard(self) -> None:
+        for output in self._outputs:
+            output.discard()

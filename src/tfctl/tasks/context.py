@@ -1,0 +1,20 @@
+"""What every task gets beside its request."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tfctl.files.ledger import Ledger
+from tfctl.findings import Finding
+
+
+@dataclass
+class Context:
+    files: Ledger = field(default_factory=Ledger)
+    #: Whether a warning will fail the command. A task can then stop before it does what the warning is about.
+    strict: bool = False
+    #: Findings from outside the report, such as those made while loading an input. A failure shows them too.
+    findings: list[Finding] = field(default_factory=list)
+    #: Shows warnings at once, for those that should not wait for the end of the work.
+    warn_now: Callable[[Sequence[Finding]], None] = lambda findings: None
