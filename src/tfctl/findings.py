@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal
 
 Severity = Literal["error", "warning", "info"]
+
+#: One line of advice, or a list of lines. Empty lines are left out.
+Hint = str | Sequence[str]
 
 #: Field metadata for the parts of a report that only the tables and pictures use.
 NOT_IN_JSON = {"json": False}
@@ -38,17 +41,28 @@ class Finding:
     def at(self, severity: Severity) -> Finding:
         return replace(self, severity=severity)
 
-
-def error(code: str, message: str, hint: str = "", where: str = "") -> Finding:
-    return Finding(code, "error", message, hint, where)
-
-
-def warning(code: str, message: str, hint: str = "", where: str = "") -> Finding:
-    return Finding(code, "warning", message, hint, where)
+    @property
+    def hint_lines(self) -> list[str]:
+        return [line for line in self.hint.split("\n") if line]
 
 
-def note(code: str, message: str, hint: str = "", where: str = "") -> Finding:
-    return Finding(code, "info", message, hint, where)
+def _hint_text(hint: Hint) -> str:
+    """Join the lines. A newline inside one comes from a name, and must not start a line of its own."""
+    if isinstance(hint, str):
+        return hint
+    return "\n".join(line.replace("\n", "\\n") for line in hint if line)
+
+
+def error(code: str, message: str, hint: Hint = "", where: str = "") -> Finding:
+    return Finding(code, "error", message, _hint_text(hint), where)
+
+
+def warning(code: str, message: str, hint: Hint = "", where: str = "") -> Finding:
+    return Finding(code, "warning", message, _hint_text(hint), where)
+
+
+def note(code: str, message: str, hint: Hint = "", where: str = "") -> Finding:
+    return Finding(code, "info", message, _hint_text(hint), where)
 
 
 def has_error(findings: Iterable[Finding]) -> bool:
@@ -69,11 +83,11 @@ class TfctlError(Exception):
         self.report = report
 
 
-def usage(message: str, hint: str = "", where: str = "", code: str = "usage") -> TfctlError:
+def usage(message: str, hint: Hint = "", where: str = "", code: str = "usage") -> TfctlError:
     return TfctlError(Exit.USAGE, error(code, message, hint, where))
 
 
-def bad_file(code: str, message: str, hint: str = "", where: str = "") -> TfctlError:
+def bad_file(code: str, message: str, hint: Hint = "", where: str = "") -> TfctlError:
     return TfctlError(Exit.BAD_FILE, error(code, message, hint, where))
 
 
@@ -87,5 +101,5 @@ def printable(text: str) -> str:
 def lines(finding: Finding) -> list[str]:
     """A finding as a person reads it: the headline, then its hint indented."""
     label = "note" if finding.severity == "info" else finding.severity
-    hint = [f"  {printable(line)}" for line in finding.hint.split("\n") if line]
+    hint = [f"  {printable(line)}" for line in finding.hint_lines]
     return [f"{label}: {printable(finding.message)}  [{finding.code}]", *hint]
