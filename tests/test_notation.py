@@ -14,7 +14,7 @@ from tfctl.runtime.devices import parse_device
 from tfctl.runtime.graph import TensorSpec
 from tfctl.staging.items import Keys, parse_tensors
 from tfctl.staging.splice import parse_normalize
-from tfctl.tasks.import_graph.request import ImportRequest
+from tfctl.tasks.import_graph.request import parse_input_map, parse_placeholder, parse_return_tensor
 
 
 @pytest.mark.parametrize(
@@ -46,8 +46,9 @@ PARSERS = [
     lambda text: parse_slice(text, (4, 3)),
     lambda text: parse_tensors([text]),
     lambda text: Selection.parse(0, None, text),
-    lambda text: ImportRequest.parse([text], [], [], []),
-    lambda text: ImportRequest.parse([], [text], [], [text]),
+    lambda text: parse_input_map([text]),
+    parse_return_tensor,
+    parse_placeholder,
     *(
         lambda text, dtype=dtype: parse_value(text, TensorSpec("x", dtype, None))
         for dtype in ("uint64", "float16", "string", "bool", "complex64")

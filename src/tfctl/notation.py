@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from tfctl.findings import usage
 
@@ -108,19 +108,19 @@ def flag(name: str, value: object) -> str:
 
 
 class Namer:
-    """Hands out names that are not taken yet."""
+    """Hands out names that are neither in `taken` nor handed out before."""
 
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        #: Each name, and the last number that was put after it.
-        self._numbers = dict.fromkeys(taken, 0)
+    def __init__(self, taken: Container[str] = ()) -> None:
+        self._taken, self._given = taken, set[str]()
+        self._last_numbers: dict[str, int] = {}
 
     def claim(self, wanted: str, suffix: str = "") -> str:
         """`wanted` if it is free. Otherwise it gets a number, or `suffix` as often as it takes."""
         name = wanted
-        while name in self._numbers:
-            self._numbers[wanted] += 1
-            name = name + suffix if suffix else f"{wanted}_{self._numbers[wanted]}"
-        self._numbers[name] = 0
+        while name in self._taken or name in self._given:
+            number = self._last_numbers[wanted] = self._last_numbers.get(wanted, 0) + 1
+            name = name + suffix if suffix else f"{wanted}_{number}"
+        self._given.add(name)
         return name
 
 

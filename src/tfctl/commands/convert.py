@@ -1,5 +1,6 @@
 from typing import Annotated
 
+from tfctl.commands.choices import GraphFormat, choice
 from tfctl.commands.flags import (
     OUTPUT,
     Checkpoint,
@@ -13,7 +14,6 @@ from tfctl.commands.flags import (
 )
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import option, switch
-from tfctl.files.outputs import FileOutput, FolderOutput
 from tfctl.findings import usage
 
 
@@ -39,7 +39,14 @@ def command(
         str, option("--output -o", "OUT", "The .pb or .pbtxt file, or the SavedModel's folder. Required.", OUTPUT)
     ],
     to: Annotated[
-        str, option("--to", "FORMAT", "graphdef, or saved-model, which freezes any variables.", OUTPUT)
+        str,
+        choice(
+            "--to",
+            GraphFormat,
+            "FORMAT",
+            "graphdef, or saved-model, which freezes any variables.",
+            OUTPUT,
+        ),
     ] = "graphdef",
     overwrite: Overwrite = False,
     signature: Signature = None,
@@ -57,24 +64,28 @@ def command(
       tfctl convert model.pb --inputs features --outputs probs -o head.pbtxt
       tfctl convert old.pb --fix --to saved-model -o serving/1
     """
-    form = to.lower().replace("-", "").replace("_", "")
-    if form not in ("graphdef", "savedmodel"):
-        raise usage(
-            f"--to: '{to}' is not graphdef or saved-model", "A name that ends in .pbtxt gives a text GraphDef.", "--to"
-        )
-    if not freeze and form == "graphdef":
+    to_saved_model = GraphFormat.parse(to, "--to") is GraphFormat.SAVED_MODEL
+    if not freeze and not to_saved_model:
         refuse("without --freeze", checkpoint=checkpoint, init=init)
-    if output == "-" and (job.json or form == "savedmodel"):
-        raise usage(
-            "standard output cannot take a SavedModel, or both a graph and --json", "Name a file or folder.", "-o"
-        )
+    if output == "-" and (job.json or to_saved_model):
+        message = "standard output cannot take a SavedModel, or both a graph and --json"
+        raise usage(message, "Name a file or folder.", "-o")
     from tfctl.display.changes import show_conversion
-    from tfctl.graphs.formats.write_saved_model import MARKERS
     from tfctl.tasks.convert import ConvertRequest, convert
 
-    request = ConvertRequest(names_from(inputs), names_from(outputs), signature, freeze, checkpoint, init or (), fix)
-    model = loading.load(job, graph, checkpoint)
+    request = ConvertRequest(
+        graph=graph,
+        loading=loading.options(),
+        output=output,
+        to_saved_model=to_saved_model,
+        overwrite=overwrite,
+        inputs=names_from(inputs),
+        outputs=names_from(outputs),
+        signature=signature,
+        freeze=freeze,
+        checkpoint=checkpoint,
+        init=init or (),
+        fix=fix,
+    )
     job.view = show_conversion
-    if form == "savedmodel":
-        return convert(model, request, job.context.files.writes(FolderOutput(output, overwrite, MARKERS)))
-    return convert(model, request, job.context.files.writes(FileOutput(output)))
+    return convert(request, job.context)

@@ -45,8 +45,11 @@ def command(
     if not (atol >= 0 and rtol >= 0):
         raise usage("--atol and --rtol must be 0 or more")
     from tfctl.display.changes import show_diff
-    from tfctl.tasks.diff.task import RunRequest, diff
+    from tfctl.tasks.diff.task import DiffRequest, diff
+    from tfctl.tasks.diff.trial import TrialRequest
 
-    request = RunRequest(feeds_from(job, feed), fetch or (), signature, atol, rtol, seed or 0) if run else None
+    trial = TrialRequest(
+        feeds=feeds_from(job, feed), fetches=fetch or (), signature=signature, atol=atol, rtol=rtol, seed=seed or 0
+    )
     job.view = show_diff
-    return diff(loading.load(job, a), loading.load(job, b), request)
+    return diff(DiffRequest(a=a, b=b, loading=loading.options(), trial=trial if run else None), job.context)

@@ -61,14 +61,17 @@ def command(
       tfctl import head.pb --into base.pb -m x=features --prefix head -o all.pb
     """
     from tfctl.display.graphs import show_import
-    from tfctl.tasks.import_graph.request import ImportRequest
+    from tfctl.tasks.import_graph.request import ImportRequest, parse_input_map, parse_placeholder, parse_return_tensor
     from tfctl.tasks.import_graph.task import import_graph
 
-    request = ImportRequest.parse(
-        input_map or (),
-        return_tensor or (),
-        return_node or (),
-        placeholder or (),
+    request = ImportRequest(
+        graph=graph,
+        loading=loading.options(),
+        input_map=parse_input_map(input_map or ()),
+        return_tensors=[parse_return_tensor(text) for text in return_tensor or ()],
+        return_nodes=return_node or [],
+        placeholders=[parse_placeholder(text) for text in placeholder or ()],
+        into=into,
         prefix=prefix,
         uniquify_names=uniquify_names,
         uniquify_prefix=uniquify_prefix,
@@ -76,9 +79,8 @@ def command(
         default_device=default_device,
         validate_colocation=not no_validate_colocation,
         allow_missing=allow_missing,
+        output=output,
         prune=prune,
     )
-    job.context.files.reads(request.constants.values())
     job.view = show_import
-    model, base = loading.load(job, graph), None if into is None else loading.load(job, into)
-    return import_graph(model, request, base, job.context.files.file(output))
+    return import_graph(request, job.context)

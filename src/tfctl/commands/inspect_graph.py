@@ -31,11 +31,10 @@ def command(
       tfctl inspect model.pb --deny-op PyFunc --strict
     """
     from tfctl.display.graphs import show_summary
-    from tfctl.graphs.analysis.areas import inspect_graph
-    from tfctl.graphs.formats.write_dot import to_dot
+    from tfctl.tasks.inspect_graph import InspectRequest, inspect_graph
 
+    request = InspectRequest(
+        graph=graph, loading=loading.options(), node=node, list_nodes=nodes, deny_ops=names_from(deny_op), dot=dot
+    )
     job.view = show_summary
-    model = loading.load(job, graph)
-    if picture := job.context.files.file(dot):
-        picture.write(to_dot(model.index).encode())
-    return inspect_graph(model, node, nodes, names_from(deny_op))
+    return inspect_graph(request, job.context)

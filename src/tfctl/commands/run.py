@@ -1,4 +1,3 @@
-from contextlib import ExitStack
 from typing import Annotated
 
 from tfctl.commands.flags import (
@@ -67,32 +66,33 @@ def command(
       tfctl run model.pb --feed x=random:32x784 --repeat 100 --profile --memory
     """
     from tfctl.display.runs import show_run
-    from tfctl.memory.usage import Watch, limit_in_mib, watching_allocations
-    from tfctl.runtime.devices import parse_device
+    from tfctl.graphs.execution.request import ModelRequest
+    from tfctl.memory.usage import limit_in_mib
     from tfctl.runtime.settings import GpuOptions
-    from tfctl.tasks.run import Measures, ModelRequest, run_graph
+    from tfctl.tasks.run import RunRequest, run_graph
 
-    request = ModelRequest(feeds_from(job, feed), fetch or (), init or (), signature, checkpoint)
-    limit = None if memory_limit is None else limit_in_mib(parse_size(memory_limit, "--memory-limit"), "--memory-limit")
+    limit = 0 if memory_limit is None else limit_in_mib(parse_size(memory_limit, "--memory-limit"), "--memory-limit")
     if place.target:
-        refuse(
-            "with --target, since a server's allocator is its own",
-            memory=memory,
-            memory_limit=memory_limit,
-            log_allocations=log_allocations,
-        )
-    on_gpu = parse_device(place.device).type == "GPU"
-    with ExitStack() as stack:
-        watch: Watch | None = None
-        if memory or limit or log_allocations:  # this has to come before anything loads TensorFlow
-            watch = stack.enter_context(
-                watching_allocations(limit, on_gpu, job.context.files.file(log_allocations, evidence=True))
-            )
-        model = loading.load(job, graph, checkpoint)
-        where = place.resolve(job, GpuOptions(no_retry_on_failure, timestamped_allocator, limit or 0))
-        measures = Measures(repeat or 0, profile, fixed_order=watch is not None)
-        report = run_graph(
-            model, request, where, measures, job.context.files.file(output), job.context.files.file(trace)
-        )
-        job.view = show_run
-        return watch.add_to(report) if watch else report
+        reason = "with --target, since a server's allocator is its own"
+        refuse(reason, memory=memory, memory_limit=memory_limit, log_allocations=log_allocations)
+        job.link.unwind_when_stopped()
+    model = ModelRequest(
+        feeds=feeds_from(job, feed), fetches=fetch or (), init=init or (), signature=signature, checkpoint=checkpoint
+    )
+    request = RunRequest(
+        graph=graph,
+        loading=loading.options(),
+        model=model,
+        device=place.device,
+        target=place.target,
+        allocator=GpuOptions(no_retry=no_retry_on_failure, timestamped=timestamped_allocator, limit_mib=limit),
+        repeat=repeat or 0,
+        profile=profile,
+        trace=trace,
+        memory=memory,
+        allocation_log=log_allocations,
+        output=output,
+    )
+    report = run_graph(request, job.context)
+    job.view = show_run  # only now: a run that is out of memory has another report, for --json alone
+    return report

@@ -132,8 +132,8 @@ class ModelFlags:
     def splice(self, job: Job, loading: GraphFlags, place: "Place") -> "Splice | None":
         if self.graph is None:
             return None
+        from tfctl.graphs.execution.request import ModelRequest
         from tfctl.staging.splice import Splice, parse_normalize
-        from tfctl.tasks.run import ModelRequest
 
         request = ModelRequest(
             feeds_from(job, self.feed), self.fetch or (), self.init or (), self.signature, self.checkpoint

@@ -33,7 +33,9 @@ def _rows(part: Differences | DiffReport) -> Iterator[tuple[str, str, str]]:
     yield from (("-", name, "") for name in part.removed)
     yield from (("+", name, "") for name in part.added)
     for change in part.changed:
-        yield from (("~", change.name, text) if n == 0 else ("", "", text) for n, text in enumerate(change.differences))
+        first, *rest = change.differences
+        yield "~", change.name, first
+        yield from (("", "", text) for text in rest)
 
 
 def show_diff(report: DiffReport) -> None:

@@ -9,10 +9,10 @@ from tfctl.display.console import facts, say, table
 from tfctl.notation import count, flag, listing, show_shape, show_size
 
 if TYPE_CHECKING:
-    from tfctl.graphs.analysis.areas import InspectReport
+    from tfctl.graphs.analysis.areas import GraphArea
     from tfctl.runtime.graph import TensorSpec
     from tfctl.tasks.import_graph.task import ImportReport
-    from tfctl.tasks.inspect_graph import NodeDetail
+    from tfctl.tasks.inspect_graph import InspectReport, NodeDetail
 
 _FORMATS = {"graphdef": "GraphDef", "metagraph": "MetaGraphDef", "saved_model": "SavedModel", "events": "event file"}
 
@@ -59,6 +59,19 @@ def _show_node(node: NodeDetail) -> None:
     table("Consumers", [""], ([name] for name in node.consumers), empty="none")
 
 
+def _show_area(area: GraphArea) -> None:
+    limits = {"capacity": area.capacity, "memory_limit": area.memory_limit, "container": area.container}
+    rows = [
+        ("attributes", _attributes(limits)),
+        ("dtypes", ", ".join(area.dtypes)),
+        ("devices", listing(area.devices)),
+        ("filled by", listing(area.filled_by) or "nothing"),
+        ("drained by", listing(area.drained_by) or "nothing"),
+        ("also used by", listing(area.other_ops)),
+    ]
+    table(f"Staging area {area.shared_name or '(unnamed)'} ({area.kind})", ["", ""], (row for row in rows if row[1]))
+
+
 def show_summary(report: InspectReport) -> None:
     if report.node:
         _show_node(report.node)
@@ -80,22 +93,7 @@ def show_summary(report: InspectReport) -> None:
     signatures = ((name, listing(s.inputs, 4), listing(s.outputs, 4)) for name, s in report.signatures.items())
     table("Signatures", ["name", "input keys", "output keys"], signatures, most=8)
     for area in report.staging_areas:
-        rows = [
-            (
-                "attributes",
-                _attributes(
-                    {"capacity": area.capacity, "memory_limit": area.memory_limit, "container": area.container}
-                ),
-            ),
-            ("dtypes", ", ".join(area.dtypes)),
-            ("devices", listing(area.devices)),
-            ("filled by", listing(area.filled_by) or "nothing"),
-            ("drained by", listing(area.drained_by) or "nothing"),
-            ("also used by", listing(area.other_ops)),
-        ]
-        table(
-            f"Staging area {area.shared_name or '(unnamed)'} ({area.kind})", ["", ""], (row for row in rows if row[1])
-        )
+        _show_area(area)
     readers = (
         (reader["name"], reader["op"], _attributes({k: v for k, v in reader.items() if k not in ("name", "op")}))
         for reader in report.readers

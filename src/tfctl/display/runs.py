@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from tfctl.display.console import bar, facts, say, show_number, show_seconds, show_values, table
-from tfctl.notation import count, show_shape, show_size
+from tfctl.notation import MIB, count, show_shape, show_size
 
 if TYPE_CHECKING:
-    from tfctl.memory.replay import AllocReport
-    from tfctl.memory.usage import MemoryUse
+    from tfctl.graphs.execution.profiles import Latency, Profile
+    from tfctl.memory.replay import Allocation, AllocReport
     from tfctl.runtime.tensor_report import TensorReport
     from tfctl.tasks.devices import DevicesReport
     from tfctl.tasks.run import RunReport
@@ -25,56 +25,61 @@ def show_devices(report: DevicesReport) -> None:
     table("Devices", ["name", "type", ">memory"], rows)
 
 
+def _shortened(value: object) -> object:
+    return value[:200] + "..." if isinstance(value, str) and len(value) > 200 else value
+
+
 def show_tensor(tensor: TensorReport, key: str | None = None) -> None:
-    say(f"{tensor.name}{f' ({key})' if key else ''}  {tensor.dtype}  {show_shape(tensor.shape)}")
+    name = f"{tensor.name} ({key})" if key else tensor.name
+    say(f"{name}  {tensor.dtype}  {show_shape(tensor.shape)}")
     width = tensor.shape[-1] if tensor.shape else 1
     rows = [tensor.values[start : start + width] for start in range(0, len(tensor.values), width or 1)][:6]
     for row in rows:
-        say(
-            "  "
-            + show_values(
-                [v[:200] + "..." if isinstance(v, str) and len(v) > 200 else v for v in row],
-                width,
-                12 if len(rows) == 1 else 6,
-            )
-        )
+        say("  " + show_values(list(map(_shortened, row)), width, most=12 if len(rows) == 1 else 6))
     if rows and math.prod(tensor.shape[:-1]) > len(rows):
         say("  ...")
     if tensor.min is not None and math.prod(tensor.shape) > 1:
         say(f"  min {show_number(tensor.min)}  max {show_number(tensor.max)}  sum {show_number(tensor.sum)}")
 
 
+def _latency(latency: Latency) -> str:
+    times = {"median": latency.p50, "p90": latency.p90, "p99": latency.p99, "min": latency.min}
+    return (
+        ", ".join(f"{name} {show_seconds(time)}" for name, time in times.items()) + f" ({count(latency.runs, 'run')})"
+    )
+
+
+def _show_profile(profile: Profile) -> None:
+    total = sum(op.seconds for op in profile.ops) or 1.0
+    ops = (
+        (o.op, o.calls, show_seconds(o.seconds), f"{o.seconds / total:.0%}", bar(o.seconds / total))
+        for o in profile.ops
+    )
+    table("Time by op", ["op", ">calls", ">time", ">share", " "], ops, most=10)
+    nodes = ((node.name, node.op, show_seconds(node.seconds)) for node in profile.nodes)
+    table("Time by node", ["node", "op", ">time"], nodes, most=10)
+
+
 def show_run(report: RunReport) -> None:
     for output in report.outputs:
         show_tensor(output, output.key)
         say()
-    memory, latency = cast("MemoryUse | None", report.memory), report.latency
-    times = {"median": latency.p50, "p90": latency.p90, "p99": latency.p99, "min": latency.min} if latency else {}
+    memory = report.memory
     facts(
         ("device", report.device),
-        (
-            "latency",
-            latency
-            and ", ".join(f"{name} {show_seconds(t)}" for name, t in times.items())
-            + f" ({count(latency.runs, 'run')})",
-        ),
-        ("peak memory", memory and show_size(memory.peak_bytes)),
+        ("latency", _latency(report.latency) if report.latency else None),
+        ("peak memory", show_size(memory.peak_bytes) if memory else None),
     )
     if report.profile:
-        total = sum(op.seconds for op in report.profile.ops) or 1.0
-        ops = (
-            (o.op, o.calls, show_seconds(o.seconds), f"{o.seconds / total:.0%}", bar(o.seconds / total))
-            for o in report.profile.ops
-        )
-        table("Time by op", ["op", ">calls", ">time", ">share", " "], ops, most=10)
-        table(
-            "Time by node",
-            ["node", "op", ">time"],
-            ((n.name, n.op, show_seconds(n.seconds)) for n in report.profile.nodes),
-            most=10,
-        )
+        _show_profile(report.profile)
     if memory:
         table("Memory by node", ["node", ">allocated"], ((n.name, show_size(n.bytes)) for n in memory.nodes), most=10)
+
+
+def _request_row(number: int, request: Allocation) -> list[object]:
+    result, logged = "ok" if request.ok else request.cause, "yes" if request.logged_by_allocator else "no"
+    waited = show_seconds(request.waited_seconds)
+    return [number, request.node, show_size(request.bytes), result, waited, logged, request.freed_by_calls]
 
 
 def show_alloc(report: AllocReport) -> None:
@@ -82,32 +87,10 @@ def show_alloc(report: AllocReport) -> None:
         ("limit", show_size(report.limit_bytes)),
         ("requests", f"{len(report.allocations):,}"),
         ("peak", show_size(report.peak_bytes)),
-        ("smallest limit", report.smallest_limit and f"{report.smallest_limit // 2**20:,} MiB"),
+        ("smallest limit", f"{report.smallest_limit // MIB:,} MiB" if report.smallest_limit else None),
     )
     numbered = list(enumerate(report.allocations, 1))
-    rows = (
-        (
-            n,
-            a.node,
-            show_size(a.bytes),
-            "ok" if a.ok else a.cause,
-            show_seconds(a.waited_seconds),
-            "yes" if a.logged_by_allocator else "no",
-            a.freed_by_calls,
-        )
-        for n, a in numbered[-_MOST_ALLOCATION_ROWS:]
-    )
     title = "Requests" if len(numbered) <= _MOST_ALLOCATION_ROWS else f"The last {_MOST_ALLOCATION_ROWS} requests"
-    table(
-        title,
-        [
-            ">#",
-            "node" if any(a.node for a in report.allocations) else " ",
-            ">size",
-            "result",
-            ">waited",
-            "logged",
-            ">freed_by calls",
-        ],
-        rows,
-    )
+    node = "node" if any(request.node for request in report.allocations) else " "
+    rows = (_request_row(*each) for each in numbered[-_MOST_ALLOCATION_ROWS:])
+    table(title, [">#", node, ">size", "result", ">waited", "logged", ">freed_by calls"], rows)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from tfctl.files.outputs import FileOutput
 from tfctl.findings import Exit, Finding, TfctlError, error, usage
@@ -15,9 +14,6 @@ from tfctl.notation import MIB, listing, show_size
 from tfctl.runtime import native_log, settings
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
-
-if TYPE_CHECKING:
-    from tfctl.tasks.run import RunReport
 
 _NO_LIMIT_MIB = 2**24
 _CHUNK_BYTES = 256
@@ -89,17 +85,19 @@ def shortage(before: Sequence[Event], failed: Event, limit: int | None) -> tuple
         f"out of memory ({cause}): {who} asked for {show_size(failed.bytes)} ({failed.bytes:,} bytes), with "
         f"{show_size(in_use)} in use {within}"
     )
-    hint = ["Enough is free in all, but not in one piece."] * (cause == "fragmentation")
+    hint = []
+    if cause == "fragmentation":
+        hint.append("Enough is free in all, but not in one piece.")
     if named := [f"{holder.name} ({show_size(holder.bytes)})" for holder in holders if holder.name]:
         hint.append(f"The largest holders: {listing(named[:5])}.")
-    hint.append(
-        "tfctl alloc --find-limit finds the limit that fits; give it a log from a run with no limit."
-        if limit
-        else "Use smaller inputs."
+    if limit:
+        hint.append("tfctl alloc --find-limit finds the limit that fits; give it a log from a run with no limit.")
+    else:
+        hint.append("Use smaller inputs.")
+    details = OutOfMemory(
+        requested_bytes=failed.bytes, limit_bytes=limit, in_use_bytes=in_use, cause=cause, holders=holders
     )
-    return OutOfMemory(failed.bytes, limit, in_use, cause, holders), error(
-        "out-of-memory", message, "\n".join(hint), failed.node
-    )
+    return details, error("out-of-memory", message, hint, failed.node)
 
 
 class Watch:
@@ -111,9 +109,6 @@ class Watch:
         if self._output:
             write_log(events, self._output)
         return events
-
-    def add_to(self, report: RunReport) -> RunReport:
-        return replace(report, memory=memory_use(self.finish()))
 
 
 @contextmanager
@@ -138,6 +133,6 @@ def _explained(watch: Watch, limit_mib: int | None) -> TfctlError | None:
     events = watch.finish()
     for at, event in enumerate(events):
         if not event.ok:
-            details, finding = shortage(events[:at], event, limit_mib and limit_mib * MIB)
+            details, finding = shortage(events[:at], event, limit_mib * MIB if limit_mib else None)
             return TfctlError(Exit.FAILED, finding, report=OutOfMemoryReport(memory_use(events), details))
     return None

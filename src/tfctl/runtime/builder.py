@@ -1,10 +1,11 @@
-"""Building a GraphDef node by node."""
+"""Building a GraphDef of tfctl's own, node by node. A user's graph is changed through the Editor instead."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tfctl.notation import Namer
 from tfctl.runtime import constants, dtypes, protos
 from tfctl.runtime.capi import encode
 
@@ -51,47 +52,25 @@ def set_attr(node: protos.NodeDef, name: str, value: Attr) -> None:
         attr.list.s.extend(map(encode, value))
 
 
-def become(node: protos.NodeDef, op: str, inputs: Sequence[str], **attrs: Attr) -> None:
-    """Turn a node into another op, keeping only its name and device."""
-    inputs = list(inputs)
-    node.op = op
-    for field in ("input", "attr", "experimental_type"):
-        node.ClearField(field)
-    node.input.extend(inputs)
-    for name, value in attrs.items():
-        set_attr(node, name, value)
-
-
-def become_constant(node: protos.NodeDef, value: object, dtype: str, controls: Sequence[str] = ()) -> None:
-    become(node, "Const", controls, dtype=Type(dtype))
-    constants.write_tensor(node.attr["value"].tensor, value, dtype)
-
-
 class Builder:
-    """Adds nodes to a GraphDef on one device. Each method returns the new node's name, made unique if need be."""
+    """Adds nodes on one device. Each method returns the new node's name, made unique if need be."""
 
-    def __init__(self, graph_def: protos.GraphDef | None = None, device: str = "") -> None:
-        self.graph_def = protos.GraphDef(versions={"producer": PRODUCER}) if graph_def is None else graph_def  # type: ignore[arg-type]
+    def __init__(self, device: str = "") -> None:
+        self.graph_def = protos.GraphDef(versions=protos.VersionDef(producer=PRODUCER))
         self.device = device
-        self._names = {node.name: 0 for node in self.graph_def.node}
-
-    def _node(self, name: str, device: str | None) -> protos.NodeDef:
-        unique = name
-        while unique in self._names:
-            self._names[name] += 1
-            unique = f"{name}_{self._names[name]}"
-        self._names[unique] = 0
-        return self.graph_def.node.add(name=unique, device=self.device if device is None else device)
+        self._names = Namer()
 
     def add(self, op: str, name: str, inputs: Sequence[str] = (), device: str | None = None, **attrs: Attr) -> str:
-        node = self._node(name, device)
-        become(node, op, inputs, **attrs)
+        device = self.device if device is None else device
+        node = self.graph_def.node.add(name=self._names.claim(name), op=op, input=inputs, device=device)
+        for key, value in attrs.items():
+            set_attr(node, key, value)
         return node.name
 
     def constant(self, name: str, value: object, dtype: str, device: str | None = None) -> str:
-        node = self._node(name, device)
-        become_constant(node, value, dtype)
-        return node.name
+        name = self.add("Const", name, (), device, dtype=Type(dtype))
+        constants.write_tensor(self.graph_def.node[-1].attr["value"].tensor, value, dtype)
+        return name
 
     def placeholder(self, name: str, dtype: str, shape: Sequence[int | None] | None, device: str | None = None) -> str:
         return self.add("Placeholder", name, (), device, dtype=Type(dtype), shape=Dims(shape))
@@ -100,10 +79,5 @@ class Builder:
         return tensor if source == target else self.add("Cast", name, [tensor], SrcT=Type(source), DstT=Type(target))
 
     def reshape(self, name: str, tensor: str, dtype: str, shape: Sequence[int]) -> str:
-        return self.add(
-            "Reshape",
-            name,
-            [tensor, self.constant(name + "/shape", shape, "int64")],
-            T=Type(dtype),
-            Tshape=Type("int64"),
-        )
+        dims = self.constant(name + "/shape", shape, "int64")
+        return self.add("Reshape", name, [tensor, dims], T=Type(dtype), Tshape=Type("int64"))

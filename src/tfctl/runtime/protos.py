@@ -111,6 +111,16 @@ def message_class(name: str) -> Any:
         return globals()[name]
 
 
+def parse(kind: Any, data: bytes) -> Any:
+    """The message, or None if the bytes are not one."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        return kind.FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        return None
+
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:

@@ -15,9 +15,7 @@ from tfctl.files.perfetto import Trace, tracing
 from tfctl.findings import Exit, Finding, TfctlError, error, note, usage, warning
 from tfctl.notation import count, listing, show_size
 from tfctl.runtime import protos
-from tfctl.runtime.capi import TensorFlowError
 from tfctl.runtime.devices import Place
-from tfctl.runtime.session import Session
 from tfctl.staging import deadlocks
 from tfctl.staging.area import Area
 from tfctl.staging.collector import Collector
@@ -64,7 +62,7 @@ class Pipeline:
         return PipelineGraph(self.area_in_tensorflow, self.supply, self.place, by_key, self.splice, to_save)
 
     def graph_def(self) -> protos.GraphDef:
-        return self.graph(to_save=True).graph.to_graph_def()
+        return self.graph(to_save=True).graph_def()
 
     def is_doomed(self) -> bool:
         """Whether it is sure to deadlock. It is still run, so that the report shows TensorFlow's real area."""
@@ -141,22 +139,15 @@ def _run_gated(
     pipeline: Pipeline, meter: Meter, deliver: Callable[[int, list[Array]], None] | None, trace: Trace | None
 ) -> tuple[Gate, str]:
     place, splice, supply = pipeline.place, pipeline.splice, pipeline.supply
-    graph, config = pipeline.graph(), place.config(private=not pipeline.shared)
-    if splice:
-        config.ClearField("graph_options")  # a model gets TensorFlow's usual optimisers
-    with Session(graph.graph, config, place.target) as session, borrowed(session, [graph.guard]):
-        try:
-            ops = SingleOps(graph, session, splice is not None, pipeline.shared and bool(place.target))
-            if splice:
-                splice.set_up(session)
-            ops.warm_up(len(supply.dtypes))
-            items = supply.items()
-            gate = Gate(ops, pipeline.area, pipeline.workers, items, supply.keys.ascending(), meter, deliver, trace)
-            meter.start(pipeline.room, supply.total)
-            gate.run()
-            meter.stop()
-        except TensorFlowError as problem:
-            raise (splice.explain(problem) if splice else problem) from None
+    graph = pipeline.graph()
+    with graph.session(private=not pipeline.shared) as session, borrowed(session, [graph.guard]):
+        ops = SingleOps(graph, session, splice is not None, pipeline.shared and bool(place.target))
+        ops.warm_up(len(supply.dtypes))
+        items = supply.items()
+        gate = Gate(ops, pipeline.area, pipeline.workers, items, supply.keys.ascending(), meter, deliver, trace)
+        meter.start(pipeline.room, supply.total)
+        gate.run()
+        meter.stop()
     return gate, ops.device or place.device
 
 

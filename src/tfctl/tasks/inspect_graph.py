@@ -1,4 +1,4 @@
-"""What a graph holds, for `tfctl inspect`."""
+"""`tfctl inspect`: what a graph holds."""
 
 from __future__ import annotations
 
@@ -7,18 +7,32 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tfctl.findings import Finding, as_warnings, note, warning
-from tfctl.graphs.analysis import checks
-from tfctl.graphs.analysis.checks import Fault, Subject
+from tfctl.graphs.analysis.areas import GraphArea, survey
 from tfctl.graphs.analysis.diagnosis import attempt_import
 from tfctl.graphs.analysis.endpoints import likely_endpoints
-from tfctl.graphs.analysis.roles import is_queue
-from tfctl.graphs.analysis.shapes import Names, Specs
+from tfctl.graphs.analysis.faults import Fault, Subject, group
+from tfctl.graphs.analysis.names import Names
+from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.formats.model import Model, Signature
-from tfctl.graphs.ir.attributes import show_attribute
-from tfctl.graphs.ir.index import VARIABLES, GraphIndex, attribute, text_attribute
+from tfctl.graphs.formats.write_dot import to_dot
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.attributes import attribute, dtype_attribute, show_attribute, text_attribute
+from tfctl.graphs.ir.index import GraphIndex
 from tfctl.notation import did_you_mean, flag
-from tfctl.runtime import constants, dtypes, registry
+from tfctl.runtime import constants, dtypes, protos, registry
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
+from tfctl.tasks.context import Context
+from tfctl.tasks.loading import LoadOptions, load_model
+
+
+@dataclass(frozen=True)
+class InspectRequest:
+    graph: str
+    loading: LoadOptions
+    node: str | None = None
+    list_nodes: bool = False
+    deny_ops: Sequence[str] = ()
+    dot: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,7 +52,7 @@ class NodeDetail(NodeLine):
 
 
 @dataclass(frozen=True)
-class Summary:
+class InspectReport:
     format: str
     text: bool
     nodes: int
@@ -59,43 +73,54 @@ class Summary:
     node: NodeDetail | None
     node_list: list[NodeLine] | None
     findings: list[Finding]
+    staging_areas: list[GraphArea]
 
 
 def _parameters(index: GraphIndex) -> Iterator[tuple[int, str]]:
-    for name in index.with_op({"Const", *VARIABLES}):
+    for name in index.with_op({"Const", *traits.VARIABLES}):
         node = index.nodes[name]
-        if dtypes.is_float(dtype := dtypes.name(attribute(node, "dtype").type)):
-            shape = (
-                attribute(node, "value").tensor.tensor_shape if node.op == "Const" else attribute(node, "shape").shape
-            )
+        if dtypes.is_float(dtype := dtype_attribute(node)):
+            value = index.constant(Ref(name, 0))
+            shape = value.tensor_shape if value else attribute(node, "shape").shape
             yield 0 if shape.unknown_rank else constants.elements(shape), dtype
+
+
+def _reader_attributes(node: protos.NodeDef) -> dict[str, object]:
+    definition = registry.op_def(node.op)
+    if definition is None:
+        return {}
+    return {
+        a.name: attribute(node, a.name).i if a.type == "int" else text_attribute(node, a.name) for a in definition.attr
+    }
 
 
 def _readers(index: GraphIndex) -> Iterator[dict[str, object]]:
     for scope in index.scopes:
-        for name in scope.with_op({op for op in scope.by_op if op.removesuffix("V2").endswith("Reader")}):
-            node, definition = scope.nodes[name], registry.op_def(scope.ops[name])
-            values = {
-                a.name: attribute(node, a.name).i if a.type == "int" else text_attribute(node, a.name)
-                for a in (definition.attr if definition else ())
-            }
-            yield {"name": scope.label(name), "op": node.op, **values}
+        for name in scope.with_op(traits.READERS):
+            yield {"name": scope.label(name), "op": scope.ops[name], **_reader_attributes(scope.nodes[name])}
 
 
 def _denied(index: GraphIndex, ops: Sequence[str]) -> list[Finding]:
     hint = "tfctl convert --outputs cuts it out if the outputs do not need it."
-    faults = [
-        (Fault("denied-op", "error", f"the graph uses the denied op {op}", hint, name), scope.label(name))
-        for op in ops
-        for scope in index.scopes
-        for name in scope.by_op.get(op, ())
-    ]
-    unheard_of = [op for op in ops if not registry.op_def(op) and not any(op in scope.by_op for scope in index.scopes)]
-    typos = [
-        warning("unknown-name", f"--deny-op: no op is called '{op}'", did_you_mean(op, registry.op_names()), op)
-        for op in unheard_of
-    ]
-    return checks.group(faults) + typos
+    faults, typos = [], []
+    for op in ops:
+        labels = [scope.label(name) for scope in index.scopes for name in scope.by_op.get(op, ())]
+        faults += [Fault("denied-op", "error", f"the graph uses the denied op {op}", hint, label) for label in labels]
+        if not labels and not registry.op_def(op):
+            message = f"--deny-op: no op is called '{op}'"
+            typos.append(warning("unknown-name", message, did_you_mean(op, registry.op_names()), op))
+    return group(faults) + typos
+
+
+def _place_to_cut(subject: Subject, inputs: Sequence[Ref]) -> Iterator[Finding]:
+    if inputs and (op := subject.index.ops[inputs[0].node]) in traits.PIPELINE_ENDS:
+        message = f"the data comes from {inputs[0].node} ({op}), so that is the place to cut"
+        hint = f"Feed it, or: {subject.command('convert')} {flag('--inputs', inputs[0])} -o cut.pb"
+        yield note("queue-input", message, hint, inputs[0].node)
+
+
+def _line(node: protos.NodeDef) -> NodeLine:
+    return NodeLine(name=node.name, op=node.op, device=node.device, inputs=list(node.input))
 
 
 def _detail(model: Model, name: str, specs: Specs) -> NodeDetail:
@@ -104,37 +129,32 @@ def _detail(model: Model, name: str, specs: Specs) -> NodeDetail:
     names.check()
     node = index.nodes[name]
     return NodeDetail(
-        name,
-        node.op,
-        node.device,
-        list(node.input),
-        {key: show_attribute(value) for key, value in sorted(node.attr.items())},
-        [TensorSpec(str(ref), "", None) if ref.index == CONTROL else specs[ref] for ref in index.inputs[name]],
-        [specs[Ref(name, number)] for number in range(len(index.output_types(name) or ()))],
-        list(dict.fromkeys(edge.node for edge in index.consumers.get(name, ()))),
+        **vars(_line(node)),
+        attributes={key: show_attribute(value) for key, value in sorted(node.attr.items())},
+        producers=[TensorSpec(str(r), "", None) if r.index == CONTROL else specs[r] for r in index.inputs[name]],
+        outputs=[specs[Ref(name, number)] for number in range(len(index.output_types(name) or ()))],
+        consumers=list(dict.fromkeys(edge.node for edge in index.consumers.get(name, ()))),
     )
 
 
-def summarize(model: Model, node: str | None = None, list_nodes: bool = False, deny_ops: Sequence[str] = ()) -> Summary:
+def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
+    model = load_model(request.graph, request.loading, context)
+    if picture := context.files.file(request.dot):
+        picture.write(to_dot(model.index).encode())
     index, endpoints = model.index, likely_endpoints(model)
-    subject = Subject(index, outputs=lambda: endpoints.outputs, path=model.path, init=model.main_op())
+    subject = Subject(index, model.path, outputs=lambda: endpoints.outputs, init=model.main_op())
     attempt = attempt_import(subject, model.serialized())
     specs = Specs(model, attempt.graph)
-    findings = as_warnings(attempt.findings) + _denied(index, deny_ops)
-    for ref in endpoints.inputs[:1]:
-        if is_queue(index.ops[ref.node]):
-            message = f"the data comes from {ref.node} ({index.ops[ref.node]}), so that is the place to cut"
-            findings.append(
-                note(
-                    "queue-input",
-                    message,
-                    f"Feed it, or: {subject.command('convert')} {flag('--inputs', ref)} -o cut.pb",
-                    ref.node,
-                )
-            )
+    areas, area_findings = survey(index)
+    findings = [
+        *as_warnings(attempt.findings),
+        *_denied(index, request.deny_ops),
+        *_place_to_cut(subject, endpoints.inputs),
+        *area_findings,
+    ]
     parameters = list(_parameters(index))
     info = model.meta.meta_info_def if model.meta else None
-    return Summary(
+    return InspectReport(
         format=model.format,
         text=model.text,
         nodes=len(index.node_list),
@@ -149,10 +169,11 @@ def summarize(model: Model, node: str | None = None, list_nodes: bool = False, d
         outputs=[specs[ref] for ref in endpoints.outputs],
         ops=dict(Counter(each.op for each in index.node_list).most_common()),
         unknown_ops=sorted({op for scope in index.scopes for op in scope.by_op if scope.definition(op) is None}),
-        devices=sorted({device for scope in index.scopes for device in checks.pins(scope)}),
+        devices=sorted({device for scope in index.scopes for device in scope.pins()}),
         signatures=model.signatures,
         readers=list(_readers(index)),
-        node=None if node is None else _detail(model, node, specs),
-        node_list=[NodeLine(n.name, n.op, n.device, list(n.input)) for n in index.node_list] if list_nodes else None,
+        node=None if request.node is None else _detail(model, request.node, specs),
+        node_list=list(map(_line, index.node_list)) if request.list_nodes else None,
         findings=findings,
+        staging_areas=areas,
     )

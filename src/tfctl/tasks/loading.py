@@ -20,9 +20,15 @@ class LoadOptions:
 
 
 def load_model(path: str, options: LoadOptions, context: Context, checkpoint: str | None = None) -> Model:
-    from tfctl.graphs.formats.opening import load
+    from tfctl.graphs.formats.opening import open_model
+    from tfctl.graphs.passes.clear_devices import clear_devices
+    from tfctl.runtime import registry
 
-    model = load(path, options.tags, options.clear_devices, options.op_libraries)
+    model = open_model(path, options.tags)
+    if options.clear_devices:
+        clear_devices(model.edit())
+    for library in options.op_libraries:
+        registry.load_op_library(library)
     context.files.reads([*model.files, *options.op_libraries])
     if checkpoint is not None:
         from tfctl.checkpoints.index import open_checkpoint

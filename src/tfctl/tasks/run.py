@@ -3,123 +3,53 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from tfctl.files.npy import Array, check_destination, save_arrays
-from tfctl.files.outputs import FileOutput
 from tfctl.files.perfetto import tracing
-from tfctl.findings import NOT_IN_JSON, Exit, Finding, TfctlError, usage, warning
-from tfctl.graphs.analysis.diagnosis import import_or_explain
-from tfctl.graphs.analysis.endpoints import likely_endpoints
-from tfctl.graphs.analysis.shapes import Names, Specs
-from tfctl.graphs.execution import profiles as profiling
-from tfctl.graphs.execution.plan import Runnable, prepare
-from tfctl.graphs.execution.values import parse_value
-from tfctl.graphs.formats.model import Model, Signature
+from tfctl.findings import Finding, warning
+from tfctl.graphs.execution import profiles
+from tfctl.graphs.execution.plan import Plan
+from tfctl.graphs.execution.request import ModelRequest, resolve
+from tfctl.graphs.execution.runner import Runner, model_config
+from tfctl.graphs.execution.values import parse_feeds
+from tfctl.graphs.ir import traits
 from tfctl.graphs.passes.fix_order import fix_order
+from tfctl.memory.usage import MemoryUse, memory_use, watching_allocations
 from tfctl.notation import listing
-from tfctl.runtime import protos
-from tfctl.runtime.capi import TensorFlowError
+from tfctl.runtime import devices, protos
 from tfctl.runtime.devices import Place
-from tfctl.runtime.graph import ImportOptions, Ref, TensorSpec
-from tfctl.runtime.session import Call, Session, disable_optimizers, placed_on
+from tfctl.runtime.graph import Ref
+from tfctl.runtime.session import placed_on
+from tfctl.runtime.settings import GpuOptions
 from tfctl.runtime.tensor_report import TensorReport, report_tensor
+from tfctl.tasks.context import Context
+from tfctl.tasks.loading import LoadOptions, load_model
 
 
 @dataclass(frozen=True)
-class ModelRequest:
-    """How to run a model, as typed."""
-
-    feeds: Sequence[tuple[str, str]] = ()
-    fetches: Sequence[str] = ()
-    init: Sequence[str] = ()
-    signature: str | None = None
-    checkpoint: str | None = None
-
-
-@dataclass(frozen=True)
-class Resolved:
-    #: Each fed tensor, and its VALUE as typed.
-    feeds: dict[Ref, tuple[TensorSpec, str]]
-    #: Each fetch, and its key in the signature.
-    fetches: list[tuple[Ref, str | None]]
-    init: list[str]
-
-    @property
-    def labels(self) -> list[str]:
-        """A name for each fetch in an .npz file."""
-        return [key or str(ref) for ref, key in self.fetches]
-
-    def prepare(self, model: Model, place: Place, checkpoint: str | None, sample_value: str = "") -> Runnable:
-        specs = {ref: spec for ref, (spec, _) in self.feeds.items()}
-        return prepare(model, specs, [ref for ref, _ in self.fetches], place, checkpoint, self.init, sample_value)
-
-
-def default_outputs(model: Model, signature: Signature | None) -> list[tuple[Ref, str | None]]:
-    if signature:
-        return [(Ref.parse(spec.name), key) for key, spec in signature.outputs.items()]
-    if model.signatures:  # they may change the model's state, so do not run them all
-        raise usage(
-            f"{model.path} has several signatures, and no default",
-            f"Pick one with --signature: {listing(model.signatures, 10)}.",
-            "--signature",
-        )
-    if not (outputs := likely_endpoints(model).outputs):
-        raise usage(f"{model.path} has no likely output", "Name the tensors; tfctl inspect --nodes lists them.")
-    return [(ref, None) for ref in outputs]
-
-
-def resolve(model: Model, request: ModelRequest) -> Resolved:
-    signature, names, specs = model.signature(request.signature), Names(model), Specs(model)
-    inputs, outputs = (signature.inputs, signature.outputs) if signature else ({}, {})
-    fed = [(names.tensor(name, "feed", inputs, may_dangle=True), text) for name, text in request.feeds]
-    fetched = [names.tensor(name, "fetch", outputs) for name in request.fetches]
-    init = names.nodes(request.init, "init node")
-    names.check()
-    if len(dict(fed)) < len(fed):
-        twice = next(ref for n, (ref, _) in enumerate(fed) if ref in dict(fed[:n]))
-        raise usage(f"{twice} is fed twice", "", "--feed")
-    keys = {Ref.parse(spec.name): key for key, spec in outputs.items()}
-    fetches = [
-        (ref, name if name in outputs else keys.get(ref)) for name, ref in zip(request.fetches, fetched, strict=True)
-    ]
-    if not fetches:
-        fetches = default_outputs(model, signature)
-        for ref, _ in fetches:
-            names.tensor(str(ref), "the signature's output")
-        names.check()
-    return Resolved({ref: (specs[ref], text) for ref, text in fed}, fetches, init)
-
-
-def parse_feeds(feeds: Mapping[Ref, tuple[TensorSpec, str]]) -> dict[Ref, Array]:
-    """Every feed's value, or every reason why not."""
-    values, failures = {}, []
-    for seed, (ref, (spec, text)) in enumerate(feeds.items()):
-        try:
-            values[ref] = parse_value(text, spec, seed)
-        except TfctlError as failure:
-            failures.append(failure)
-    if failures:
-        raise TfctlError(Exit(max(f.status for f in failures)), *(finding for f in failures for finding in f.findings))
-    return values
-
-
-def model_config(place: Place, *, private: bool = True, optimize: bool = True) -> protos.ConfigProto:
-    """For a user's graph: TensorFlow's own optimisers and thread pool."""
-    config = place.config(private=private)
-    config.ClearField("inter_op_parallelism_threads")
-    config.ClearField("graph_options")
-    if not optimize:
-        disable_optimizers(config)
-    return config
-
-
-@dataclass(frozen=True)
-class Measures:
+class RunRequest:
+    graph: str
+    loading: LoadOptions
+    model: ModelRequest
+    device: str
+    target: str
+    allocator: GpuOptions
     repeat: int = 0
     profile: bool = False
-    fixed_order: bool = False
+    trace: str | None = None
+    memory: bool = False
+    allocation_log: str | None = None
+    output: str | None = None
+
+    @property
+    def watches_memory(self) -> bool:
+        return bool(self.memory or self.allocator.limit_mib or self.allocation_log)
+
+    @property
+    def times_nodes(self) -> bool:
+        return self.profile or self.trace is not None
 
 
 @dataclass(frozen=True)
@@ -131,94 +61,98 @@ class Output(TensorReport):
 class RunReport:
     device: str
     outputs: list[Output]
-    latency: profiling.Latency | None
-    profile: profiling.Profile | None
+    latency: profiles.Latency | None
+    profile: profiles.Profile | None
     findings: list[Finding]
-    arrays: list[Array] = field(metadata=NOT_IN_JSON)
-    memory: object = None
+    memory: MemoryUse | None = None
 
 
-def execute(
-    runnable: Runnable,
-    resolved: Resolved,
-    values: Mapping[Ref, Array],
-    place: Place,
-    measures: Measures,
-    trace: FileOutput | None = None,
-) -> RunReport:
-    model, findings = runnable.model, []
-    if measures.fixed_order:
-        findings = fix_order(runnable.graph_def, runnable.needed - runnable.setup_nodes)
-    graph = import_or_explain(runnable.graph_def, model.path, ImportOptions(default_device=place.device))
+@dataclass(frozen=True)
+class _Runs:
+    """What the last run gave, and how long each timed one took."""
+
+    arrays: list[Array]
+    dtypes: list[str]
+    metadata: protos.RunMetadata
+    seconds: list[float]
+
+
+def _run_in_one_order(plan: Plan) -> Iterator[Finding]:
+    nodes = plan.needed - plan.setup_nodes
+    fix_order(plan.editor, nodes=nodes)
+    control = traits.DATAFLOW_CONTROL | traits.LOOPS | traits.BRANCHES
+    if flow := sorted(plan.model.index.ops_needed_by(nodes) & control):
+        message = f"control flow ({listing(flow)}) keeps part of this graph from running in one fixed order"
+        hint = "Its memory use can differ from run to run, so leave some room above a limit."
+        yield warning("unordered", message, hint)
+
+
+def _idle_gpu_options(place: Place) -> Iterator[Finding]:
+    given = {"--no-retry-on-failure": place.gpu.no_retry, "--timestamped-allocator": place.gpu.timestamped}
+    for name, is_given in given.items():
+        if is_given and place.parts.type != "GPU":
+            message = f"{name} sets a GPU option, and has no effect on a CPU"
+            yield warning("no-effect", message, "tfctl alloc passes the attribute to a CPU allocator.", name)
+
+
+def _execute(plan: Plan, values: Mapping[Ref, Array], place: Place, request: RunRequest) -> _Runs:
     # The optimisers fold and fuse nodes, which would vanish from a profile or a memory report.
-    config = model_config(place, optimize=not (measures.profile or measures.fixed_order or trace))
-    if measures.fixed_order and not place.target:
+    config = model_config(place, optimize=not (request.times_nodes or request.watches_memory))
+    if request.watches_memory:
         config.inter_op_parallelism_threads = -1
-    feeds = {str(runnable.feeds[ref]): value for ref, value in values.items()}
-    options = protos.RunOptions(report_tensor_allocations_upon_oom=not measures.repeat)
+    options = protos.RunOptions(report_tensor_allocations_upon_oom=not request.repeat)
     seconds = []
-    with Session(graph, config, place.target) as session:
-        try:
-            runnable.set_up(session, feeds)
-            call = Call(session, [str(ref) for ref in runnable.fetches], list(feeds), options=options)
-            inputs = call.prepare(list(feeds.values()))
-            tensors, metadata = call.traced(*inputs)
-            for number in range(measures.repeat):
-                del tensors  # or two runs' outputs would count towards the peak
-                started = time.perf_counter()
-                if number == measures.repeat - 1 and (measures.profile or trace):
-                    tensors, metadata = call.traced(*inputs)
-                else:
-                    tensors = call.tensors(*inputs)
-                seconds.append(time.perf_counter() - started)
-        except TensorFlowError as problem:
-            raise runnable.explain(problem) from None
-    ran = profiling.steps(metadata, model.index.ops) if measures.profile or trace else []
+    with Runner(plan, place, config, values) as runner:
+        call, inputs = runner.prepare(values, options)
+        tensors, metadata = call.traced(*inputs)
+        for number in range(request.repeat):
+            del tensors  # or two runs' outputs would count towards the peak
+            started = time.perf_counter()
+            if request.times_nodes and number == request.repeat - 1:
+                tensors, metadata = call.traced(*inputs)
+            else:
+                tensors = call.tensors(*inputs)
+            seconds.append(time.perf_counter() - started)
+    arrays = [tensor.array() for tensor in tensors]
+    return _Runs(arrays=arrays, dtypes=[tensor.dtype for tensor in tensors], metadata=metadata, seconds=seconds)
+
+
+def _run(request: RunRequest, context: Context) -> RunReport:
+    model = load_model(request.graph, request.loading, context, request.model.checkpoint)
+    place = devices.resolve(request.device, request.target, request.allocator)
+    output, trace = context.files.file(request.output), context.files.file(request.trace)
+    resolved = resolve(model, request.model)
+    if output:
+        check_destination(output, list(dict.fromkeys(resolved.labels)))
+    plan = resolved.plan(place)
+    findings = list(_run_in_one_order(plan)) if request.watches_memory else []
+    runs = _execute(plan, parse_feeds(resolved.feeds), place, request)
+
+    steps = profiles.steps(runs.metadata, model.index.ops) if request.times_nodes else []
     with tracing(trace) as events:
         if events:
-            profiling.write_trace(ran, events)
-    arrays = [tensor.array() for tensor in tensors]
+            profiles.write_trace(steps, events)
+    if output:
+        by_label = dict(zip(resolved.labels, runs.arrays, strict=True))
+        save_arrays(output, list(by_label), by_label.values())
     outputs = [
-        Output(**vars(report_tensor(str(ref), tensor.dtype, array)), key=key)
-        for (ref, key), tensor, array in zip(resolved.fetches, tensors, arrays, strict=True)
+        Output(**vars(report_tensor(str(ref), dtype, array)), key=key)
+        for (ref, key), dtype, array in zip(resolved.fetches, runs.dtypes, runs.arrays, strict=True)
     ]
-    latency = profiling.Latency.of(seconds) if seconds else None
     return RunReport(
-        placed_on(metadata) or place.device,
-        outputs,
-        latency,
-        profiling.profile(ran) if measures.profile else None,
-        findings,
-        arrays,
+        device=placed_on(runs.metadata) or place.device,
+        outputs=outputs,
+        latency=profiles.Latency.of(runs.seconds) if runs.seconds else None,
+        profile=profiles.profile(steps) if request.profile else None,
+        findings=[*findings, *_idle_gpu_options(place)],
     )
 
 
-def run_graph(
-    model: Model,
-    request: ModelRequest,
-    place: Place,
-    measures: Measures,
-    output: FileOutput | None = None,
-    trace: FileOutput | None = None,
-) -> RunReport:
-    resolved = resolve(model, request)
-    if output:
-        check_destination(output, list(dict.fromkeys(resolved.labels)))
-    runnable = resolved.prepare(model, place, request.checkpoint)
-    report = execute(runnable, resolved, parse_feeds(resolved.feeds), place, measures, trace)
-    if output:
-        arrays = dict(zip(resolved.labels, report.arrays, strict=True))
-        save_arrays(output, list(arrays), arrays.values())
-    if place.parts.type != "GPU":
-        for name in filter(
-            None, ("--no-retry-on-failure" * place.gpu.no_retry, "--timestamped-allocator" * place.gpu.timestamped)
-        ):
-            report.findings.append(
-                warning(
-                    "no-effect",
-                    f"{name} sets a GPU option, and has no effect on a CPU",
-                    "tfctl alloc passes the attribute to a CPU allocator.",
-                    name,
-                )
-            )
-    return report
+def run_graph(request: RunRequest, context: Context) -> RunReport:
+    on_gpu = devices.parse_device(request.device).type == "GPU"
+    if not request.watches_memory:
+        return _run(request, context)
+    log = context.files.file(request.allocation_log, evidence=True)
+    with watching_allocations(request.allocator.limit_mib or None, on_gpu, log) as watch:
+        report = _run(request, context)
+        return replace(report, memory=memory_use(watch.finish()))

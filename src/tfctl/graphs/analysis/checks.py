@@ -1,169 +1,154 @@
-"""Checks on a graph. Each is a small function from one scope to problems; the lists at the end name them all."""
+"""Checks on a graph. Each is a small function from one scope to faults; the lists at the end name them all."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections import Counter
+from collections.abc import Iterator
 
-from tfctl.findings import Finding, Severity
-from tfctl.graphs.ir.index import GraphIndex, Scope, attribute, mentioned_functions
-from tfctl.graphs.passes.cut import colocated_with
-from tfctl.notation import count, flag, listing, nearest
+from tfctl.graphs.analysis.faults import Check, Fault, Subject
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.attributes import attribute, colocated_with, mentioned_functions, unknown_attributes_of
+from tfctl.graphs.ir.index import Scope
+from tfctl.notation import MIB, count, flag, listing, nearest
 from tfctl.runtime import constants, dtypes, protos, registry
 from tfctl.runtime.graph import CONTROL, Ref
 
-PYTHON_OPS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*")
-
-
-@dataclass(frozen=True)
-class Subject:
-    """A graph, and how it is being imported."""
-
-    index: GraphIndex
-    #: The DataType that stands in for each mapped key; 0 for a control input.
-    mapped: Mapping[Ref, int] = field(default_factory=dict)
-    validate_colocation: bool = True
-    outputs: Callable[[], Sequence[Ref]] = tuple
-    #: The graph's file, for hints that can be pasted.
-    path: str = "GRAPH"
-    #: The nodes that set the model up, which the outputs need without being connected to them.
-    init: Sequence[str] = ()
-
-    def command(self, verb: str) -> str:
-        return flag(f"tfctl {verb}", self.path)
-
-    @property
-    def fix(self) -> str:
-        return f"Mend it with: {self.command('convert')} --fix -o fixed.pb"
-
-    @cached_property
-    def needed_ops(self) -> set[str]:
-        roots = [*(ref.node for ref in self.outputs()), *self.init]
-        return self.index.ops_needed_by(self.index.ancestors(roots, self.mapped))
-
-
-@dataclass(frozen=True)
-class Fault:
-    """One node's share of a problem. Faults with the same code and message are reported together."""
-
-    code: str
-    severity: Severity
-    message: str
-    hint: str
-    node: str
-
-
-Check = Callable[[Subject, Scope], Iterator[Fault]]
+#: Looking for a near name is slow in a large graph, so only the first few wrong ones get it.
+_MOST_SUGGESTIONS = 5
 
 
 def duplicate_names(subject: Subject, scope: Scope) -> Iterator[Fault]:
-    if len(scope.nodes) < len(scope.node_list):
-        for name, times in Counter(node.name for node in scope.node_list).items():
-            if times > 1:
-                hint = "Rename all but one. Importing twice under one prefix leaves such names."
-                yield Fault("duplicate-name", "error", "a name is used by more than one node", hint, name)
+    if len(scope.nodes) == len(scope.node_list):
+        return
+    hint = "Rename all but one. Importing twice under one prefix leaves such names."
+    for name, times in Counter(node.name for node in scope.node_list).items():
+        if times > 1:
+            yield Fault("duplicate-name", "error", "a name is used by more than one node", hint, scope.label(name))
 
 
 def invalid_names(subject: Subject, scope: Scope) -> Iterator[Fault]:
-    for name in () if scope.function else scope.nodes:
+    if scope.function:
+        return
+    hint = "A name starts with a letter, digit or dot, and goes on with those or _ - / >."
+    for name in scope.nodes:
         if not NODE_NAME.fullmatch(name):
-            hint = "A name starts with a letter, digit or dot, and goes on with those or _ - / >."
             yield Fault("invalid-name", "error", "a node's name is not valid", hint, name)
+
+
+def _without_unknown_op(subject: Subject, op: str, suggest: bool) -> list[str]:
+    hint, outputs = [], subject.outputs()
+    if op in subject.needed_ops:
+        hint.append(f"The outputs ({listing(outputs, 3)}) need it.")
+    elif outputs:
+        cut = flag("--outputs", ",".join(map(str, outputs[:3])))
+        hint.append(f"The outputs do not need it, so cut it out: {subject.command('convert')} {cut} -o cut.pb")
+    advice = "For a custom op, add --op-library FILE.so; a newer op needs a newer TensorFlow."
+    if suggest and (close := nearest(op, registry.op_names(), 1)):
+        advice += f" The nearest known op is {close[0]}."
+    return [*hint, advice]
 
 
 def unknown_ops(subject: Subject, scope: Scope) -> Iterator[Fault]:
     for op, names in scope.by_op.items():
-        if scope.definition(op) is not None:
-            continue
-        outputs = listing(subject.outputs(), 3)
-        if op in subject.needed_ops:
-            hint = f"The outputs ({outputs}) need it.\n"
-        elif outputs:
-            cut = flag("--outputs", ",".join(map(str, subject.outputs()[:3])))
-            hint = f"The outputs do not need it, so cut it out: {subject.command('convert')} {cut} -o cut.pb\n"
-        else:
-            hint = ""
-        close = nearest(op, registry.op_names(), 1) if len(scope.by_op) < 500 else []
-        hint += "For a custom op, add --op-library FILE.so; a newer op needs a newer TensorFlow."
-        hint += f" The nearest known op is {close[0]}." if close else ""
-        for name in names:
-            yield Fault(
-                "unknown-op", "error", f"the op '{op}' is not registered in TensorFlow {registry.version()}", hint, name
-            )
+        if scope.definition(op) is None:
+            message = f"the op '{op}' is not registered in TensorFlow {registry.version()}"
+            hint = _without_unknown_op(subject, op, suggest=len(scope.by_op) < 500)
+            for name in names:
+                yield Fault("unknown-op", "error", message, hint, scope.label(name))
 
 
 def absent_functions(subject: Subject, scope: Scope) -> Iterator[Fault]:
+    hint = "Export the graph again, with its library."
     for op, names in scope.by_op.items():
-        if (definition := scope.definition(op)) and any("func" in attr.type for attr in definition.attr):
-            for name in names:
-                for called in mentioned_functions(scope.nodes[name]):
-                    if called and scope.definition(called) is None:
-                        message = f"the function '{called}' is called but is not in the graph's library"
-                        yield Fault("unknown-op", "warning", message, "Export the graph again, with its library.", name)
-
-
-def unknown_attributes_of(node: protos.NodeDef, known: Collection[str]) -> list[str]:
-    return [key for key in node.attr if key not in known and not key.startswith("_")]
+        definition = scope.definition(op)
+        if definition is None or not any(attr.type in ("func", "list(func)") for attr in definition.attr):
+            continue
+        for name in names:
+            for called in mentioned_functions(scope.nodes[name]):
+                if called and scope.definition(called) is None:
+                    message = f"the function '{called}' is called but is not in the graph's library"
+                    yield Fault("unknown-op", "warning", message, hint, scope.label(name))
 
 
 def unknown_attributes(subject: Subject, scope: Scope) -> Iterator[Fault]:
     producer = subject.index.graph_def.versions.producer
+    hint = [
+        f"The graph's producer version is {producer}; this TensorFlow's is {registry.graph_version()}.",
+        subject.fix,
+    ]
     for op, names in scope.by_op.items():
         if definition := registry.op_def(op):
             known = {attr.name for attr in definition.attr}
             for name in names:
                 for key in unknown_attributes_of(scope.nodes[name], known):
                     message = f"{op} has no attribute '{key}' here, so TensorFlow ignores it"
-                    hint = (
-                        f"The graph's producer version is {producer}; this TensorFlow's is "
-                        f"{registry.graph_version()}.\n{subject.fix}"
-                    )
-                    yield Fault("unknown-attr", "warning", message, hint, name)
+                    yield Fault("unknown-attr", "warning", message, hint, scope.label(name))
 
 
 def missing_attributes(subject: Subject, scope: Scope) -> Iterator[Fault]:
+    hint = "Add it, or export the graph again."
     for op, names in scope.by_op.items():
-        definition = registry.op_def(op)
-        for key in [attr.name for attr in definition.attr if not attr.HasField("default_value")] if definition else ():
-            for name in names:
-                if key not in scope.nodes[name].attr:
-                    yield Fault(
-                        "missing-attr",
-                        "error",
-                        f"{op} lacks its attribute '{key}'",
-                        "Add it, or export the graph again.",
-                        name,
-                    )
+        if definition := registry.op_def(op):
+            required = [attr.name for attr in definition.attr if not attr.HasField("default_value")]
+            for key in required:
+                for name in names:
+                    if key not in scope.nodes[name].attr:
+                        yield Fault(
+                            "missing-attr", "error", f"{op} lacks its attribute '{key}'", hint, scope.label(name)
+                        )
+
+
+def _mend_dangling(scope: Scope, ref: Ref, dtype: int, suggest: bool) -> list[str]:
+    hint = []
+    if suggest and ref.node not in scope.nodes and (close := nearest(ref.node, scope.nodes, 1)):
+        hint.append(f"The nearest node is {close[0]}.")
+    if scope.function:
+        return [*hint, "A function's inputs cannot be mapped; export the graph again."]
+    new = "new_" + re.sub(r"\W", "_", ref.node, flags=re.ASCII)
+    if ref.index == CONTROL:
+        return [*hint, f"Supply it in tfctl import: {flag('--input-map', f'{ref}=^{new}')}"]
+    if ref.index:
+        new += f"_{ref.index}"
+    placeholder = f"--placeholder {new}:{dtypes.name(dtype) if dtype else 'float32'}"
+    return [*hint, f"Supply it in tfctl import: {flag('--input-map', f'{ref}={new}')} {placeholder}"]
 
 
 def dangling_inputs(subject: Subject, scope: Scope) -> Iterator[Fault]:
-    hints: dict[Ref, str] = {}
+    hints: dict[Ref, list[str]] = {}
+    mapped = subject.mapped_in(scope)
     for name, refs in scope.inputs.items():
         for position, ref in enumerate(refs):
-            if scope.has(ref) or (not scope.function and ref in subject.mapped):
+            if scope.has(ref) or ref in mapped:
                 continue
             if ref not in hints:
-                hints[ref] = _mend_dangling(scope, ref, name, position, suggest=len(hints) < 5)
+                suggest = len(hints) < _MOST_SUGGESTIONS
+                hints[ref] = _mend_dangling(scope, ref, scope.input_type(name, position), suggest)
             reason = "is not in the graph"
             if ref.node in scope.nodes:
-                reason = f"does not exist: {ref.node} has {count(len(scope.output_types(ref.node) or ()), 'output')}"
-            yield Fault("dangling-input", "error", f"the input '{ref}' {reason}", hints[ref], name)
+                reason = f"does not exist: {ref.node} has {count(len(scope.outputs(ref.node)), 'output')}"
+            yield Fault("dangling-input", "error", f"the input '{ref}' {reason}", hints[ref], scope.label(name))
 
 
-def _mend_dangling(scope: Scope, ref: Ref, consumer: str, position: int, suggest: bool) -> str:
-    close = nearest(ref.node, scope.nodes, 1) if suggest and ref.node not in scope.nodes else []
-    hint = f"The nearest node is {close[0]}.\n" if close else ""
-    if scope.function:
-        return hint + "A function's inputs cannot be mapped; export the graph again."
-    new = "new_" + re.sub(r"\W", "_", ref.node, flags=re.ASCII) + (f"_{ref.index}" if ref.index > 0 else "")
-    if ref.index == CONTROL:
-        return f"{hint}Supply it in tfctl import: {flag('--input-map', f'{ref}=^{new}')}"
-    dtype = dtypes.name(scope.input_type(consumer, position) or 1)
-    return f"{hint}Supply it in tfctl import: {flag('--input-map', f'{ref}={new}')} --placeholder {new}:{dtype}"
+def _edge_type(subject: Subject, scope: Scope, name: str, ref: Ref, want: int) -> Iterator[Fault]:
+    op, label, mapped = scope.ops[name], scope.label(name), subject.mapped_in(scope)
+    got = mapped[ref] if ref in mapped else scope.type_of(ref)
+    if not got:
+        return
+    if dtypes.name(got) != dtypes.name(want) and ref not in mapped:  # a mapping is blamed on its own
+        message = f"{op} wants {dtypes.name(want)} but {ref} is {dtypes.name(got)}"
+        yield Fault(
+            "dtype-mismatch", "error", message, "Put a Cast between them, or correct the dtype attribute.", label
+        )
+    elif dtypes.is_ref(want) and not dtypes.is_ref(got):
+        source, hint = "mapped tensor", "Map a tensor further on."
+        if ref not in mapped:
+            source, hint = (
+                scope.ops.get(ref.node, "function argument"),
+                f"Freezing leaves such ops behind. {subject.fix}",
+            )
+        yield Fault("ref-mismatch", "error", f"{op} needs a variable but gets a {source}", hint, label)
 
 
 def edge_types(subject: Subject, scope: Scope) -> Iterator[Fault]:
@@ -171,31 +156,20 @@ def edge_types(subject: Subject, scope: Scope) -> Iterator[Fault]:
         wanted, refs = scope.input_types(name), scope.data_inputs(name)
         if wanted is None or 0 in wanted:
             continue
-        if len(wanted) != len(refs):
-            if not scope.function:  # in a body, one input may stand for a whole list
-                message = f"{op} takes {count(len(wanted), 'input')} but is given {len(refs)}"
-                yield Fault("input-count", "error", message, "Export the graph again.", name)
-            continue
-        for ref, want in zip(refs, wanted, strict=True):
-            mapped = not scope.function and ref in subject.mapped
-            got = subject.mapped[ref] if mapped else scope.type_of(ref)
-            if got and dtypes.name(got) != dtypes.name(want) and not mapped:  # a mapping is blamed on its own
-                message = f"{op} wants {dtypes.name(want)} but {ref} is {dtypes.name(got)}"
-                yield Fault(
-                    "dtype-mismatch", "error", message, "Put a Cast between them, or correct the dtype attribute.", name
-                )
-            elif got and dtypes.is_ref(want) and not dtypes.is_ref(got):
-                source = "a mapped tensor" if mapped else f"a {scope.ops.get(ref.node, 'function argument')}"
-                hint = "Map a tensor further on." if mapped else f"Freezing leaves such ops behind. {subject.fix}"
-                yield Fault("ref-mismatch", "error", f"{op} needs a variable but gets {source}", hint, name)
+        if len(wanted) == len(refs):
+            for ref, want in zip(refs, wanted, strict=True):
+                yield from _edge_type(subject, scope, name, ref, want)
+        elif not scope.function:  # in a body, one argument may stand for a whole list
+            message = f"{op} takes {count(len(wanted), 'input')} but is given {len(refs)}"
+            yield Fault("input-count", "error", message, "Export the graph again.", name)
 
 
 def cycles(subject: Subject, scope: Scope) -> Iterator[Fault]:
-    cut = () if scope.function else subject.mapped
-    order = scope.sorted_without(cut) if cut and len(scope.order) < len(scope.nodes) else scope.order
-    if len(order) == len(scope.nodes):
+    if len(scope.order) == len(scope.nodes):
         return
-    stuck = scope.nodes.keys() - order
+    cut = subject.mapped_in(scope)
+    stuck = scope.nodes.keys() - scope.sorted_without(cut)
+    hint = "Only a while loop may cycle. Break it with --input-map."
     visited: dict[str, str] = {}
     for start in (name for name in scope.nodes if name in stuck):
         path, name = [], start
@@ -207,43 +181,29 @@ def cycles(subject: Subject, scope: Scope) -> Iterator[Fault]:
             loop = path[path.index(name) :][::-1]
             message = f"there is a cycle of {count(len(loop), 'node')} through {loop[0]}"
             for member in loop:
-                yield Fault(
-                    "cycle", "error", message, "Only a while loop may cycle. Break it with --input-map.", member
-                )
+                yield Fault("cycle", "error", message, hint, scope.label(member))
 
 
 def stale_colocation(subject: Subject, scope: Scope) -> Iterator[Fault]:
-    for name, node in scope.nodes.items() if subject.validate_colocation and not scope.function else ():
+    if scope.function or not subject.validate_colocation:
+        return
+    hint = [subject.fix, "Or import with --no-validate-colocation."]
+    for name, node in scope.nodes.items():
         for partner in colocated_with(node):
             if partner not in scope.nodes:
-                hint = f"{subject.fix}\nOr import with --no-validate-colocation."
-                yield Fault(
-                    "stale-colocation", "error", f"colocation with '{partner}', which is not in the graph", hint, name
-                )
-
-
-def pins(scope: Scope) -> dict[str, list[str]]:
-    names: dict[str, list[str]] = defaultdict(list)
-    for name, node in scope.nodes.items():
-        if device := node.device:
-            names[device].append(name)
-    return names
+                message = f"colocation with '{partner}', which is not in the graph"
+                yield Fault("stale-colocation", "error", message, hint, name)
 
 
 def device_pins(subject: Subject, scope: Scope) -> Iterator[Fault]:
-    for device, names in pins(scope).items():
+    hint = ["To run it here, add --clear-devices.", subject.fix]
+    for device, names in scope.pins().items():
         from tfctl.runtime.devices import DeviceName, exists_here
 
         if not exists_here(device):
             what = "is not on this machine" if DeviceName.parse(device) else "is not a device name"
             for name in names:
-                yield Fault(
-                    "device-pin",
-                    "warning",
-                    f"pinned to '{device}', which {what}",
-                    f"To run it here, add --clear-devices.\n{subject.fix}",
-                    name,
-                )
+                yield Fault("device-pin", "warning", f"pinned to '{device}', which {what}", hint, scope.label(name))
 
 
 def versions(subject: Subject, scope: Scope) -> Iterator[Fault]:
@@ -257,36 +217,39 @@ def versions(subject: Subject, scope: Scope) -> Iterator[Fault]:
     for op, names in scope.by_op.items():
         definition = registry.op_def(op)
         if definition and definition.HasField("deprecation") and wants.producer >= definition.deprecation.version:
-            message = (
-                f"the op {op} was removed in graph version {definition.deprecation.version}; the producer is "
-                f"{wants.producer}"
-            )
+            removed = definition.deprecation
+            message = f"the op {op} was removed in graph version {removed.version}; the producer is {wants.producer}"
             for name in names:
-                yield Fault("version", "error", message, definition.deprecation.explanation, name)
+                yield Fault("version", "error", message, removed.explanation, scope.label(name))
+
+
+def python_op(scope: Scope, name: str) -> Fault:
+    message = f"{scope.ops[name]} calls Python code that is not in the file, so it cannot run"
+    hint = "Feed its output, or cut there with tfctl convert --inputs."
+    return Fault("python-op", "warning", message, hint, scope.label(name))
 
 
 def python_ops(subject: Subject, scope: Scope) -> Iterator[Fault]:
-    for name in scope.with_op(PYTHON_OPS):
-        message = f"{scope.ops[name]} calls Python code that is not in the file, so it cannot run"
-        yield Fault("python-op", "warning", message, "Feed its output, or cut there with tfctl convert --inputs.", name)
+    for name in scope.with_op(traits.PYTHON):
+        yield python_op(scope, name)
+
+
+def _content_fits(value: protos.TensorProto) -> bool:
+    dtype = dtypes.name(value.dtype)
+    if dtype in ("string", *dtypes.OPAQUE):
+        return True
+    expected = constants.elements(value.tensor_shape) * dtypes.size(dtype)
+    if expected < 64 * MIB:
+        return len(value.tensor_content) in (0, expected)
+    # Reading the content copies it, so a large constant is judged by the size of its message. A tiny one lists values.
+    return not 4096 <= value.ByteSize() < expected
 
 
 def bad_constants(subject: Subject, scope: Scope) -> Iterator[Fault]:
+    message = "a constant's content does not fit its shape, so it fails when run"
     for name in scope.by_op.get("Const", ()):
-        value = attribute(scope.nodes[name], "value").tensor
-        dtype = dtypes.name(value.dtype)
-        expected = constants.elements(value.tensor_shape) * dtypes.size(dtype)
-        # Reading the content copies it, so only the size of a large constant's message is looked at.
-        actual = (
-            len(value.tensor_content)
-            if expected < 2**26
-            else 0
-            if value.ByteSize() < 4096
-            else min(expected, value.ByteSize())
-        )
-        if actual not in (0, expected) and dtype not in ("string", *dtypes.OPAQUE):
-            message = "a constant's content does not fit its shape, so it fails when run"
-            yield Fault("corrupt", "warning", message, "Export the graph again.", name)
+        if not _content_fits(attribute(scope.nodes[name], "value").tensor):
+            yield Fault("corrupt", "warning", message, "Export the graph again.", scope.label(name))
 
 
 #: What TensorFlow's importer accepts but will hurt later.
@@ -300,30 +263,12 @@ WARNINGS: tuple[Check, ...] = (
 )
 #: What it rejects in the graph itself. It does not look into function bodies.
 REJECTIONS: tuple[Check, ...] = (
-    versions, duplicate_names, invalid_names, missing_attributes, dangling_inputs, edge_types, cycles, stale_colocation,
-)  # fmt: skip
-
-
-def group(faults: Sequence[tuple[Fault, str]], most: int = 50) -> list[Finding]:
-    """One finding for each distinct problem, from faults paired with their nodes' labels."""
-    nodes: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    first: dict[tuple[str, str], Fault] = {}
-    for fault, label in faults:
-        first.setdefault((fault.code, fault.message), fault)
-        nodes[fault.code, fault.message][label] = None
-    findings, totals, shown = [], Counter(code for code, _ in first), Counter[str]()
-    for key, fault in first.items():
-        names = [name for name in nodes[key] if name]
-        shown[fault.code] += 1
-        if shown[fault.code] <= most:
-            at = (
-                ""
-                if not names
-                else f" (node {names[0]})"
-                if len(names) == 1
-                else f" ({len(names):,} nodes: {listing(names, 3)})"
-            )
-            findings.append(Finding(fault.code, fault.severity, fault.message + at, fault.hint, ", ".join(names[:100])))
-        elif shown[fault.code] == most + 1:
-            findings.append(Finding(fault.code, fault.severity, f"and {totals[fault.code] - most:,} more of this kind"))
-    return findings
+    versions,
+    duplicate_names,
+    invalid_names,
+    missing_attributes,
+    dangling_inputs,
+    edge_types,
+    cycles,
+    stale_colocation,
+)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tfctl.findings import Exit, Finding, TfctlError, as_warnings, error
 from tfctl.graphs.analysis import checks
-from tfctl.graphs.analysis.checks import Check, Fault, Subject
+from tfctl.graphs.analysis.faults import MOST_FINDINGS, Check, Fault, Subject, group
+from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex, Scope
-from tfctl.graphs.passes.cut import subgraph
 from tfctl.notation import flag
 from tfctl.runtime import protos
 from tfctl.runtime.capi import TensorFlowError
@@ -32,22 +32,18 @@ class Attempt:
     tensorflow_message: str = ""
 
 
-def _faults(subject: Subject, scopes: Iterable[Scope], which: Iterable[Check]) -> list[tuple[Fault, str]]:
-    pairs = [(check, scope) for scope in scopes for check in which]
-    return [
-        (fault, scope.label(fault.node) if fault.node else "")
-        for check, scope in pairs
-        for fault in check(subject, scope)
-    ]
+def _faults(subject: Subject, scopes: Iterable[Scope], which: Sequence[Check]) -> list[Fault]:
+    return [fault for scope in scopes for check in which for fault in check(subject, scope)]
 
 
 def _rejection(subject: Subject, problem: TensorFlowError, node: str) -> Finding:
     text = problem.summary.replace(_PROBE + "/", "")
     if re.search(r"[Dd]imension|[Ss]hape|\brank\b", text.partition("NodeDef")[0]):
-        hint = f"Compare its inputs' shapes: {subject.command('inspect')} {flag('--node', node or 'NAME')}"
+        hint = f"Compare its inputs' shapes: {subject.command('inspect')} {flag('--node', node)}" if node else ""
         text = re.sub(r" = \w+\[.*?\]\(.*?\)'", "'", text)
         return error("shape-mismatch", text.rstrip("."), hint, node)
-    return error("import-rejected", f"TensorFlow rejects {f'node {node}' if node else 'the graph'}: {text}", "", node)
+    what = f"node {node}" if node else "the graph"
+    return error("import-rejected", f"TensorFlow rejects {what}: {text}", "", node)
 
 
 def _blamed_node(problem: TensorFlowError, index: GraphIndex) -> str:
@@ -63,7 +59,7 @@ def _search(
     index, findings = subject.index, list[Finding]()
     deadline = time.monotonic() + _SEARCH_SECONDS
     while True:
-        part = subgraph(index, index.nodes.keys() - index.descendants(broken))
+        part = Editor.on_copy(index, index.nodes.keys() - index.descendants(broken)).graph_def
         part.versions.CopyFrom(protos.VersionDef(producer=max(0, part.versions.producer)))
         graph = destination()
         try:
@@ -74,7 +70,7 @@ def _search(
             if not node or node in broken:
                 return graph, findings
             findings.append(_rejection(subject, problem, node))
-            if len(findings) >= 50 or (len(findings) > 2 and time.monotonic() > deadline):
+            if len(findings) >= MOST_FINDINGS or (len(findings) > 2 and time.monotonic() > deadline):
                 return graph, findings
             broken.add(node)
 
@@ -88,6 +84,34 @@ def _start_import(graph: Graph, data: bytes, options: ImportOptions, large: bool
     return ThreadPoolExecutor(1).submit(graph.import_graph_def, data, options).result
 
 
+def _explain_refusal(
+    subject: Subject,
+    problem: TensorFlowError | None,
+    options: ImportOptions,
+    destination: Callable[[], Graph],
+    blamed: list[str] | None,
+) -> Attempt:
+    index, every_check = subject.index, checks.REJECTIONS + checks.WARNINGS
+    in_graph = _faults(subject, [index], every_check)
+    in_bodies = _faults(subject, index.bodies.values(), every_check)
+    errors = [fault for fault in in_graph if fault.severity == "error"]
+    # A copy of the graph has neither of these two faults, so their nodes can stay in it.
+    broken = {fault.node for fault in errors if fault.code not in ("stale-colocation", "duplicate-name")}
+    graph, unseen = _search(subject, broken.union(blamed or ()), options, destination)
+    findings = group(in_graph + in_bodies) + unseen
+    if problem and not errors and not unseen and blamed is None:
+        findings.append(_rejection(subject, problem, _blamed_node(problem, index)))
+    return Attempt(graph=graph, results=None, findings=findings, tensorflow_message=problem.summary if problem else "")
+
+
+def _hazards(subject: Subject) -> list[Finding]:
+    index = subject.index
+    index.consumers  # noqa: B018 - every caller needs this next, and now it is built while TensorFlow imports
+    faults = _faults(subject, index.scopes, checks.WARNINGS)
+    faults += _faults(subject, index.bodies.values(), checks.REJECTIONS)
+    return as_warnings(group(faults))
+
+
 def attempt_import(
     subject: Subject,
     data: bytes,
@@ -98,41 +122,30 @@ def attempt_import(
 ) -> Attempt:
     """TensorFlow judges; the checks explain. If the caller knows why it fails, `explained` gives the nodes to blame."""
     index, options = subject.index, options or ImportOptions()
-    large, problem = len(index.nodes) >= _LARGE_NODES, None
+    large = len(index.nodes) >= _LARGE_NODES
     # TensorFlow describes a cycle recursively, and a long one overflows its stack.
-    if not large or index.is_in_order() or not next(checks.cycles(subject, index), None):
-        graph = destination()
-        results = _start_import(graph, data, options, large)
-        faults = []
-        if warn:
-            index.consumers  # noqa: B018 - every caller that wants warnings needs this next
-            faults = _faults(subject, index.scopes, checks.WARNINGS) + _faults(
-                subject, index.bodies.values(), checks.REJECTIONS
-            )
-        try:
-            return Attempt(graph, results(), as_warnings(checks.group(faults)))
-        except TensorFlowError as failure:
-            problem = failure
-    blamed = explained()
-    in_graph = _faults(subject, [index], checks.REJECTIONS + checks.WARNINGS)
-    in_bodies = _faults(subject, index.bodies.values(), checks.REJECTIONS + checks.WARNINGS)
-    errors = [fault for fault, _ in in_graph if fault.severity == "error"]
-    broken = {fault.node for fault in errors if fault.code not in ("stale-colocation", "duplicate-name")} | set(
-        blamed or ()
-    )
-    graph, unseen = _search(subject, broken, options, destination)
-    findings = checks.group(in_graph + in_bodies) + unseen
-    if problem and not errors and not unseen and blamed is None:
-        findings.append(_rejection(subject, problem, _blamed_node(problem, index)))
-    return Attempt(graph, None, findings, problem.summary if problem else "")
+    if large and not index.is_in_order() and any(checks.cycles(subject, index)):
+        return _explain_refusal(subject, None, options, destination, explained())
+    graph = destination()
+    results = _start_import(graph, data, options, large)
+    findings = _hazards(subject) if warn else []
+    try:
+        return Attempt(graph=graph, results=results(), findings=findings)
+    except TensorFlowError as problem:
+        return _explain_refusal(subject, problem, options, destination, explained())
 
 
 def import_or_explain(
-    graph_def: protos.GraphDef, what: str, options: ImportOptions | None = None, data: bytes | None = None
-) -> Graph:
-    """The imported graph, or exit 1 with every reason."""
-    attempt = attempt_import(Subject(GraphIndex(graph_def)), data or graph_def.SerializeToString(), options, warn=False)
+    subject: Subject,
+    what: str,
+    options: ImportOptions | None = None,
+    data: bytes | None = None,
+    destination: Callable[[], Graph] = Graph,
+) -> tuple[Graph, ImportResults]:
+    """The imported graph, or exit 1 with every reason. Each message starts with `what`."""
+    data = data or subject.index.graph_def.SerializeToString()
+    attempt = attempt_import(subject, data, options, destination, warn=False)
     if attempt.results is None:
-        findings = [replace(finding, message=f"{what}: {finding.message}") for finding in attempt.findings]
-        raise TfctlError(Exit.NO, *(finding for finding in findings if finding.severity == "error"))
-    return attempt.graph
+        errors = [finding for finding in attempt.findings if finding.severity == "error"]
+        raise TfctlError(Exit.NO, *(replace(finding, message=f"{what}: {finding.message}") for finding in errors))
+    return attempt.graph, attempt.results

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tfctl.graphs.analysis.roles import SHAPE_OPS, Roles, is_queue
-from tfctl.graphs.formats.model import Model
-from tfctl.graphs.ir.index import BACK_EDGES, PLACEHOLDERS
+from tfctl.findings import usage
+from tfctl.graphs.analysis.roles import Roles
+from tfctl.graphs.formats.model import Model, Signature
+from tfctl.graphs.ir import traits
+from tfctl.notation import listing
 from tfctl.runtime import dtypes
-from tfctl.runtime.graph import Ref
+from tfctl.runtime.graph import Ref, TensorSpec
 
 _OUTPUT_NAME = re.compile(r"pred|prob|out|logit|softmax|score|final|result|class|embed|^y$|^y_", re.IGNORECASE)
 _SETTING_NAME = re.compile(r"keep_prob|dropout|rate|training|phase", re.IGNORECASE)
-_HEADS = frozenset({"Softmax", "Sigmoid", "ArgMax", "TopKV2"})
-#: What a loss does to the model's result before it meets the labels.
-_LOSS_STEP = re.compile(
-    "Reshape|Squeeze|ExpandDims|Transpose|Cast|Slice|StridedSlice|Select|SelectV2|GreaterEqual|Minimum|Maximum"
-    "|ClipByValue|Log|Log1p|LogSoftmax|Exp|Neg|Sub|Abs|Pow|Square"
-)
-_PLUMBING = frozenset({"Switch", "RefSwitch", "Enter", "LoopCond", "Const", "PlaceholderWithDefault", *PLACEHOLDERS})
+_PLUMBING = traits.SWITCHES | traits.PLACEHOLDERS | {"Enter", "LoopCond", "Const", "PlaceholderWithDefault"}
 _MANY_ENDS = 8
 
 
@@ -31,15 +28,30 @@ class Endpoints:
     outputs: list[Ref]
 
 
+def _present(model: Model, specs: Iterable[TensorSpec]) -> list[Ref]:
+    return [ref for ref in dict.fromkeys(Ref.parse(spec.name) for spec in specs) if model.index.has(ref)]
+
+
 def likely_endpoints(model: Model) -> Endpoints:
-    signatures = [default] if (default := model.signature()) else list(model.signatures.values())
-    inputs = [Ref.parse(spec.name) for signature in signatures for spec in signature.inputs.values()]
-    outputs = [Ref.parse(spec.name) for signature in signatures for spec in signature.outputs.values()]
-    if outputs := [ref for ref in dict.fromkeys(outputs) if model.index.has(ref)]:
-        return Endpoints([ref for ref in dict.fromkeys(inputs) if model.index.has(ref)], outputs)
+    default = model.signature()
+    signatures = [default] if default else list(model.signatures.values())
+    if outputs := _present(model, (spec for each in signatures for spec in each.outputs.values())):
+        return Endpoints(_present(model, (spec for each in signatures for spec in each.inputs.values())), outputs)
     roles = Roles(model.index)
     outputs = _outputs(roles)
     return Endpoints(_inputs(roles, outputs), outputs)
+
+
+def default_outputs(model: Model, signature: Signature | None) -> list[tuple[Ref, str | None]]:
+    """What to compute when the user names nothing, each with its key in the signature."""
+    if signature:
+        return [(Ref.parse(spec.name), key) for key, spec in signature.outputs.items()]
+    if model.signatures:  # they may change the model's state, so do not run them all
+        hint = f"Pick one with --signature: {listing(model.signatures, 10)}."
+        raise usage(f"{model.path} has several signatures, and no default", hint, "--signature")
+    if not (outputs := likely_endpoints(model).outputs):
+        raise usage(f"{model.path} has no likely output", "Name the tensors; tfctl inspect --nodes lists them.")
+    return [(ref, None) for ref in outputs]
 
 
 def _is_plumbing(roles: Roles, name: str) -> bool:
@@ -54,50 +66,49 @@ def _is_plumbing(roles: Roles, name: str) -> bool:
 
 def _is_used(roles: Roles, name: str) -> bool:
     """Gradients and summaries hang on everything, so they do not count."""
-    return any(
-        edge.source_index >= 0
-        and edge.node not in roles.gradients
-        and not roles.ops[edge.node].endswith(("Summary", "_Retval"))
-        for edge in roles.index.consumers.get(name, ())
-    )
+    users = (user for user in roles.index.data_users(name) if user not in roles.gradients)
+    return any(roles.ops[user] not in traits.SUMMARIES and roles.ops[user] != "_Retval" for user in users)
 
 
 def _ends(roles: Roles) -> list[str]:
     """The last nodes of the model proper, walking back from whatever was set aside."""
     index, ends = roles.index, []
     inner, feeds_loss = set[str](), set[str]()
-    for name in reversed(index.order if len(index.order) == len(index.nodes) else index.nodes):
-        op = roles.ops[name]
+    order = index.order if len(index.order) == len(index.nodes) else list(index.nodes)
+    for name in reversed(order):
         if name in roles.chores:
             continue
+        op = roles.ops[name]
+        is_head = op in traits.HEADS and name in roles.learned
         if name in roles.losses:
             feeds_loss.update(roles.sources_of(name))
-        elif name in inner or op in BACK_EDGES:
+        elif name in inner or op in traits.BACK_EDGES:
             inner.update(roles.sources_of(name))
-            is_last_layer = name in roles.meets_weight or (op in _HEADS and name in roles.learned)
-            if is_last_layer and name in feeds_loss and name not in roles.before_weight:  # logits, before an ArgMax
+            is_last_layer = (is_head or name in roles.meets_weight) and name not in roles.before_weight
+            if is_last_layer and name in feeds_loss:  # logits, before an ArgMax
                 ends.append(name)
         else:
-            is_result = name in feeds_loss and name in roles.data and not _LOSS_STEP.fullmatch(op)
-            is_head = op in _HEADS and name in roles.learned
-            if is_end := (is_result or is_head or not _is_used(roles, name)) and not _is_plumbing(roles, name):
+            is_result = name in feeds_loss and name in roles.data and op not in traits.LOSS_STEPS
+            sources = [] if op in traits.SHAPE_ONLY else roles.sources_of(name)
+            if (is_result or is_head or not _is_used(roles, name)) and not _is_plumbing(roles, name):
                 ends.append(name)
-            if op not in SHAPE_OPS and (is_end or name in feeds_loss):
-                (inner if is_end else feeds_loss).update(roles.sources_of(name))
+                inner.update(sources)
+            elif name in feeds_loss:
+                feeds_loss.update(sources)
     return ends[::-1]
 
 
 def _likelihood(roles: Roles, name: str) -> tuple[bool, bool, int]:
     op, base = roles.ops[name], name.rpartition("/")[2]
     default_names = (op.lower(), op.lower().removesuffix("v2"), "truediv", "strided_slice")
-    hints = {
-        "its name sounds like an output": 4 * bool(_OUTPUT_NAME.search(base)),
-        "so does its name or scope": bool(_OUTPUT_NAME.search(name)),
-        "someone chose its name": 2 * (re.sub(r"_\d+$", "", base).lower() not in default_names),
-        "it is a classifier's head": 2 * (op in _HEADS),
-        "it is fed from the top level": name in roles.from_top,
-    }
-    return name in roles.learned, name in roles.data, sum(hints.values())
+    hints = (
+        (4, _OUTPUT_NAME.search(base)),
+        (1, _OUTPUT_NAME.search(name)),
+        (2, re.sub(r"_\d+$", "", base).lower() not in default_names),  # someone chose its name
+        (2, op in traits.HEADS),
+        (1, name in roles.from_top),
+    )
+    return name in roles.learned, name in roles.data, sum(points for points, holds in hints if holds)
 
 
 def _outputs(roles: Roles) -> list[Ref]:
@@ -113,8 +124,7 @@ def _outputs(roles: Roles) -> list[Ref]:
         ends = [name for name in sinks if name not in roles.chores] or sinks
     outputs = []
     for name in sorted(ends, key=lambda name: _likelihood(roles, name), reverse=True):
-        has_side_outputs = re.match(r"FusedBatchNorm|Merge|.*CrossEntropy", roles.ops[name])
-        outputs += [Ref(name, n) for n in range(1 if has_side_outputs else len(index.output_types(name) or [0]))]
+        outputs += [Ref(name, 0)] if roles.ops[name] in traits.ONE_REAL_OUTPUT else index.outputs(name)
     return outputs
 
 
@@ -123,7 +133,7 @@ def _inputs(roles: Roles, outputs: list[Ref]) -> list[Ref]:
     defaults = [Ref(name, 0) for name in index.by_op.get("PlaceholderWithDefault", ()) if name not in roles.chores]
     if len(entries := roles.entries + defaults) < 2:
         return entries
-    queues = {ref for ref in entries if is_queue(roles.ops[ref.node])}
+    queues = {ref for ref in entries if roles.ops[ref.node] in traits.PIPELINE_ENDS}
     needed = index.ancestors((ref.node for ref in outputs), queues)
 
     def rank(ref: Ref) -> tuple[bool, ...]:

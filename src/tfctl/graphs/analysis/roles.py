@@ -9,7 +9,10 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterable, Iterator
 
-from tfctl.graphs.ir.index import PLACEHOLDERS, VARIABLES, GraphIndex, attribute
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.attributes import attribute
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.ir.walk import walk
 from tfctl.runtime import constants, dtypes
 from tfctl.runtime.graph import CONTROL, Ref
 
@@ -23,22 +26,6 @@ _LOSS_NAME = re.compile(
     re.IGNORECASE,
 )
 _LABEL_NAME = re.compile(r"label|target|truth|(?:^|/)y(?:_|_true|[-_]input)?$", re.IGNORECASE)
-_CHORE_OP = re.compile(
-    r"Assign|Save|Restore|Summary|Apply|^(?:Resource)?Scatter(?!Nd$)|Assert|Initializ|ShardedFile|Checkpoints|^NoOp$"
-    r"|Queue(?!Dequeue)|Dataset|^Iterator(?!GetNext)|Reader(?!Read)|LookupTable(?:Import|Export|Insert)"
-    r"|Stage$|(?:Stage|Map|MapIncomplete)(?:Size|Clear)$"
-)
-_QUEUE_OP = re.compile(r"QueueDequeue|^IteratorGetNext(?:Sync)?$|Unstage|^ReaderRead")
-_LOSS_OP = re.compile(r"CrossEntropy|CTCLoss|^L2Loss$|^SquaredDifference$|^InTopK")
-_WRAPPED_CHORES = ("SaveV2", "RestoreV2", "InitializeTable", "LookupTableImport")
-#: Their result says nothing of their input's values.
-SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
-_WEIGHT_VIEW = re.compile("Identity|ReadVariableOp|Enter|Switch|Cast|Reshape|Transpose|ConcatV2|Dequantize|ExpandDims")
-
-
-def is_queue(op: str) -> bool:
-    """Whether an op takes its data from a queue, a reader, an iterator or a staging area."""
-    return bool(_QUEUE_OP.search(op))
 
 
 class Roles:
@@ -46,71 +33,61 @@ class Roles:
 
     def __init__(self, index: GraphIndex) -> None:
         self.index, self.ops = index, index.ops
-        self._queues = self._with_op(_QUEUE_OP)
-        self.gradients = self._downstream(self._named(_GRADIENT_SCOPE) | self._with_op(re.compile("Apply")))
-        chores = self._named(_CHORE_SCOPE) | self._with_op(_CHORE_OP) | set(self._wrapped_chores())
-        self.chores = self._downstream(chores - self._queues, stop=self._queues) | self.gradients
-        sources = (self._queues | set(index.with_op({*PLACEHOLDERS, "_Arg"}))) - self.chores
-        blind = self.chores | set(index.with_op(SHAPE_OPS))
-        self.data = self._downstream(sources, stop=blind)
+        self._queues = self._with_op(traits.PIPELINE_ENDS)
+        self.gradients = index.descendants(self._named(_GRADIENT_SCOPE) | self._with_op(traits.TRAINING_STEPS))
+        chore_ops = {op for op in index.by_op if op in traits.CHORES or traits.handles_dataset(op)}
+        chores = self._named(_CHORE_SCOPE) | self._with_op(chore_ops) | set(self._wrapped_chores())
+        self.chores = index.descendants(chores - self._queues, stop=self._queues) | self.gradients
+        sources = (self._queues | self._with_op({*traits.PLACEHOLDERS, "_Arg"})) - self.chores
+        blind = self.chores | self._with_op(traits.SHAPE_ONLY)
+        self.data = index.descendants(sources, stop=blind)
         #: What takes data from an input outside every scope, as opposed to the inside of an imported module.
         top = {name for name in sources if "/" not in name}
-        self.from_top = self.data if top == sources else self._downstream(top, stop=blind)
+        self.from_top = self.data if top == sources else index.descendants(top, stop=blind)
         self.weights = self._weights()
-        self.meets_weight = {user for name in self.weights for user in self._users(name) if user in self.data}
-        self.learned = self._downstream(self.meets_weight, stop=blind)
+        self.meets_weight = {user for name in self.weights for user in index.data_users(name) if user in self.data}
+        self.learned = index.descendants(self.meets_weight, stop=blind)
         self.before_weight = self._upstream(self.meets_weight)
         #: The tensors at which data enters, and those of them that are labels.
         self.entries = [ref for name in index.nodes if name in sources for ref in self._used_outputs(name)]
         self.labels = self._labels()
-        self.losses = self._downstream(self._loss_starts())
+        self.losses = index.descendants(self._loss_starts())
 
-    def _with_op(self, pattern: re.Pattern[str]) -> set[str]:
-        return {name for op, names in self.index.by_op.items() if pattern.search(op) for name in names}
+    def _with_op(self, ops: Container[str]) -> set[str]:
+        return set(self.index.with_op(ops))
 
     def _named(self, pattern: re.Pattern[str]) -> set[str]:
-        return set(filter(pattern.search, self.ops))
-
-    def _users(self, name: str) -> Iterator[str]:
-        return (edge.node for edge in self.index.consumers.get(name, ()) if edge.source_index != CONTROL)
+        return {name for name in self.ops if pattern.search(name)}
 
     def sources_of(self, name: str) -> list[str]:
         return [ref.node for ref in self.index.inputs[name] if ref.index != CONTROL and ref.node in self.ops]
 
-    def _downstream(self, roots: Iterable[str], stop: Container[str] = ()) -> set[str]:
-        return self.index.descendants(roots, stop)
-
     def _upstream(self, roots: Iterable[str]) -> set[str]:
         """What the roots take data from, not counting themselves."""
-        found, stack = set[str](), list(roots)
-        while stack:
-            fresh = set(self.sources_of(stack.pop())) - found
-            found |= fresh
-            stack += fresh
-        return found
+        return set(walk((source for root in roots for source in self.sources_of(root)), self.sources_of))
 
     def _wrapped_chores(self) -> Iterator[str]:
         """TF2 wraps its savers and table initialisers in functions, whose results nothing uses."""
-        for name in self.index.with_op({"PartitionedCall", "StatefulPartitionedCall"}):
-            unused = next(self._users(name), None) is None
-            if unused and any(op.startswith(_WRAPPED_CHORES) for op in self.index.ops_needed_by([name])):
+        wrapped = traits.SAVES | traits.RESTORES | traits.TABLE_INITIALIZERS
+        for name in self.index.with_op(traits.CALLS):
+            if not self.index.data_users(name) and wrapped & self.index.ops_needed_by([name]):
                 yield name
 
     def _weights(self) -> set[str]:
         """Variables, float constants of more than one element, and mere views of them."""
-        found = set(self.index.with_op(VARIABLES))
+        found = self._with_op(traits.VARIABLES)
         for name in self.index.by_op.get("Const", ()):
             value = attribute(self.index.nodes[name], "value").tensor
             if dtypes.is_float(dtypes.name(value.dtype)) and constants.elements(value.tensor_shape) > 1:
                 found.add(name)
-        views = self._with_op(_WEIGHT_VIEW) - self.data
-        return self._downstream(found, stop=self.ops.keys() - views) if found else found
+        views = self._with_op(traits.WEIGHT_VIEWS) - self.data
+        return set(walk(found, lambda name: views.intersection(self.index.data_users(name))))
 
     def _readers(self, ref: Ref) -> set[str]:
         return {edge.node for edge in self.index.readers_of(ref)}
 
     def _used_outputs(self, name: str) -> list[Ref]:
-        refs = [Ref(name, number) for number in range(len(self.index.output_types(name) or [0]))]
+        refs = self.index.outputs(name)
         if name in self._queues:
             return [ref for ref in refs if self._readers(ref) - self.chores]
         return refs if name in self.index.consumers or "/" not in name else []
@@ -125,19 +102,20 @@ class Roles:
         labels = set()
         for ref in self.entries:
             unweighted = bool(self.meets_weight) and not self.reaches_weights(ref)
-            if "label" in ref.node.lower() or (
-                unweighted and (self._readers(ref) & trained or _LABEL_NAME.search(ref.node))
-            ):
+            meets_training = bool(self._readers(ref) & trained or _LABEL_NAME.search(ref.node))
+            if "label" in ref.node.lower() or (unweighted and meets_training):
                 labels.add(ref)
         return labels
+
+    def _squares_a_difference(self, name: str) -> bool:
+        return any(self.ops[source] == "Sub" for source in self.sources_of(name))
 
     def _loss_starts(self) -> set[str]:
         starts = {name for ref in self.labels for name in self._readers(ref)}
         if not self.meets_weight:
             return starts
-        suspects = self._with_op(_LOSS_OP)
+        suspects = self._with_op(traits.LOSSES)
         suspects |= {name for name in self._named(_LOSS_NAME) - self.meets_weight if self.sources_of(name)}
-        for name in self.index.with_op({"Square", "Pow"}) if self.gradients else ():
-            if any(self.ops[source] == "Sub" for source in self.sources_of(name)):  # a squared error
-                suspects.add(name)
+        if self.gradients:
+            suspects |= {name for name in self._with_op({"Square", "Pow"}) if self._squares_a_difference(name)}
         return starts | (suspects - self.before_weight - self.chores - self._queues)

@@ -27,7 +27,8 @@ class Latency:
         import numpy as np
 
         p50, p90, p99 = np.percentile(seconds, [50, 90, 99]).tolist()
-        return cls(len(seconds), min(seconds), sum(seconds) / len(seconds), p50, p90, p99, max(seconds))
+        mean = sum(seconds) / len(seconds)
+        return cls(runs=len(seconds), min=min(seconds), mean=mean, p50=p50, p90=p90, p99=p99, max=max(seconds))
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,11 @@ class Step:
 def steps(metadata: protos.RunMetadata, ops: Mapping[str, str]) -> list[Step]:
     found = [
         Step(
-            stats.node_name,
-            ops.get(stats.node_name) or stats.timeline_label.partition(" = ")[2].partition("(")[0],
-            device.device,
-            stats.all_start_nanos / 1e9 or stats.all_start_micros / 1e6,
-            stats.all_end_rel_nanos / 1e9 or stats.all_end_rel_micros / 1e6,
+            name=stats.node_name,
+            op=ops.get(stats.node_name) or stats.timeline_label.partition(" = ")[2].partition("(")[0],
+            device=device.device,
+            start=stats.all_start_nanos / 1e9 or stats.all_start_micros / 1e6,
+            seconds=stats.all_end_rel_nanos / 1e9 or stats.all_end_rel_micros / 1e6,
         )
         for device in metadata.step_stats.dev_stats
         for stats in device.node_stats

@@ -4,59 +4,58 @@ from __future__ import annotations
 
 import io
 import json
-import math
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from tfctl.files import formats
 from tfctl.files.inputs import open_input, read_all, reading
 from tfctl.files.npy import Array
-from tfctl.findings import TfctlError, bad_file, usage
-from tfctl.notation import GIB, MAX_RANK, compatible, parse_full_shape, show_shape, show_size
+from tfctl.findings import Exit, TfctlError, bad_file, usage
+from tfctl.graphs.execution.generator import Fill, check_feedable, generate
+from tfctl.notation import GIB, MAX_RANK, compatible, parse_full_shape, show_shape
 from tfctl.runtime import dtypes
 from tfctl.runtime.capi import encode
-from tfctl.runtime.graph import TensorSpec
+from tfctl.runtime.graph import Ref, TensorSpec
 
-MAX_GENERATED_BYTES = 8 * GIB
 _FORMS = "A value is JSON, @file.npy, @file, or ones, zeros or random with an optional :SHAPE."
+
+
+def _read_npy(source: BinaryIO, path: str) -> Array:
+    head = source.read(formats.HEAD_BYTES)
+    formats.refuse_lfs_pointer(head, path)
+    if not head:
+        raise bad_file("empty-file", f"{path} is empty", "Write it with numpy.save.", path)
+    if not head.startswith(b"\x93NUMPY"):
+        known = formats.identify(head)
+        message = f"{path} is {known.name}, not an .npy array" if known else f"{path} is not an .npy array"
+        raise bad_file("wrong-format", message, "Write it with numpy.save.", path)
+    source.seek(0)
+    try:
+        array: Array = np.lib.format.read_array(source, allow_pickle=False)  # type: ignore[no-untyped-call,unused-ignore]
+    except Exception as problem:  # NumPy's header parser raises half a dozen kinds
+        code = "corrupt"
+        if "pickle" in str(problem):
+            code = "wrong-format"
+        elif re.search("read|EOF|reshape", str(problem)):
+            code = "truncated"
+        hint = "Save it again as a plain numeric or string array."
+        raise bad_file(code, f"cannot load {path}: {problem}", hint, path) from None
+    return array
 
 
 def load_npy(path: str) -> Array:
     with open_input(path) as file, reading(path):
-        source = file if file.seekable() else io.BytesIO(file.read())
-        head = source.read(formats.HEAD_BYTES)
-        formats.refuse_lfs_pointer(head, path)
-        if not head.startswith(b"\x93NUMPY"):
-            known = formats.identify(head)
-            message = (
-                f"{path} is {known.name + ', not' if known else 'not'} an .npy array" if head else f"{path} is empty"
-            )
-            raise bad_file("wrong-format" if head else "empty-file", message, "Write it with numpy.save.", path)
-        source.seek(0)
-        try:
-            array: Array = np.lib.format.read_array(source, allow_pickle=False)  # type: ignore[no-untyped-call,unused-ignore]
-        except Exception as problem:  # NumPy's header parser raises half a dozen kinds
-            code = (
-                "wrong-format"
-                if "pickle" in str(problem)
-                else "truncated"
-                if re.search("read|EOF|reshape", str(problem))
-                else "corrupt"
-            )
-            raise bad_file(
-                code, f"cannot load {path}: {problem}", "Save it again as a plain numeric or string array.", path
-            ) from None
+        array = _read_npy(file if file.seekable() else io.BytesIO(file.read()), path)
     if not dtypes.from_numpy(array.dtype):
-        raise bad_file(
-            "wrong-format",
-            f"{path} holds {array.dtype}, which no tensor can",
-            "Save it as a plain numeric array.",
-            path,
-        )
-    if array.dtype.kind in "SU":
-        return (np.char.encode(array) if array.dtype.kind == "U" else array).astype(object)
+        message = f"{path} holds {array.dtype}, which no tensor can"
+        raise bad_file("wrong-format", message, "Save it as a plain numeric array.", path)
+    if array.dtype.kind == "U":
+        array = np.char.encode(array)
+    if array.dtype.kind == "S":
+        return array.astype(object)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
@@ -108,76 +107,58 @@ def _number(leaf: object, spec: TensorSpec) -> int | float | complex:
     raise _mismatch(spec, f"'{str(leaf)[:60]}' is not a number", _FORMS)
 
 
-def from_literal(text: str, spec: TensorSpec) -> Array:
+def _parse_json(text: str, spec: TensorSpec) -> object:
+    is_string = spec.dtype == "string"
+    # JSON has no word for some numbers, and one spelling of true and false. As strings, `_number` takes them all.
+    quoted = text if is_string else re.sub(r'(?i)(?<![\w"])(-?inf|nan|true|false)\b', r'"\1"', text)
     try:
-        value = json.loads(
-            text if spec.dtype == "string" else re.sub(r'(?i)(?<![\w"])(-?inf|nan|true|false)\b', r'"\1"', text)
-        )
+        value = json.loads(quoted)
     except (ValueError, RecursionError) as problem:
-        if text.lstrip()[:1] in ("[", '"') and (spec.dtype != "string" or text.lstrip()[:2] == '["'):
+        if text.lstrip().startswith('["' if is_string else ("[", '"')):
             raise usage(f"the value for {spec.name} is not valid JSON: {problem}", _FORMS, spec.name) from None
-        value = text  # a bare word: the shell has eaten its quotes
-    if spec.dtype == "string" and not isinstance(value, str | list):
-        value = text
-    if (parsed := _leaves(value)) is None:
-        raise usage(
-            f"the lists given for {spec.name} do not form a tensor",
-            "Rows must be equally long.",
-            spec.name,
-            "shape-mismatch",
-        )
-    leaves, shape = parsed
-    if spec.dtype == "string":
-        try:
-            return np.array(
-                [encode(leaf if isinstance(leaf, str) else json.dumps(leaf)) for leaf in leaves], object
-            ).reshape(shape)
-        except UnicodeEncodeError:
-            raise _mismatch(spec, "the value is not valid Unicode") from None
-    numbers = [_number(leaf, spec) for leaf in leaves]
+        return text  # a bare word: the shell has eaten its quotes
+    if is_string and not isinstance(value, str | list):
+        return text
+    return value
+
+
+def _strings(leaves: list[Any], spec: TensorSpec) -> Array:
     try:
-        exact = spec.dtype in ("int64", "uint64") and all(
-            isinstance(n, int) and (n >= 0 or spec.dtype == "int64") for n in numbers
-        )
-        array = np.array(
-            numbers, spec.dtype if exact else complex if any(isinstance(n, complex) for n in numbers) else float
-        )
+        return np.array([encode(leaf if isinstance(leaf, str) else json.dumps(leaf)) for leaf in leaves], object)
+    except UnicodeEncodeError:
+        raise _mismatch(spec, "the value is not valid Unicode") from None
+
+
+def _numbers(leaves: list[Any], spec: TensorSpec) -> Array:
+    numbers = [_number(leaf, spec) for leaf in leaves]
+    whole = [number for number in numbers if isinstance(number, int)]
+    is_64_bit = spec.dtype == "int64" or (spec.dtype == "uint64" and min(whole, default=0) >= 0)
+    carrier = "float64"
+    if is_64_bit and len(whole) == len(numbers):  # a float would round them
+        carrier = spec.dtype
+    elif any(isinstance(number, complex) for number in numbers):
+        carrier = "complex128"
+    try:
+        return _cast(np.array(numbers, carrier), spec)
     except OverflowError:
         raise _mismatch(spec, "a number does not fit in it") from None
-    return _cast(array, spec).reshape(shape)
 
 
-def _generate(kind: str, shape_text: str | None, spec: TensorSpec, seed: int) -> Array:
-    shape = (
-        tuple(1 if dim is None else dim for dim in spec.shape or ())
-        if shape_text is None
-        else parse_full_shape(shape_text, spec.name)
-    )
-    if (size := math.prod(shape) * dtypes.size(spec.dtype)) > MAX_GENERATED_BYTES:
-        message = f"{kind} for {spec.name} would take {show_size(size)}; the limit is {show_size(MAX_GENERATED_BYTES)}"
-        raise usage(message, "Give a smaller :SHAPE.", spec.name, "too-large")
-    if kind != "random":
-        filler = {"ones": b"1", "zeros": b""}[kind] if spec.dtype == "string" else kind == "ones"
-        return np.full(shape, filler, dtypes.to_numpy(spec.dtype))
-    generator = np.random.default_rng(seed)
-    if dtypes.is_float(spec.dtype) or "complex" in spec.dtype:
-        return np.asarray(generator.random(shape, np.float32)).astype(dtypes.to_numpy(spec.dtype))
-    # Integers are often indices, so stay small; but let bytes look like an image.
-    numbers = np.asarray(generator.integers(0, {"uint8": 256, "bool": 2}.get(spec.dtype, 2), shape, np.uint8))
-    return numbers.astype("S").astype(object) if spec.dtype == "string" else numbers.astype(dtypes.to_numpy(spec.dtype))
+def from_literal(text: str, spec: TensorSpec) -> Array:
+    if (parsed := _leaves(_parse_json(text, spec))) is None:
+        message = f"the lists given for {spec.name} do not form a tensor"
+        raise usage(message, "Rows must be equally long.", spec.name, "shape-mismatch")
+    leaves, shape = parsed
+    flat = _strings(leaves, spec) if spec.dtype == "string" else _numbers(leaves, spec)
+    return flat.reshape(shape)
 
 
 def parse_value(text: str, spec: TensorSpec, seed: int = 0) -> Array:
     """The value, in the tensor's dtype and checked against its shape, which the C API would not do."""
-    if spec.dtype in (*dtypes.OPAQUE, "unknown", "invalid"):
-        raise usage(
-            f"{spec.name} is of dtype {spec.dtype}, which cannot be fed",
-            "Feed a tensor further on.",
-            spec.name,
-            "dtype-mismatch",
-        )
+    check_feedable(spec)
     if generated := re.fullmatch(r"(ones|zeros|random)(?::(.*))?", text, re.IGNORECASE):
-        array = _generate(generated[1].lower(), generated[2], spec, seed)
+        shape = None if generated[2] is None else parse_full_shape(generated[2], spec.name)
+        array = generate(Fill(generated[1].lower()), spec, seed, shape)
     elif text.startswith("@") and (text.lower().endswith(".npy") or spec.dtype != "string"):
         array = _cast(load_npy(text[1:]), spec)
     elif text.startswith("@"):
@@ -190,3 +171,17 @@ def parse_value(text: str, spec: TensorSpec, seed: int = 0) -> Array:
         hint = "Add a batch axis in front." if compatible((1, *array.shape), spec.shape) else ""
         raise usage(message, hint, spec.name, "shape-mismatch")
     return array
+
+
+def parse_feeds(feeds: Mapping[Ref, tuple[TensorSpec, str]]) -> dict[Ref, Array]:
+    """Every feed's value, or every reason why not."""
+    values, failures = {}, []
+    for seed, (ref, (spec, text)) in enumerate(feeds.items()):
+        try:
+            values[ref] = parse_value(text, spec, seed)
+        except TfctlError as failure:
+            failures.append(failure)
+    if failures:
+        findings = [finding for failure in failures for finding in failure.findings]
+        raise TfctlError(Exit(max(failure.status for failure in failures)), *findings)
+    return values

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from tfctl.findings import Finding, usage
+from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.notation import did_you_mean
 from tfctl.runtime import constants, dtypes, protos
@@ -19,6 +21,9 @@ class Signature:
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
     method: str
+
+
+NO_SIGNATURE = Signature(inputs={}, outputs={}, method="")
 
 
 def _specs(key: str, info: protos.TensorInfo) -> dict[str, TensorSpec]:
@@ -36,6 +41,14 @@ def _specs(key: str, info: protos.TensorInfo) -> dict[str, TensorSpec]:
         return {name: spec for number, part in parts for name, spec in _specs(f"{key}.{number}", part).items()}
     shape = constants.read_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
     return {key: TensorSpec(str(Ref.parse(info.name)), dtype, shape)}
+
+
+def _side(infos: Mapping[str, protos.TensorInfo]) -> dict[str, TensorSpec]:
+    return {part: spec for key in sorted(infos) for part, spec in _specs(key, infos[key]).items()}
+
+
+def keys_by_tensor(specs: Mapping[str, TensorSpec]) -> dict[Ref, str]:
+    return {Ref.parse(spec.name): key for key, spec in specs.items()}
 
 
 @dataclass
@@ -58,23 +71,18 @@ class Model:
     def serialized(self) -> bytes:
         return self.data or self.graph_def.SerializeToString()
 
+    def edit(self) -> Editor:
+        """An editor that changes this very model."""
+        self.data = None
+        return Editor(self.index)
+
     @cached_property
     def signatures(self) -> dict[str, Signature]:
+        if self.meta is None:
+            return {}
         return {
-            name: Signature(
-                {
-                    part: spec
-                    for key, info in sorted(signature.inputs.items())
-                    for part, spec in _specs(key, info).items()
-                },
-                {
-                    part: spec
-                    for key, info in sorted(signature.outputs.items())
-                    for part, spec in _specs(key, info).items()
-                },
-                signature.method_name,
-            )
-            for name, signature in sorted(self.meta.signature_def.items() if self.meta else ())
+            name: Signature(inputs=_side(entry.inputs), outputs=_side(entry.outputs), method=entry.method_name)
+            for name, entry in sorted(self.meta.signature_def.items())
             if not name.startswith("__")
         }
 

@@ -71,31 +71,36 @@ def _other_protobuf(data: bytes, path: str) -> Format | None:
     return None
 
 
+def _known_text(text: str) -> Format | None:
+    for pattern, name, advice in _TEXTS:
+        if re.match(pattern, text, re.DOTALL | re.MULTILINE):
+            return Format(name, advice)
+    return None
+
+
 def explain(data: bytes, path: str) -> TfctlError:
     name = label(path)
-    text = decode_text(data[: formats.HEAD_BYTES])
+    text = decode_text(data[: formats.HEAD_BYTES], "replace")
+    if not data:
+        return bad_file("empty-file", f"{name} is empty", _AGAIN, path)
     if not re.sub(r"#[^\r\n]*", "", text).strip() and len(data) <= formats.HEAD_BYTES:
-        return bad_file(
-            "empty-file", f"{name} is empty" + (", but for blanks and comments" if data else ""), _AGAIN, path
-        )
+        return bad_file("empty-file", f"{name} is empty, but for blanks and comments", _AGAIN, path)
     if not data[: 2**20].strip(b"\0"):
         return bad_file("corrupt", f"{name} holds only zero bytes where a graph should start", _AGAIN, path)
     is_text = not re.search(r"[\x00-\x08\x0e-\x1f]", text)
     known = formats.identify(data, data[-8:]) or _other_protobuf(data, path)
     if is_text and not known:
-        known = next(
-            (Format(*rest) for pattern, *rest in _TEXTS if re.match(pattern, text, re.DOTALL | re.MULTILINE)), None
-        )
+        known = _known_text(text)
     if known:
         return bad_file("wrong-format", f"{name} is {known.name}, not a TensorFlow graph", known.advice, path)
     if data[:1] == b"\r" and _GRAPH_START.match(data[:20].replace(b"\r\n", b"\n")):
-        return bad_file(
-            "corrupt", f"{name} is a binary graph whose line ends were converted", "Copy it again in binary mode.", path
-        )
+        message = f"{name} is a binary graph whose line ends were converted"
+        return bad_file("corrupt", message, "Copy it again in binary mode.", path)
     if _GRAPH_START.match(data):
         return _damaged(data, path)
-    first_line = f"It starts with: {text.strip().splitlines()[0][:60]}\n" if is_text and text.strip() else ""
-    hint = first_line + "tfctl opens GraphDefs, MetaGraphDefs, SavedModels and event files, binary or text."
+    hint = ["tfctl opens GraphDefs, MetaGraphDefs, SavedModels and event files, binary or text."]
+    if is_text and text.strip():
+        hint.insert(0, f"It starts with: {text.strip().splitlines()[0][:60]}")
     return bad_file("wrong-format", f"{name} is not a TensorFlow graph", hint, path)
 
 
@@ -110,11 +115,9 @@ def _damaged(data: bytes, path: str) -> TfctlError:
         whole = end
     if whole == len(data) < 64 and b"\x12" not in data[1:]:
         return bad_file("truncated", f"{label(path)} ends before its first node", _AGAIN, path)
-    where = (
-        f"its structure breaks after byte {whole:,}"
-        if whole < len(data)
-        else "a part of it is damaged, or nested over 100 deep"
-    )
+    where = "a part of it is damaged, or nested over 100 deep"
+    if whole < len(data):
+        where = f"its structure breaks after byte {whole:,}"
     return bad_file("corrupt", f"{label(path)} starts like a graph, but {where}", _AGAIN, path)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tfctl.findings import printable
-from tfctl.graphs.ir.index import PLACEHOLDERS, GraphIndex
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.ir.traits import PLACEHOLDERS
 from tfctl.runtime.graph import CONTROL
 
 #: A scope is opened while the picture has fewer boxes than this, so that a model inside one scope still shows.
@@ -19,13 +20,21 @@ def _quoted(*lines: str) -> str:
 
 def _fold(index: GraphIndex) -> dict[str, str]:
     boxes: dict[str, str] = {}
+    enough = min(_FEWEST_BOXES, len(index.nodes) // 20)
     for depth in range(1, 6):
         boxes = {name: "/".join(name.split("/", depth)[:depth]) for name in index.nodes}
-        if len({box for name, box in boxes.items() if index.ops[name] not in PLACEHOLDERS}) >= min(
-            _FEWEST_BOXES, len(index.nodes) // 20
-        ):
+        if len({box for name, box in boxes.items() if index.ops[name] not in PLACEHOLDERS}) >= enough:
             break
     return boxes
+
+
+def _look(index: GraphIndex, box: str, names: list[str]) -> str:
+    if len(names) > 1:
+        text = _quoted(box, f"{len(names):,} nodes")
+        return f'label={text}, shape=box, style="rounded,filled", fillcolor="#dbe7f5"'
+    op = index.ops[names[0]]
+    text = _quoted(names[0], op)
+    return f'label={text}, fillcolor="#d9f0d3"' if op in PLACEHOLDERS else f"label={text}"
 
 
 def to_dot(index: GraphIndex) -> str:
@@ -35,15 +44,7 @@ def to_dot(index: GraphIndex) -> str:
         members[box].append(name)
     ids = {box: f"n{number}" for number, box in enumerate(members)}
     lines = ["digraph tfctl {", '  node [fontname="sans-serif", fontsize=11, style=filled, fillcolor=white];']
-    for box, names in members.items():
-        if len(names) > 1:
-            look = (
-                f'label={_quoted(box, f"{len(names):,} nodes")}, shape=box, style="rounded,filled", fillcolor="#dbe7f5"'
-            )
-        else:
-            op = index.ops[names[0]]
-            look = f"label={_quoted(names[0], op)}" + (', fillcolor="#d9f0d3"' if op in PLACEHOLDERS else "")
-        lines.append(f"  {ids[box]} [{look}];")
+    lines += [f"  {ids[box]} [{_look(index, box, names)}];" for box, names in members.items()]
     carries_data: dict[tuple[str, str], bool] = defaultdict(bool)
     for name, refs in index.inputs.items():
         for ref in refs:

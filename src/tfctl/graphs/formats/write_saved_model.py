@@ -10,9 +10,10 @@ from tfctl.files.inputs import open_input
 from tfctl.files.outputs import FolderOutput, writing
 from tfctl.graphs.formats.model import DEFAULT_SIGNATURE
 from tfctl.graphs.formats.write_graph_def import result_too_large
-from tfctl.graphs.ir.index import attribute
+from tfctl.graphs.ir.attributes import attribute
+from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.ir.index import GraphIndex
 from tfctl.runtime import constants, dtypes, protos, registry
-from tfctl.runtime.builder import become_constant
 from tfctl.runtime.capi import encode
 from tfctl.runtime.graph import TensorSpec
 
@@ -26,16 +27,18 @@ def _describe(info: protos.TensorInfo, spec: TensorSpec) -> None:
 
 def _add_assets(meta: protos.MetaGraphDef, paths: Collection[str], folder: str) -> None:
     """Copy each asset that a constant names, and have the loader feed that constant the copy's path."""
-    by_value = {encode(path): path for path in paths}
-    for node in meta.graph_def.node if paths else ():
-        strings = attribute(node, "value").tensor.string_val[:2] if node.op == "Const" else []
+    if not paths:
+        return
+    by_value, editor = {encode(path): path for path in paths}, Editor(GraphIndex(meta.graph_def))
+    for node in editor.index.with_op({"Const"}):
+        strings = attribute(editor.index.nodes[node], "value").tensor.string_val[:2]
         if len(strings) == 1 and (path := by_value.get(strings[0])):
             name = os.path.basename(path)
             os.makedirs(os.path.join(folder, "assets"), exist_ok=True)
             with open_input(path) as source, open(os.path.join(folder, "assets", name), "wb") as copy:
                 shutil.copyfileobj(source, copy)
-            become_constant(node, encode(name), "string")
-            meta.asset_file_def.add(filename=name).tensor_info.name = node.name + ":0"
+            editor.replace_with_constant(node, encode(name), "string")
+            meta.asset_file_def.add(filename=name).tensor_info.name = node + ":0"
 
 
 def write_saved_model(

@@ -1,45 +1,114 @@
-"""Attribute values as short text."""
+"""A node's attributes: reading them, and showing them as short text."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from tfctl.notation import show_shape
-from tfctl.runtime import constants, dtypes, protos
+from tfctl.runtime import constants, dtypes, protos, registry
+
+COLOCATED = b"loc:@"
+_MOST_ELEMENTS, _MOST_ITEMS, _MOST_BYTES = 8, 32, 200
+
+
+def attribute(node: protos.NodeDef, name: str, definition: protos.OpDef | None = None) -> protos.AttrValue:
+    """A node's attribute, else its default, else an empty value. Plain indexing would add it to the node."""
+    if name in node.attr:
+        return node.attr[name]
+    if definition := definition or registry.op_def(node.op):
+        for declared in definition.attr:
+            if declared.name == name:
+                return declared.default_value
+    return protos.AttrValue()
+
+
+def text_attribute(node: protos.NodeDef, name: str) -> str:
+    return attribute(node, name).s.decode(errors="backslashreplace")
+
+
+def dtype_attribute(node: protos.NodeDef, name: str = "dtype") -> str:
+    return dtypes.name(attribute(node, name).type)
+
+
+def colocated_with(node: protos.NodeDef) -> list[str]:
+    if "_class" not in node.attr:
+        return []
+    entries = node.attr["_class"].list.s
+    return [entry.removeprefix(COLOCATED).decode(errors="replace") for entry in entries if entry.startswith(COLOCATED)]
+
+
+def unknown_attributes_of(node: protos.NodeDef, known: set[str]) -> list[str]:
+    """A name that starts with _ is a note, which any op may carry."""
+    return [key for key in node.attr if key not in known and not key.startswith("_")]
+
+
+def functions_in(value: protos.AttrValue) -> list[protos.NameAttrList]:
+    kind = value.WhichOneof("value")
+    if kind == "func":
+        return [value.func]
+    return list(value.list.func) if kind == "list" else []
+
+
+def passed_functions(node: protos.NodeDef) -> list[protos.NameAttrList]:
+    """The functions that a call, branch or loop runs."""
+    keys = (key for key in sorted(node.attr) if not key.startswith("_"))
+    return [function for key in keys for function in functions_in(node.attr[key])]
+
+
+def mentioned_functions(node: protos.NodeDef) -> Iterator[str]:
+    """Every name by which a node could call a function: its op, and its function-valued attributes."""
+    yield node.op
+    values = list(node.attr.values())
+    while values:
+        for function in functions_in(values.pop()):
+            yield function.name
+            values += function.attr.values()
+
+
+def _show_bytes(value: bytes) -> str:
+    text = value[:_MOST_BYTES].decode(errors="backslashreplace")
+    return f'"{text}..."' if len(value) > _MOST_BYTES else f'"{text}"'
 
 
 def _show_tensor(tensor: protos.TensorProto) -> str:
     summary = f"{dtypes.name(tensor.dtype)} {show_shape(constants.read_shape(tensor.tensor_shape))}"
-    if constants.elements(tensor.tensor_shape) > 8:
+    if constants.elements(tensor.tensor_shape) > _MOST_ELEMENTS:
         return summary
     try:
         values = constants.read_tensor(tensor).ravel()
     except ValueError:
         return summary
-    return f"{summary} = {' '.join(_show('s' if isinstance(v, bytes) else '', v) for v in values)}"
+    words = [_show_bytes(value) if isinstance(value, bytes) else str(value) for value in values]
+    return f"{summary} = {' '.join(words)}"
+
+
+def _show_list(value: protos.AttrValue.ListValue) -> str:
+    items = [_show(field.name, item) for field, items in value.ListFields() for item in items]
+    if len(items) > _MOST_ITEMS:
+        items = [*items[:_MOST_ITEMS], "..."]
+    return f"[{', '.join(items)}]"
 
 
 def _show(kind: str, value: Any) -> str:
-    if kind == "s":
-        return '"' + str(value[:200], errors="backslashreplace") + ('..."' if len(value) > 200 else '"')
-    if kind == "type":
-        return dtypes.name(value)
-    if kind == "shape":
-        return show_shape(constants.read_shape(value))
-    if kind == "tensor":
-        return _show_tensor(value)
-    if kind == "list":
-        items = [_show(field.name, item) for field, items in value.ListFields() for item in items]
-        return "[" + ", ".join(items[:32]) + (", ...]" if len(items) > 32 else "]")
-    return (
-        str(value.name)
-        if kind == "func"
-        else f"{value:.7g}"
-        if kind == "f"
-        else str(value).lower()
-        if kind == "b"
-        else str(value)
-    )
+    match kind:
+        case "s":
+            return _show_bytes(value)
+        case "type":
+            return dtypes.name(value)
+        case "shape":
+            return show_shape(constants.read_shape(value))
+        case "tensor":
+            return _show_tensor(value)
+        case "list":
+            return _show_list(value)
+        case "func":
+            return str(value.name)
+        case "f":
+            return f"{value:.7g}"
+        case "b":
+            return str(value).lower()
+    return str(value)
 
 
 def show_attribute(value: protos.AttrValue) -> str:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, MutableSequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tfctl.runtime import protos, registry
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.attributes import attribute, mentioned_functions, passed_functions
+from tfctl.graphs.ir.walk import walk
+from tfctl.runtime import dtypes, protos, registry
 from tfctl.runtime.graph import CONTROL, Ref
 
-VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
-PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
-BACK_EDGES = frozenset({"NextIteration", "RefNextIteration"})
+_LONGEST_LIST = 2**20
 
 
 class Edge(NamedTuple):
@@ -23,29 +24,20 @@ class Edge(NamedTuple):
     source_index: int
 
 
-def attribute(node: protos.NodeDef, name: str, definition: protos.OpDef | None = None) -> protos.AttrValue:
-    """A node's attribute, else its default, else an empty value. Plain indexing would add it to the node."""
-    if name in node.attr:
-        return node.attr[name]
-    definition = definition or registry.op_def(node.op)
-    return next(
-        (a.default_value for a in (definition.attr if definition else ()) if a.name == name), protos.AttrValue()
-    )
-
-
-def text_attribute(node: protos.NodeDef, name: str) -> str:
-    return attribute(node, name).s.decode(errors="backslashreplace")
-
-
-def _argument_types(node: protos.NodeDef, argument: protos.OpDef.ArgDef, definition: protos.OpDef) -> list[int]:
+def argument_types(node: protos.NodeDef, argument: protos.OpDef.ArgDef, definition: protos.OpDef) -> list[int]:
+    """The DataType of each tensor in one of an op's named inputs or outputs; 0 where it is unknown."""
     types: list[int]
     if argument.type_list_attr:
         types = list(attribute(node, argument.type_list_attr, definition).list.type)
+    elif argument.type_attr:
+        types = [attribute(node, argument.type_attr, definition).type]
     else:
-        types = [attribute(node, argument.type_attr, definition).type if argument.type_attr else argument.type]
-        if argument.number_attr:
-            types *= min(attribute(node, argument.number_attr, definition).i, 2**20)
-    return [dtype + 100 if dtype else 0 for dtype in types] if argument.is_ref else types
+        types = [argument.type]
+    if argument.number_attr:
+        types *= min(attribute(node, argument.number_attr, definition).i, _LONGEST_LIST)
+    if argument.is_ref:
+        return [dtypes.reference_to(dtype) for dtype in types]
+    return types
 
 
 class Scope:
@@ -53,7 +45,7 @@ class Scope:
 
     def __init__(
         self,
-        node_list: Sequence[protos.NodeDef],
+        node_list: MutableSequence[protos.NodeDef],
         functions: dict[str, protos.FunctionDef],
         function: protos.FunctionDef | None = None,
     ) -> None:
@@ -72,31 +64,50 @@ class Scope:
     def definition(self, op: str) -> protos.OpDef | None:
         return self.functions[op].signature if op in self.functions else registry.op_def(op)
 
-    def resolve(self, text: str) -> Ref:
-        """An input as written, as a Ref. In a function body, node:argument:n becomes an index over all outputs."""
-        if not self.function or text.startswith("^"):
-            return Ref.parse(text)
-        name, _, rest = text.partition(":")
-        argument_name, _, number = rest.partition(":")
-        index = int(number) if number.isdecimal() and len(number) < 10 else 0
+    # Edges
+
+    def named_outputs(self, name: str) -> dict[str, range]:
+        """The numbers of a node's outputs under each of the op's own words for them. Empty if the op is unknown."""
         definition = self.definition(self.ops[name]) if name in self.ops else None
-        for argument in definition.output_arg if definition else ():
-            if argument.name == argument_name or not definition:
-                break
-            index += len(_argument_types(self.nodes[name], argument, definition))
-        return Ref(name, index)
+        if definition is None:
+            return {}
+        numbers, start = {}, 0
+        for argument in definition.output_arg:
+            length = len(argument_types(self.nodes[name], argument, definition))
+            numbers[argument.name] = range(start, start + length)
+            start += length
+        return numbers
+
+    def resolve(self, text: str) -> list[Ref]:
+        """An input as written. A function body writes node:word:n, or node:word for all the outputs of that word."""
+        if not self.function or text.startswith("^"):
+            return [Ref.parse(text)]
+        name, _, rest = text.partition(":")
+        word, _, number = rest.partition(":")
+        offset = int(number) if number.isdecimal() and len(number) < 10 else 0
+        outputs = self.named_outputs(name)
+        if word not in outputs:  # past the last output, where a check will find it
+            return [Ref(name, sum(map(len, outputs.values())) + offset)]
+        if number:
+            return [Ref(name, outputs[word].start + offset)]
+        return [Ref(name, index) for index in outputs[word]]
+
+    def _inputs_of(self, node: protos.NodeDef) -> list[Ref]:
+        if not self.function:
+            return list(map(Ref.parse, node.input))
+        return [ref for text in node.input for ref in self.resolve(text)]
 
     @cached_property
     def inputs(self) -> dict[str, list[Ref]]:
-        resolve = self.resolve if self.function else Ref.parse
-        return {name: list(map(resolve, node.input)) for name, node in self.nodes.items()}
+        return {name: self._inputs_of(node) for name, node in self.nodes.items()}
 
     @cached_property
-    def consumers(self) -> dict[str, list[Edge]]:
-        edges: dict[str, list[Edge]] = defaultdict(list)
+    def consumers(self) -> dict[str, dict[Edge, None]]:
+        """For each node that has any, its outgoing edges. A dict keeps them in order and drops one at no cost."""
+        edges: dict[str, dict[Edge, None]] = defaultdict(dict)
         for name, refs in self.inputs.items():
             for position, (source, index) in enumerate(refs):
-                edges[source].append(Edge(name, position, index))
+                edges[source][Edge(name, position, index)] = None
         return dict(edges)
 
     def readers_of(self, ref: Ref) -> list[Edge]:
@@ -104,6 +115,25 @@ class Scope:
 
     def data_inputs(self, name: str) -> list[Ref]:
         return [ref for ref in self.inputs[name] if ref.index != CONTROL]
+
+    def control_inputs(self, name: str) -> list[Ref]:
+        return [ref for ref in self.inputs[name] if ref.index == CONTROL]
+
+    def data_users(self, name: str) -> list[str]:
+        return [edge.node for edge in self.consumers.get(name, ()) if edge.source_index != CONTROL]
+
+    def results(self) -> list[Ref]:
+        """What a function returns, in order."""
+        if self.function is None:
+            return []
+        texts = (self.function.ret.get(result.name, "") for result in self.function.signature.output_arg)
+        return [ref for text in texts for ref in self.resolve(text)]
+
+    def control_results(self) -> list[str]:
+        """The nodes that a call of this function waits for, besides its results."""
+        return sorted(self.function.control_ret.values()) if self.function else []
+
+    # Ops and types
 
     @cached_property
     def by_op(self) -> dict[str, list[str]]:
@@ -113,22 +143,37 @@ class Scope:
         return dict(names)
 
     def with_op(self, ops: Container[str]) -> list[str]:
-        return [name for name, op in self.ops.items() if op in ops] if any(op in ops for op in self.by_op) else []
+        if not any(op in ops for op in self.by_op):
+            return []
+        return [name for name, op in self.ops.items() if op in ops]
+
+    def pins(self) -> dict[str, list[str]]:
+        """The nodes that are pinned to each device."""
+        names: dict[str, list[str]] = defaultdict(list)
+        for name, node in self.nodes.items():
+            if device := node.device:
+                names[device].append(name)
+        return names
 
     def output_types(self, name: str) -> list[int] | None:
         """DataType values, with 0 where one is unknown. None if the node or its op is unknown."""
         if name not in self._output_types:
             types: list[int] | None = [self.arguments[name].type] if name in self.arguments else None
             if name in self.ops and (definition := self.definition(self.ops[name])):
-                types = [t for arg in definition.output_arg for t in _argument_types(self.nodes[name], arg, definition)]
+                types = [t for arg in definition.output_arg for t in argument_types(self.nodes[name], arg, definition)]
             self._output_types[name] = types
         return self._output_types[name]
+
+    def outputs(self, name: str) -> list[Ref]:
+        """A node's tensors. One whose op is unknown is taken to have one."""
+        types = self.output_types(name)
+        return [Ref(name, number) for number in range(1 if types is None else len(types))]
 
     def input_types(self, name: str) -> list[int] | None:
         definition = self.definition(self.ops[name])
         if definition is None:
             return None
-        return [t for argument in definition.input_arg for t in _argument_types(self.nodes[name], argument, definition)]
+        return [t for argument in definition.input_arg for t in argument_types(self.nodes[name], argument, definition)]
 
     def input_type(self, name: str, position: int) -> int:
         """The DataType that a node wants for one input; 0 if that is unknown."""
@@ -145,6 +190,13 @@ class Scope:
         types = self.output_types(ref.node)
         return types is None or ref.index < len(types)
 
+    def constant(self, ref: Ref) -> protos.TensorProto | None:
+        if self.ops.get(ref.node) != "Const":
+            return None
+        return attribute(self.nodes[ref.node], "value").tensor
+
+    # Order and reach
+
     def is_in_order(self) -> bool:
         """Whether every node comes after its inputs, which rules out a cycle. Far quicker than sorting."""
         seen: set[str] = set()
@@ -158,20 +210,21 @@ class Scope:
     def sorted_without(self, cut: Container[Ref] = ()) -> list[str]:
         """Producers before consumers, ignoring loops' back edges and `cut`. Nodes on or behind a cycle are left out."""
         ops, done, order = self.ops, set[str](), []
-        waiting: dict[str, list[str]] = {}
+        #: Under each node that is not done, the nodes that wait for it, with their inputs still to be looked at.
+        waiting: dict[str, list[tuple[str, Iterable[Ref]]]] = {}
         for first in self.nodes:  # most files are already in order, and then this is one pass
-            stack = [first]
+            stack: list[tuple[str, Iterable[Ref]]] = [(first, iter(self.inputs[first]))]
             while stack:
-                name = stack.pop()
-                for ref in self.inputs[name]:
-                    if ref.node not in done and ref.node in ops and ops[ref.node] not in BACK_EDGES and ref not in cut:
-                        waiting.setdefault(ref.node, []).append(name)
+                name, unchecked = stack.pop()
+                for ref in unchecked:
+                    is_pending = ref.node not in done and ref.node in ops
+                    if is_pending and ops[ref.node] not in traits.BACK_EDGES and ref not in cut:
+                        waiting.setdefault(ref.node, []).append((name, unchecked))
                         break
                 else:
                     done.add(name)
                     order.append(name)
-                    if name in waiting:
-                        stack += reversed(waiting.pop(name))
+                    stack += reversed(waiting.pop(name, ()))
         return order
 
     @cached_property
@@ -180,76 +233,105 @@ class Scope:
 
     def ancestors(self, roots: Iterable[str], cut: Container[Ref] = ()) -> set[str]:
         """The roots and every node that they need, not looking behind the tensors in `cut`."""
-        seen = {root for root in roots if root in self.nodes}
-        stack = list(seen)
-        while stack:
-            for ref in self.inputs[stack.pop()]:
-                if ref.node not in seen and ref.node in self.nodes and ref not in cut:
-                    seen.add(ref.node)
-                    stack.append(ref.node)
-        return seen
+
+        def producers(name: str) -> list[str]:
+            return [ref.node for ref in self.inputs[name] if ref.node in self.nodes and ref not in cut]
+
+        return set(walk((root for root in roots if root in self.nodes), producers))
 
     def descendants(self, roots: Iterable[str], stop: Container[str] = ()) -> set[str]:
         """The roots and every node that takes data from them, short of the nodes in `stop`."""
-        seen = set(roots)
-        stack = list(seen)
-        while stack:
-            for edge in self.consumers.get(stack.pop(), ()):
-                if edge.source_index != CONTROL and edge.node not in seen and edge.node not in stop:
-                    seen.add(edge.node)
-                    stack.append(edge.node)
-        return seen
+        return set(walk(roots, lambda name: [user for user in self.data_users(name) if user not in stop]))
 
+    def dependents(self, roots: Iterable[str]) -> set[str]:
+        """The roots and every node that waits for them, by data or by a control edge."""
+        return set(walk(roots, lambda name: [edge.node for edge in self.consumers.get(name, ())]))
 
-def mentioned_functions(node: protos.NodeDef) -> Iterator[str]:
-    """Every name by which a node could call a function: its op, and its function-valued attributes."""
-    yield node.op
-    values = list(node.attr.values())
-    while values:
-        value = values.pop()
-        kind = value.WhichOneof("value")
-        for function in [value.func] if kind == "func" else value.list.func if kind == "list" else ():
-            yield function.name
-            values += function.attr.values()
+    def stops_at(self, fed: Collection[Ref]) -> set[Ref]:
+        """Where a walk back ends when these tensors are given. A node with no other output does not run at all."""
+        return {*fed, *(Ref(ref.node, CONTROL) for ref in fed if self.outputs(ref.node) == [ref])}
+
+    def needed_by(self, wanted: Iterable[Ref], fed: Collection[Ref] = ()) -> set[str]:
+        """The nodes that run when `wanted` is asked for and the tensors in `fed` are given."""
+        stops = self.stops_at(fed)
+        return self.ancestors((ref.node for ref in wanted if ref not in stops), stops)
+
+    # For the Editor, which keeps the index current through these two.
+
+    def forget(self, name: str) -> None:
+        """Drop what is known of a node, before it changes or goes."""
+        consumers = self.consumers
+        for position, (source, index) in enumerate(self.inputs.get(name, ())):
+            del consumers[source][Edge(name, position, index)]
+            if not consumers[source]:
+                del consumers[source]
+        self.inputs[name] = []
+        self._output_types.pop(name, None)
+        for derived in ("by_op", "order"):
+            self.__dict__.pop(derived, None)
+
+    def learn(self, node: protos.NodeDef, inputs: list[Ref]) -> None:
+        self.forget(node.name)
+        self.nodes[node.name], self.ops[node.name], self.inputs[node.name] = node, node.op, inputs
+        for position, (source, index) in enumerate(inputs):
+            self.consumers.setdefault(source, {})[Edge(node.name, position, index)] = None
 
 
 class GraphIndex(Scope):
-    """Built once per GraphDef. After changing the nodes, build another."""
+    """The top-level nodes, and the way to each function's. Change the graph only through an Editor."""
 
     def __init__(self, graph_def: protos.GraphDef) -> None:
         super().__init__(graph_def.node, {function.signature.name: function for function in graph_def.library.function})
         self.graph_def = graph_def
+        self._bodies: dict[str, Scope] = {}
 
-    @cached_property
+    def body(self, name: str) -> Scope:
+        function = self.functions[name]
+        if name not in self._bodies or self._bodies[name].function is not function:
+            self._bodies[name] = Scope(function.node_def, self.functions, function)
+        return self._bodies[name]
+
+    @property
     def bodies(self) -> dict[str, Scope]:
-        return {name: Scope(function.node_def, self.functions, function) for name, function in self.functions.items()}
+        return {name: self.body(name) for name in self.functions}
 
     @property
     def scopes(self) -> list[Scope]:
         return [self, *self.bodies.values()]
 
-    def functions_called_by(self, names: Iterable[str]) -> set[str]:
-        called: set[str] = set()
-        nodes = [self.nodes[name] for name in names] if self.functions else []
-        while nodes:
-            for name in mentioned_functions(nodes.pop()):
-                if name in self.functions and name not in called:
-                    called.add(name)
-                    nodes += self.functions[name].node_def
-        return called
+    def callees(self, node: protos.NodeDef) -> tuple[list[str], int]:
+        """The functions to which a call, branch or loop passes its inputs, and the position of the first it passes."""
+        if node.op in self.functions:
+            return [node.op], 0
+        if node.op not in traits.CALLING:
+            return [], 0
+        names = [function.name for function in passed_functions(node) if function.name in self.functions]
+        return names, traits.CALLING[node.op].first_argument
 
-    def scopes_run_by(self, names: set[str]) -> list[tuple[Scope, Container[str]]]:
+    def _functions_named_in(self, nodes: Iterable[protos.NodeDef]) -> list[str]:
+        return [name for node in nodes for name in mentioned_functions(node) if name in self.functions]
+
+    def functions_reached_from(self, nodes: Iterable[protos.NodeDef]) -> list[str]:
+        """The functions that these nodes, of any scope, call directly or not."""
+        if not self.functions:
+            return []
+        first = self._functions_named_in(nodes)
+        return sorted(walk(first, lambda name: self._functions_named_in(self.functions[name].node_def)))
+
+    def functions_called_by(self, names: Iterable[str]) -> list[str]:
+        return self.functions_reached_from(self.nodes[name] for name in names)
+
+    def scopes_run_by(self, names: Collection[str]) -> list[tuple[Scope, Container[str]]]:
         """The graph with these nodes, then the body of each function that they call with all of its own."""
-        bodies = (self.bodies[function] for function in self.functions_called_by(names))
+        bodies = map(self.body, self.functions_called_by(names))
         return [(self, names), *((body, body.nodes) for body in bodies)]
 
-    def clear_devices(self) -> None:
-        for scope in self.scopes:
-            for node in scope.node_list:
-                node.ClearField("device")
+    def run_by(self, names: Collection[str], ops: Container[str]) -> list[tuple[Scope, str]]:
+        """The nodes with one of `ops` among these nodes, and in the functions that they call."""
+        scopes = self.scopes_run_by(names)
+        return [(scope, name) for scope, running in scopes for name in scope.with_op(ops) if name in running]
 
-    def ops_needed_by(self, names: Iterable[str]) -> set[str]:
+    def ops_needed_by(self, names: Collection[str]) -> set[str]:
         """The ops of these nodes, and of every function that they call."""
-        names = list(names)
-        inside = (op for function in self.functions_called_by(names) for op in self.bodies[function].by_op)
+        inside = (op for function in self.functions_called_by(names) for op in self.body(function).by_op)
         return {*(self.ops[name] for name in names), *inside}

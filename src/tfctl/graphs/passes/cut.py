@@ -1,95 +1,53 @@
-"""Copying part of a graph, so that what is kept still imports."""
+"""Keeping only what some outputs need, with a placeholder at each cut point."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from tfctl.graphs.ir.index import PLACEHOLDERS, GraphIndex
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.passes.change import Change
+from tfctl.notation import Namer
 from tfctl.runtime import protos
-from tfctl.runtime.builder import Builder, Dims, Type, become
-from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
-
-_COLOCATED = b"loc:@"
+from tfctl.runtime.builder import Dims, Type
+from tfctl.runtime.graph import Ref, TensorSpec
 
 
-def colocated_with(node: protos.NodeDef) -> list[str]:
-    entries = node.attr["_class"].list.s if "_class" in node.attr else ()
-    return [entry[len(_COLOCATED) :].decode(errors="replace") for entry in entries if entry.startswith(_COLOCATED)]
-
-
-def drop_stale_colocation(node: protos.NodeDef, present: Container[str]) -> list[str]:
-    """Forget colocation with absent nodes, and return their names."""
-    partners = colocated_with(node)
-    if stale := [name for name in partners if name not in present]:
-        del node.attr["_class"]
-        if kept := [_COLOCATED + name.encode() for name in partners if name in present]:
-            node.attr["_class"].list.s.extend(kept)
-    return stale
-
-
-def set_inputs(node: protos.NodeDef, inputs: Iterable[str]) -> None:
-    inputs = list(inputs)
-    del node.input[:]
-    node.input.extend(inputs)
-
-
-def subgraph(index: GraphIndex, keep: Collection[str], emptied: Container[str] = ()) -> protos.GraphDef:
-    """The nodes in `keep` and the functions that they call. Nodes in `emptied` keep only their name and device."""
-    source, result = index.graph_def, protos.GraphDef()
-    if source.HasField("versions"):
-        result.versions.CopyFrom(source.versions)
-    for name, node in index.nodes.items():
-        if name in emptied:
-            result.node.add(name=name, device=node.device)
-        elif name in keep:
-            copy = result.node.add()
-            copy.CopyFrom(node)
-            drop_stale_colocation(copy, keep)
-            dropped = [
-                ref.index == CONTROL and ref.node in index.nodes and ref.node not in keep for ref in index.inputs[name]
-            ]
-            if any(dropped):
-                set_inputs(copy, (text for text, drop in zip(node.input, dropped, strict=True) if not drop))
-    called = index.functions_called_by(name for name in keep if name not in emptied)
-    result.library.function.extend(function for name, function in index.functions.items() if name in called)
-    result.library.gradient.extend(g for g in source.library.gradient if {g.function_name, g.gradient_func} <= called)
-    return result
-
-
-def prune(graph_def: protos.GraphDef, roots: Iterable[str]) -> protos.GraphDef:
-    index = GraphIndex(graph_def)
-    return subgraph(index, index.ancestors(roots))
-
-
-@dataclass(frozen=True)
-class Cut:
-    graph_def: protos.GraphDef
-    #: The placeholder that stands for each cut point. It keeps the node's name unless other outputs need that.
-    placeholders: dict[Ref, Ref]
-
-
-def cut(index: GraphIndex, points: Mapping[Ref, TensorSpec], outputs: Sequence[Ref]) -> Cut:
-    """What `outputs` need, with a placeholder at each cut point."""
-    single = {ref.node for ref in points if len(index.output_types(ref.node) or [0]) == 1 and ref.index == 0}
-    stops = {*points, *(Ref(name, CONTROL) for name in single)}
-    keep = index.ancestors((ref.node for ref in outputs if ref not in stops), stops)
-    in_place = {ref.node: ref for ref in points if ref.index == 0 and ref.node not in keep}
-    emptied = {name for name in in_place if index.ops.get(name) not in PLACEHOLDERS}
-    graph_def = subgraph(index, keep | (in_place.keys() & index.nodes.keys()), emptied)
-    builder, placeholders = Builder(graph_def), {}
-    for node in graph_def.node:
-        if node.name in emptied:
-            spec = points[in_place[node.name]]
-            become(node, "Placeholder", [], dtype=Type(spec.dtype), shape=Dims(spec.shape))
+def name_stand_ins(
+    index: GraphIndex, points: Mapping[Ref, TensorSpec], outputs: Sequence[Ref]
+) -> dict[Ref, TensorSpec]:
+    """The placeholder for each cut point. It takes the node's name, unless the node's other outputs need that."""
+    needed = index.needed_by(outputs, points)
+    in_place = {ref for ref in points if ref.index == 0 and ref.node not in needed}
+    namer, stand_ins = Namer(needed | {ref.node for ref in in_place}), {}
     for ref, spec in points.items():
-        if in_place.get(ref.node) == ref and ref.node in index.nodes:
-            placeholders[ref] = ref
-        else:
-            name = ref.node if in_place.get(ref.node) == ref else re.sub(r"\W+$", "", ref.node) + f"_{ref.index}"
-            placeholders[ref] = Ref(builder.placeholder(name, spec.dtype, spec.shape), 0)
-    if renamed := {ref: new.node for ref, new in placeholders.items() if new != ref}:
-        for node in graph_def.node:
-            set_inputs(node, [renamed.get(Ref.parse(text), text) for text in node.input])
-    return Cut(graph_def, placeholders)
+        name = ref.node if ref in in_place else namer.claim(re.sub(r"\W+$", "", ref.node) + f"_{ref.index}")
+        stand_ins[ref] = replace(spec, name=f"{name}:0")
+    return stand_ins
+
+
+def copy_for_cut(index: GraphIndex, points: Mapping[Ref, TensorSpec], outputs: Sequence[Ref]) -> Editor:
+    """An editor of a copy that has no more than `cut` will look at, which spares the memory for the rest."""
+    return Editor.on_copy(index, index.needed_by(outputs, points) | {r.node for r in points if r.node in index.nodes})
+
+
+def cut(editor: Editor, *, stand_ins: Mapping[Ref, TensorSpec], outputs: Sequence[Ref]) -> list[Change]:
+    index = editor.index
+    moved = {ref: Ref.parse(spec.name) for ref, spec in stand_ins.items()}
+    old_ops = {ref: index.ops.get(ref.node, "absent") for ref in stand_ins}
+    editor.keep_only(index.needed_by(outputs, stand_ins) | {ref.node for ref, new in moved.items() if ref == new})
+    changes = []
+    for ref, spec in stand_ins.items():
+        name = moved[ref].node
+        if name not in index.nodes:
+            editor.insert(protos.NodeDef(), name)
+        if index.ops[name] not in traits.PLACEHOLDERS:
+            editor.replace(name, "Placeholder", [], dtype=Type(spec.dtype), shape=Dims(spec.shape))
+        if old_ops[ref] not in traits.PLACEHOLDERS:
+            changes.append(Change("cut", name, f"a placeholder stands for {ref} ({old_ops[ref]})"))
+    editor.replace_uses({ref: new for ref, new in moved.items() if ref != new})
+    editor.remove_uncalled_functions()
+    return changes

@@ -2,137 +2,89 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from tfctl.files.npy import Array
-from tfctl.findings import Exit, TfctlError, bad_file, error, usage
-from tfctl.graphs.analysis.diagnosis import import_or_explain
-from tfctl.graphs.execution.plan import prepare
-from tfctl.graphs.formats.model import Model
+from tfctl.findings import Exit, Finding, TfctlError, error
+from tfctl.graphs.analysis.faults import MOST_FINDINGS
 from tfctl.graphs.formats.opening import MAX_BYTES
 from tfctl.graphs.formats.write_graph_def import result_too_large
-from tfctl.graphs.ir.index import VARIABLES, GraphIndex, attribute
-from tfctl.graphs.passes.cut import subgraph
-from tfctl.graphs.passes.mend_references import Change
-from tfctl.graphs.passes.variable_readers import Folder
-from tfctl.notation import count, listing, show_shape
-from tfctl.runtime import constants, dtypes, protos
-from tfctl.runtime.builder import Builder, Type, become_constant
-from tfctl.runtime.capi import TensorFlowError
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.attributes import attribute, dtype_attribute
+from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.passes.change import Change
+from tfctl.graphs.passes.variable_readers import rewrite_readers
+from tfctl.notation import listing, show_shape
+from tfctl.runtime import constants, dtypes
 from tfctl.runtime.graph import CONTROL, Ref
-from tfctl.runtime.session import Session
 
-_WRITES = re.compile("Assign|Scatter|Apply|CountUpTo|Destroy|Rng|Stateful")
+if TYPE_CHECKING:
+    from tfctl.files.npy import Array
 
-
-def _refuse_mutable_tables(index: GraphIndex, needed: set[str]) -> None:
-    scopes = index.scopes_run_by(needed)
-    hint = "Its contents live in the checkpoint, and a frozen graph would find it empty. Keep the SavedModel."
-    faults = [
-        error(
-            "mutable-table", f"the outputs need the mutable table {scope.label(name)} ({op})", hint, scope.label(name)
-        )
-        for scope, names in scopes
-        for name, op in scope.ops.items()
-        if name in names and "Mutable" in op and "Table" in op
-    ]
-    if faults:
-        raise TfctlError(Exit.NO, *faults)
+_KEEP = "Keep the SavedModel."
 
 
-def _refuse_stuck(stuck: Sequence[tuple[str, str]]) -> None:
+def _refuse(faults: Iterable[Finding]) -> None:
+    if found := list(faults):
+        raise TfctlError(Exit.NO, *found[:MOST_FINDINGS])
+
+
+def _mutable_table(label: str, op: str) -> Finding:
+    hint = f"Its contents live in the checkpoint, and a frozen graph would find it empty. {_KEEP}"
+    return error("mutable-table", f"the outputs need the mutable table {label} ({op})", hint, label)
+
+
+def _needs_real_variable(label: str, op: str) -> Finding:
+    if op not in traits.VARIABLE_WRITES:
+        message = f"the outputs need {label} ({op}), which works only on a real variable"
+        return error("not-freezable", message, _KEEP, label)
     hint = (
         "A frozen graph would give wrong values. Choose outputs that do not need it, such as an inference signature's."
     )
-    faults = [
-        error("variable-write", f"the outputs need {label} ({op}), which writes to a variable", hint, label)
-        if _WRITES.search(op)
-        else error(
-            "not-freezable",
-            f"the outputs need {label} ({op}), which works only on a real variable",
-            "Keep the SavedModel.",
-            label,
-        )
-        for label, op in dict.fromkeys(stuck)
-    ]
-    if faults:
-        raise TfctlError(Exit.NO, *faults[:50])
+    return error("variable-write", f"the outputs need {label} ({op}), which writes to a variable", hint, label)
 
 
-def _values(model: Model, types: dict[str, str], checkpoint: str | None, init: Sequence[str]) -> list[Array]:
-    """The variables as they are once the model is restored and initialised."""
-    runnable = prepare(model, {}, [Ref(name, 0) for name in types], None, checkpoint, init)
-    if runnable.setup.checkpoint is None and not runnable.setup_nodes >= types.keys():
-        message = f"there is no checkpoint for the {count(len(types), 'variable')} to freeze: {listing(types)}"
-        hint = "Add --checkpoint PATH, or --init NODE to freeze their initial values."
-        raise (
-            usage(message, hint)
-            if model.format in ("graphdef", "events")
-            else bad_file("not-found", message, hint, model.path)
-        )
-    GraphIndex(runnable.graph_def).clear_devices()
-    builder = Builder(runnable.graph_def)
-    reads = [
-        builder.add("ReadVariableOp", "tfctl/read", [name], dtype=Type(dtype))
-        if model.index.ops[name] == "VarHandleOp"
-        else name
-        for name, dtype in types.items()
-    ]
-    with Session(import_or_explain(runnable.graph_def, model.path)) as session:
-        try:
-            runnable.set_up(session)
-            return session.run(reads)
-        except TensorFlowError as problem:
-            raise runnable.explain(problem) from None
+def _check_values_fit(index: GraphIndex, types: Mapping[str, str]) -> None:
+    if opaque := [name for name, dtype in types.items() if dtype in dtypes.OPAQUE]:
+        _refuse([error("not-freezable", f"a constant cannot hold the variant in {listing(opaque)}", _KEEP, opaque[0])])
+    size = index.graph_def.ByteSize()
+    for name, dtype in types.items():
+        size += constants.elements(attribute(index.nodes[name], "shape").shape) * dtypes.size(dtype)
+    if size > MAX_BYTES:
+        raise result_too_large(size)
 
 
 def freeze(
-    model: Model,
-    part: protos.GraphDef,
+    editor: Editor,
+    *,
     outputs: Sequence[Ref],
     others: Sequence[str],
-    checkpoint: str | None,
-    init: Sequence[str],
-) -> tuple[protos.GraphDef, list[Change]]:
-    """`part` is the model cut down to `outputs`, and to `others`: its inputs, and its tables' initialisers."""
-    index = GraphIndex(part)
-    needed = index.ancestors(ref.node for ref in outputs)
-    _refuse_mutable_tables(index, needed)
+    read_values: Callable[[Mapping[str, str]], Sequence[Array]],
+) -> list[Change]:
+    """Keeps what `outputs` need, and `others`: the inputs, and the initialisers of tables.
+
+    `read_values` gets the variables' names and dtypes. It is called last, once nothing can be refused any more.
+    """
+    index = editor.graph
+    needed = index.needed_by(outputs)
+    tables = index.run_by(needed, traits.MUTABLE_TABLES)
+    _refuse(_mutable_table(scope.label(name), scope.ops[name]) for scope, name in tables)
     # An initialiser may wait for a variable to be assigned. The frozen value is already the assigned one.
-    assignments = {Ref(name, CONTROL) for name in index.with_op({"Assign", "AssignVariableOp"}) if name not in needed}
-    index = GraphIndex(part := subgraph(index, needed | index.ancestors(others, assignments)))
-    types = {name: dtypes.name(attribute(index.nodes[name], "dtype").type) for name in index.with_op(VARIABLES)}
-    if opaque := [name for name, dtype in types.items() if dtype in dtypes.OPAQUE]:
-        raise TfctlError(
-            Exit.NO,
-            error(
-                "not-freezable",
-                f"a constant cannot hold the variant in {listing(opaque)}",
-                "Keep the SavedModel.",
-                opaque[0],
-            ),
-        )
-    size = sum(
-        constants.elements(attribute(index.nodes[name], "shape").shape) * dtypes.size(dtype)
-        for name, dtype in types.items()
-    )
-    if size + part.ByteSize() > MAX_BYTES:
-        raise result_too_large(size + part.ByteSize())
-    folder = Folder(index)
-    folder.fold(types)
-    _refuse_stuck(folder.stuck)
+    assignments = {Ref(name, CONTROL) for name in index.with_op(traits.ASSIGNMENTS) if name not in needed}
+    editor.keep_only(needed | index.ancestors(others, assignments))
+    editor.remove_uncalled_functions()
+
+    types = {name: dtype_attribute(index.nodes[name]) for name in index.with_op(traits.VARIABLES)}
+    if not types:
+        return []
+    _check_values_fit(index, types)
+    _refuse(_needs_real_variable(label, op) for label, op in rewrite_readers(editor, types).stuck.items())
     changes = []
-    for name, value in zip(types, _values(model, types, checkpoint, init) if types else (), strict=True):
-        node = index.nodes[name]
-        become_constant(node, value, types[name], list(node.input))
-        changes.append(
-            Change("frozen", name, f"{index.ops[name]} became a constant ({types[name]}, {show_shape(value.shape)})")
-        )
-    frozen = GraphIndex(part)
-    called = frozen.functions_called_by(frozen.nodes)
-    for position in reversed(range(len(part.library.function))):
-        if part.library.function[position].signature.name not in called:
-            del part.library.function[position]
-    part.library.ClearField("gradient")
-    return part, changes
+    for (name, dtype), value in zip(types.items(), read_values(types), strict=True):
+        text = f"{index.ops[name]} became a constant ({dtype}, {show_shape(value.shape)})"
+        changes.append(Change("frozen", name, text))
+        editor.replace_with_constant(name, value, dtype)
+    editor.remove_uncalled_functions()
+    editor.graph_def.library.ClearField("gradient")
+    return changes

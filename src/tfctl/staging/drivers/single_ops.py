@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfctl.files.npy import Array
+from tfctl.runtime import protos
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.capi import TensorFlowError
 from tfctl.runtime.devices import Place
@@ -36,8 +38,34 @@ class PipelineGraph:
         self.by_key = by_key
         self.taken_key = builder.placeholder("wanted_key", "int64", ()) if by_key else ""
         self.get = ops.get(self.taken_key) if by_key else ops.pop()
-        taken = ops.outputs(self.get, first=0 if by_key else 1)
-        self.graph, self.results = splice.build(builder, supply, taken) if splice else (Graph(builder.graph_def), taken)
+        #: The tensors that a take fetches. A model's are known once it has been imported.
+        self.results = ops.outputs(self.get, first=0 if by_key else 1)
+        self._builder, self._place = builder, place
+        self._model = (splice.plan, splice.host(builder, supply, self.results)) if splice else None
+
+    def graph_def(self) -> protos.GraphDef:
+        if self._model is None:
+            return Graph(self._builder.graph_def).to_graph_def()
+        from tfctl.graphs.execution.runner import import_plan
+
+        plan, host = self._model
+        return import_plan(plan, self._builder.device, host)[0].to_graph_def()
+
+    @contextmanager
+    def session(self, *, private: bool) -> Iterator[Session]:
+        """A model is restored and initialised in it."""
+        config = self._place.config(private=private)
+        if self._model is None:
+            with Session(Graph(self._builder.graph_def), config, self._place.target) as session:
+                yield session
+            return
+        from tfctl.graphs.execution.runner import Runner
+
+        plan, host = self._model
+        config.ClearField("graph_options")  # a model gets TensorFlow's usual optimisers
+        with Runner(plan, self._place, config, host=host) as runner:
+            self.results = runner.fetches
+            yield runner.session
 
 
 class SingleOps:

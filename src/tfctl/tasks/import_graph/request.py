@@ -5,13 +5,41 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tfctl.findings import usage
 from tfctl.graphs.analysis.checks import NODE_NAME
 from tfctl.notation import parse_shape, split_assignment
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
+from tfctl.tasks.loading import LoadOptions
+
+
+@dataclass(frozen=True)
+class ImportRequest:
+    graph: str
+    loading: LoadOptions
+    #: For each key, a tensor of the destination, or the .npy file of a constant.
+    input_map: dict[Ref, Ref | str]
+    #: As typed, and as parsed.
+    return_tensors: list[tuple[str, Ref]]
+    return_nodes: list[str]
+    placeholders: list[TensorSpec]
+    into: str | None = None
+    prefix: str = ""
+    uniquify_names: bool = False
+    uniquify_prefix: bool = False
+    control_deps: Sequence[str] = ()
+    default_device: str = ""
+    validate_colocation: bool = True
+    allow_missing: bool = False
+    output: str | None = None
+    prune: bool = False
+
+    def __post_init__(self) -> None:
+        if self.prefix:
+            check_new_name(self.prefix, "--prefix")
+        if self.prune and not (self.return_tensors or self.return_nodes):
+            raise usage("--prune needs something to keep", "Add --return-tensor or --return-node.", "--prune")
 
 
 def _ref(text: str, flag: str) -> Ref:
@@ -23,78 +51,35 @@ def _ref(text: str, flag: str) -> Ref:
 
 def check_new_name(name: str, flag: str) -> str:
     if not NODE_NAME.fullmatch(name):
-        raise usage(
-            f"{flag}: '{name}' is not a valid node name",
-            "Use letters, digits and _ . - /, starting with a letter or digit.",
-            flag,
-        )
+        hint = "Use letters, digits and _ . - /, starting with a letter or digit."
+        raise usage(f"{flag}: '{name}' is not a valid node name", hint, flag)
     return name
 
 
-def _placeholder(text: str) -> TensorSpec:
+def parse_placeholder(text: str) -> TensorSpec:
+    flag = "--placeholder"
     name, *rest = re.sub(r"^([^:]*):0:", r"\1:", text).split(":")
     if len(rest) not in (1, 2):
-        raise usage(
-            f"--placeholder wants NAME:DTYPE[:SHAPE], not '{text}'",
-            "For example: images:float32:?x784",
-            "--placeholder",
-        )
-    shape = parse_shape(rest[1], "--placeholder") if len(rest) == 2 else None
-    return TensorSpec(check_new_name(name, "--placeholder"), dtypes.parse(rest[0], "--placeholder"), shape)
+        raise usage(f"{flag} wants NAME:DTYPE[:SHAPE], not '{text}'", "For example: images:float32:?x784", flag)
+    shape = parse_shape(rest[1], flag) if len(rest) == 2 else None
+    return TensorSpec(check_new_name(name, flag), dtypes.parse(rest[0], flag), shape)
 
 
-@dataclass(frozen=True)
-class ImportRequest:
-    input_map: dict[Ref, Ref]
-    #: Keys that are mapped to a constant, and the .npy file of each.
-    constants: dict[Ref, str]
-    #: As typed, and as parsed.
-    return_tensors: list[tuple[str, Ref]]
-    return_nodes: list[str]
-    placeholders: list[TensorSpec]
-    prefix: str = ""
-    uniquify_names: bool = False
-    uniquify_prefix: bool = False
-    control_deps: Sequence[str] = ()
-    default_device: str = ""
-    validate_colocation: bool = True
-    allow_missing: bool = False
-    prune: bool = False
+def parse_input_map(texts: Sequence[str]) -> dict[Ref, Ref | str]:
+    flag, input_map = "--input-map", dict[Ref, Ref | str]()
+    for text in texts:
+        source_text, target = split_assignment(text, flag, "SRC=DST")
+        source = _ref(source_text, flag)
+        if source in input_map:
+            raise usage(f"{flag}: '{source}' is mapped twice", "", flag)
+        if (source.index == CONTROL) != target.strip().startswith("^"):
+            raise usage(f"{flag}: '{text}' mixes a control input with a tensor", "Write a=b, or ^a=^b.", flag)
+        input_map[source] = target[1:] if target.startswith("@") else _ref(target, flag)
+    return input_map
 
-    @classmethod
-    def parse(
-        cls,
-        mappings: Sequence[str],
-        tensors: Sequence[str],
-        nodes: Sequence[str],
-        placeholders: Sequence[str],
-        **options: Any,
-    ) -> ImportRequest:
-        input_map: dict[Ref, Ref] = {}
-        constants: dict[Ref, str] = {}
-        for mapping in mappings:
-            source_text, target_text = split_assignment(mapping, "--input-map", "SRC=DST")
-            source = _ref(source_text, "--input-map")
-            if source in input_map or source in constants:
-                raise usage(f"--input-map: '{source}' is mapped twice", "", "--input-map")
-            if (source.index == CONTROL) != target_text.strip().startswith("^"):
-                raise usage(
-                    f"--input-map: '{mapping}' mixes a control input with a tensor",
-                    "Write a=b, or ^a=^b.",
-                    "--input-map",
-                )
-            if target_text.startswith("@"):
-                constants[source] = target_text[1:]
-            else:
-                input_map[source] = _ref(target_text, "--input-map")
-        returned = [(text, _ref(text, "--return-tensor")) for text in tensors]
-        if any(ref.index == CONTROL for _, ref in returned):
-            raise usage(
-                "--return-tensor takes tensors, not control inputs", "Use --return-node for a node.", "--return-tensor"
-            )
-        request = cls(input_map, constants, returned, list(nodes), list(map(_placeholder, placeholders)), **options)
-        if request.prefix:
-            check_new_name(request.prefix, "--prefix")
-        if request.prune and not (tensors or nodes):
-            raise usage("--prune needs something to keep", "Add --return-tensor or --return-node.", "--prune")
-        return request
+
+def parse_return_tensor(text: str) -> tuple[str, Ref]:
+    flag = "--return-tensor"
+    if (ref := _ref(text, flag)).index == CONTROL:
+        raise usage(f"{flag} takes tensors, not control inputs", "Use --return-node for a node.", flag)
+    return text, ref

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from tfctl.files.outputs import FileOutput
 from tfctl.findings import Exit, Finding, TfctlError, error, has_error, warning
-from tfctl.graphs.analysis.checks import Subject
-from tfctl.graphs.analysis.diagnosis import attempt_import
-from tfctl.graphs.analysis.endpoints import likely_endpoints
-from tfctl.graphs.analysis.shapes import Specs, describe, wrong_name
+from tfctl.graphs.analysis.diagnosis import Attempt, attempt_import
+from tfctl.graphs.analysis.endpoints import Endpoints, likely_endpoints
+from tfctl.graphs.analysis.faults import Subject
+from tfctl.graphs.analysis.names import wrong_name
+from tfctl.graphs.analysis.shapes import Specs, describe
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.formats.write_graph_def import save_graph
-from tfctl.graphs.passes.cut import drop_stale_colocation, prune
+from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.passes.cut import cut
+from tfctl.graphs.passes.mend_colocation import mend_colocation
 from tfctl.notation import Shape, compatible, count, flag, listing, nearest
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, ImportResults, Ref
+from tfctl.tasks.context import Context
 from tfctl.tasks.import_graph.destination import Destination
 from tfctl.tasks.import_graph.request import ImportRequest
+from tfctl.tasks.loading import load_model
 
 
 @dataclass(frozen=True)
@@ -53,145 +59,180 @@ class ImportReport:
     tensorflow_message: str = ""
 
 
-def _name_clashes(model: Model, request: ImportRequest, taken: set[str]) -> Iterator[Finding]:
-    """TensorFlow refuses a clash only when there is no prefix. Under one it leaves two nodes with the same name."""
-    scope = request.prefix.removesuffix("/") + "/" if request.prefix else ""
-    if request.uniquify_prefix if scope else request.uniquify_names:
-        return
-    if clashes := [scope + name for name in model.index.nodes if scope + name in taken]:
-        hint = (
-            "Add --uniquify-prefix, or choose another --prefix." if scope else "Add --prefix NAME, or --uniquify-names."
-        )
-        yield error("name-clash", f"the destination already has {listing(clashes)}", hint, ", ".join(clashes[:100]))
+class _Import:
+    """One import. Wrong names are left out of it, so that it can still report on everything else."""
 
+    def __init__(self, model: Model, base: Model | None, request: ImportRequest) -> None:
+        self._model, self._index, self._request, self._specs = model, model.index, request, Specs(model)
+        self._destination = destination = Destination(model, request, base, self._specs)
+        self._input_map = {key: to for key, to in destination.input_map.items() if destination.graph.has(to)}
+        self._tensors = [(text, ref) for text, ref in request.return_tensors if self._can_return(ref)]
+        self._nodes = [name for name in request.return_nodes if name in self._index.nodes]
 
-def _check_mappings(model: Model, input_map: Mapping[Ref, Ref], destination: Graph, specs: Specs) -> Iterator[Finding]:
-    for source, target in input_map.items():
-        consumed = bool(model.index.readers_of(source))
-        if not consumed and model.index.has(source):
+    def _can_return(self, ref: Ref) -> bool:
+        return ref in self._input_map or self._index.has(ref)
+
+    @cached_property
+    def _endpoints(self) -> Endpoints:
+        return likely_endpoints(self._model)
+
+    def _wrong_names(self) -> Iterator[Finding]:
+        for text, ref in self._request.return_tensors:
+            if not self._can_return(ref):
+                yield wrong_name(self._model, text, ref, "return tensor")
+        for name in self._request.return_nodes:
+            if name not in self._index.nodes:
+                yield wrong_name(self._model, name, Ref(name, CONTROL), "return node")
+        yield from self._destination.wrong_names()
+
+    def _name_clashes(self) -> Iterator[Finding]:
+        """TensorFlow refuses a clash only when there is no prefix. Under one it leaves two nodes with the same name."""
+        request = self._request
+        if request.prefix:
+            scope, is_avoided = request.prefix.removesuffix("/") + "/", request.uniquify_prefix
+            hint = "Add --uniquify-prefix, or choose another --prefix."
+        else:
+            scope, is_avoided, hint = "", request.uniquify_names, "Add --prefix NAME, or --uniquify-names."
+        clashes = [scope + name for name in self._index.nodes if scope + name in self._destination.names]
+        if clashes and not is_avoided:
+            yield error("name-clash", f"the destination already has {listing(clashes)}", hint, ", ".join(clashes[:100]))
+
+    def _check_mapping(self, key: Ref, target: Ref) -> Iterator[Finding]:
+        is_consumed = bool(self._index.readers_of(key))
+        if not is_consumed:
+            if not self._index.has(key):
+                return
             hint = "Check that it is the tensor you meant; tfctl inspect --node shows a node's consumers."
-            yield warning("unused-key", f"nothing consumes the input-map key '{source}'", hint, str(source))
-        if source.index == CONTROL or not (consumed or model.index.has(source)):
-            continue
-        old, new = specs[source], destination.spec(target)
+            yield warning("unused-key", f"nothing consumes the input-map key '{key}'", hint, str(key))
+        if key.index == CONTROL:
+            return
+        old, new = self._specs[key], self._destination.graph.spec(target)
         message = f"the input map puts {describe(new)} in place of {describe(old)}"
         if old.dtype not in (new.dtype, "unknown"):
-            hint = f"Map a {old.dtype} tensor, or cast this one first."
-            yield Finding("dtype-mismatch", "error" if consumed else "warning", message, hint, str(source))
+            finding = error("dtype-mismatch", message, f"Map a {old.dtype} tensor, or cast this one first.", str(key))
+            yield finding if is_consumed else finding.at("warning")
         elif not compatible(old.shape, new.shape):
-            yield warning(
-                "shape-mismatch", message, "TensorFlow does not compare them. Reshape the tensor first.", str(source)
-            )
+            hint = "TensorFlow does not compare them. Reshape the tensor first."
+            yield warning("shape-mismatch", message, hint, str(key))
 
+    @cached_property
+    def _own_findings(self) -> list[Finding]:
+        """What TensorFlow's importer does not look at, or explains badly."""
+        findings = list(self._name_clashes())
+        for key, target in self._input_map.items():
+            findings += self._check_mapping(key, target)
+        return findings
 
-def _missing_key(model: Model, key: Ref, target: Ref, specs: Specs, inputs: list[Ref]) -> Finding:
-    index = model.index
-    hint = f"The graph's inputs are {specs.describe(inputs)}.\n" if inputs else ""
-    if key.node in index.nodes:
-        message = (
-            f"input-map key '{key}' does not exist: {key.node} has "
-            f"{count(len(index.output_types(key.node) or ()), 'output')}"
+    def _blamed_nodes(self) -> list[str] | None:
+        if not has_error(self._own_findings):
+            return None
+        mistyped = [Ref.parse(finding.where) for finding in self._own_findings if finding.code == "dtype-mismatch"]
+        return [edge.node for key in mistyped for edge in self._index.readers_of(key)]
+
+    def attempt(self) -> Attempt:
+        request, destination = self._request, self._destination
+        options = ImportOptions(
+            prefix=request.prefix,
+            input_map=self._input_map,
+            return_tensors=[ref for _, ref in self._tensors],
+            return_nodes=self._nodes,
+            control_deps=[name for name in destination.control_deps if name in destination.names],
+            uniquify_names=request.uniquify_names,
+            uniquify_prefix=request.uniquify_prefix,
+            default_device=request.default_device,
+            validate_colocation=request.validate_colocation,
         )
-        better = [Ref(key.node, 0)] if index.has(Ref(key.node, 0)) else inputs
-    else:
-        message = f"input-map key '{key}' is not in {model.path}"
-        close = nearest(key.node, (ref.node for ref in inputs), 1) or nearest(key.node, index.nodes, 1)
-        better = [Ref(name, min(key.index, 0)) for name in close] or (inputs if key.index != CONTROL else [])
-    if better:
-        hint += f"Try: {flag('--input-map', f'{better[0]}={target}'.removesuffix(':0'))}"
-    return error("missing-key", message, hint.strip(), str(key))
+        mapped = {}
+        for key, target in self._input_map.items():
+            mapped[key] = 0 if key.index == CONTROL else dtypes.code(destination.graph.dtype(target))
+        asked = [*options.return_tensors, *(Ref(name, CONTROL) for name in self._nodes)]
+        subject = Subject(
+            index=self._index,
+            path=self._model.path,
+            mapped=mapped,
+            validate_colocation=request.validate_colocation,
+            outputs=lambda: asked or self._endpoints.outputs,
+            init=self._model.main_op(),
+        )
+        return attempt_import(subject, self._model.serialized(), options, destination.fresh, self._blamed_nodes)
+
+    def _missing_keys(self, results: ImportResults | None) -> list[Ref]:
+        # TensorFlow 2.16 garbles the names if there are several.
+        if results and self._input_map.keys() >= set(results.missing_unused_keys):
+            return results.missing_unused_keys
+        return sorted(key for key in self._input_map if not self._index.has(key) and not self._index.readers_of(key))
+
+    def _better_key(self, key: Ref) -> Ref | None:
+        index, inputs = self._index, self._endpoints.inputs
+        if key.node in index.nodes:
+            if index.has(Ref(key.node, 0)):
+                return Ref(key.node, 0)
+        elif close := nearest(key.node, (ref.node for ref in inputs), 1) or nearest(key.node, index.nodes, 1):
+            return Ref(close[0], min(key.index, 0))
+        return inputs[0] if inputs and key.index != CONTROL else None
+
+    def _missing_key(self, key: Ref) -> Finding:
+        message = f"input-map key '{key}' is not in {self._model.path}"
+        if key.node in self._index.nodes:
+            outputs = count(len(self._index.outputs(key.node)), "output")
+            message = f"input-map key '{key}' does not exist: {key.node} has {outputs}"
+        hint = []
+        if inputs := self._endpoints.inputs:
+            hint.append(f"The graph's inputs are {self._specs.describe(inputs)}.")
+        if better := self._better_key(key):
+            hint.append(f"Try: {flag('--input-map', f'{better}={self._input_map[key]}'.removesuffix(':0'))}")
+        finding = error("missing-key", message, hint, str(key))
+        return finding.at("warning") if self._request.allow_missing else finding
+
+    def report(self, attempt: Attempt) -> ImportReport:
+        results, graph = attempt.results, attempt.graph
+        missing = self._missing_keys(results)
+        report = ImportReport(
+            format=self._model.format,
+            nodes=len(self._index.node_list),
+            imported=results is not None,
+            findings=[*self._wrong_names(), *self._own_findings, *map(self._missing_key, missing), *attempt.findings],
+            tensorflow_message=attempt.tensorflow_message,
+        )
+        if results is None:
+            return report
+        tensors = zip((text for text, _ in self._tensors), results.tensors, strict=True)
+        nodes = zip(self._nodes, results.nodes, strict=True)
+        has_asked = self._request.return_tensors or self._request.return_nodes
+        return replace(
+            report,
+            return_tensors=[_return_tensor(text, ref, graph) for text, ref in tensors],
+            return_nodes=[ReturnNode(requested=text, name=name, op=self._index.ops[text]) for text, name in nodes],
+            missing_unused_key_names=[key.node for key in missing],
+            missing_unused_key_indexes=[key.index for key in missing],
+            suggested_return_tensors=[] if has_asked else [str(ref) for ref in self._endpoints.outputs[:5]],
+        )
+
+
+def _return_tensor(requested: str, ref: Ref, graph: Graph) -> ReturnTensor:
+    dtype, shape = graph.dtype(ref), graph.shape(ref)
+    return ReturnTensor(requested=requested, name=str(ref), node=ref.node, index=ref.index, dtype=dtype, shape=shape)
 
 
 def _save(graph: Graph, results: ImportResults, request: ImportRequest, output: FileOutput) -> None:
-    graph_def = graph.to_graph_def()
+    editor = Editor(GraphIndex(graph.to_graph_def()))
     if request.prune:
-        graph_def = prune(graph_def, [*(ref.node for ref in results.tensors), *results.nodes])
-    elif not request.validate_colocation:
-        names = {node.name for node in graph_def.node}
-        for node in graph_def.node:
-            drop_stale_colocation(node, names)
-    save_graph(graph_def, output)
+        cut(editor, stand_ins={}, outputs=[*results.tensors, *(Ref(name, CONTROL) for name in results.nodes)])
+    if not request.validate_colocation:
+        mend_colocation(editor)
+    save_graph(editor.graph_def, output)
 
 
-def import_graph(
-    model: Model, request: ImportRequest, base: Model | None = None, output: FileOutput | None = None
-) -> ImportReport:
-    index, specs = model.index, Specs(model)
-    endpoints = cache(lambda: likely_endpoints(model))
-    destination = Destination(model, request, base, specs)
-    # Wrong names are left out of the import, so that it can still report on everything else.
-    input_map = {key: target for key, target in destination.input_map.items() if destination.graph.has(target)}
-    tensors = [(text, ref) for text, ref in request.return_tensors if ref in input_map or index.has(ref)]
-    nodes = [name for name in request.return_nodes if name in index.nodes]
-    wrong = [
-        wrong_name(model, text, ref, "return tensor")
-        for text, ref in request.return_tensors
-        if (text, ref) not in tensors
-    ]
-    wrong += [wrong_name(model, name, Ref(name, CONTROL), "return node") for name in request.return_nodes]
-    own_findings = cache(
-        lambda: [
-            *_name_clashes(model, request, destination.names),
-            *_check_mappings(model, input_map, destination.graph, specs),
-        ]
-    )
-
-    def explained() -> list[str] | None:
-        mistyped = [Ref.parse(finding.where) for finding in own_findings() if finding.code == "dtype-mismatch"]
-        return [edge.node for key in mistyped for edge in index.readers_of(key)] if has_error(own_findings()) else None
-
-    options = ImportOptions(
-        request.prefix,
-        input_map,
-        [ref for _, ref in tensors],
-        nodes,
-        [name for name in destination.control_deps if name in destination.names],
-        request.uniquify_names,
-        request.uniquify_prefix,
-        request.default_device,
-        request.validate_colocation,
-    )
-    mapped = {
-        key: 0 if key.index == CONTROL else dtypes.code(destination.graph.dtype(to)) for key, to in input_map.items()
-    }
-    asked = [*options.return_tensors, *(Ref(name, CONTROL) for name in nodes)]
-    subject = Subject(
-        index, mapped, request.validate_colocation, lambda: asked or endpoints().outputs, model.path, model.main_op()
-    )
-    attempt = attempt_import(subject, model.serialized(), options, destination.fresh, explained)
-    findings = [*filter(None, wrong), *destination.wrong_names(), *own_findings()]
-    results, graph = attempt.results, attempt.graph
-
-    missing = results.missing_unused_keys if results else []
-    if results is None or not input_map.keys() >= set(
-        missing
-    ):  # TensorFlow 2.16 garbles the names if there are several
-        missing = sorted(key for key in input_map if not index.has(key) and not index.readers_of(key))
-    for key in missing:
-        finding = _missing_key(model, key, input_map[key], specs, endpoints().inputs)
-        findings.append(finding.at("warning") if request.allow_missing else finding)
-    findings += attempt.findings
-    if results is None:
-        report = ImportReport(
-            model.format, len(index.node_list), False, findings, tensorflow_message=attempt.tensorflow_message
-        )
-    else:
-        report = ImportReport(
-            model.format,
-            len(index.node_list),
-            True,
-            findings,
-            [
-                ReturnTensor(text, str(ref), *ref, graph.dtype(ref), graph.shape(ref))
-                for (text, _), ref in zip(tensors, results.tensors, strict=True)
-            ],
-            [ReturnNode(text, name, index.ops[text]) for text, name in zip(nodes, results.nodes, strict=True)],
-            [key.node for key in missing],
-            [key.index for key in missing],
-            [] if request.return_tensors or request.return_nodes else [str(ref) for ref in endpoints().outputs[:5]],
-        )
-    if results is None or has_error(findings):
-        raise TfctlError(Exit.NO, *findings, report=report)
+def import_graph(request: ImportRequest, context: Context) -> ImportReport:
+    context.files.reads(target for target in request.input_map.values() if isinstance(target, str))
+    model = load_model(request.graph, request.loading, context)
+    base = None if request.into is None else load_model(request.into, request.loading, context)
+    output = context.files.file(request.output)
+    work = _Import(model, base, request)
+    attempt = work.attempt()
+    report = work.report(attempt)
+    if attempt.results is None or has_error(report.findings):
+        raise TfctlError(Exit.NO, *report.findings, report=report)
     if output:
-        _save(graph, results, request, output)
+        _save(attempt.graph, attempt.results, request, output)
     return report

@@ -1,0 +1,159 @@
+"""Each queue, staging area, lookup table and iterator of a graph, with what fills and drains it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import NamedTuple
+
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.attributes import mentioned_functions, text_attribute
+from tfctl.graphs.ir.index import GraphIndex, Scope
+from tfctl.graphs.ir.traits import Role
+from tfctl.graphs.ir.walk import walk
+from tfctl.runtime.graph import Ref
+
+
+class Kind(Enum):
+    QUEUE = "queue"
+    AREA = "area"
+    TABLE = "table"
+    ITERATOR = "iterator"
+
+
+_MAKERS = (
+    dict.fromkeys(traits.QUEUES, Kind.QUEUE)
+    | dict.fromkeys(traits.TABLES, Kind.TABLE)
+    | dict.fromkeys(traits.ITERATORS, Kind.ITERATOR)
+)
+
+
+@dataclass(frozen=True)
+class Use:
+    scope: Scope
+    node: str
+    role: Role
+    #: The top-level nodes that run it: the node itself, or the calls that lead to its function.
+    roots: tuple[str, ...]
+
+    @property
+    def op(self) -> str:
+        return self.scope.ops[self.node]
+
+    @property
+    def label(self) -> str:
+        return self.scope.label(self.node)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    kind: Kind
+    #: Its shared name, else the label of its node.
+    name: str
+    #: The nodes that give its handle. An area has none.
+    makers: list[Use] = field(default_factory=list)
+    uses: list[Use] = field(default_factory=list)
+
+    def uses_that(self, *roles: Role) -> list[Use]:
+        return [use for use in self.uses if use.role in roles]
+
+
+class _Handle(NamedTuple):
+    """A tensor that holds a buffer's handle while the top-level node `root` runs."""
+
+    scope: Scope
+    ref: Ref
+    root: str
+
+
+class _Tracer:
+    def __init__(self, graph: GraphIndex) -> None:
+        self._graph = graph
+
+    @cached_property
+    def _callers(self) -> dict[str, list[tuple[Scope, str]]]:
+        callers: dict[str, list[tuple[Scope, str]]] = defaultdict(list)
+        for scope in self._graph.scopes:
+            for name, node in scope.nodes.items():
+                for function in mentioned_functions(node):
+                    if function in self._graph.functions:
+                        callers[function].append((scope, name))
+        return callers
+
+    def _calls_of(self, scope: Scope) -> list[tuple[Scope, str]]:
+        return self._callers[scope.function.signature.name] if scope.function else []
+
+    def roots(self, scope: Scope, node: str) -> tuple[str, ...]:
+        reached = walk([(scope, node)], lambda place: self._calls_of(place[0]))
+        return tuple(name for outer, name in reached if not outer.function)
+
+    def _passed_on(self, handle: _Handle) -> Iterator[_Handle]:
+        scope, ref, root = handle
+        for edge in scope.readers_of(ref):
+            op = traits.WITHOUT_REFERENCE.get(scope.ops[edge.node], scope.ops[edge.node])
+            for number in range(traits.PASS_THROUGH.get(op, 0)):
+                yield _Handle(scope, Ref(edge.node, number), root)
+            if op == "IdentityN":
+                yield _Handle(scope, Ref(edge.node, edge.position), root)
+            functions, first = self._graph.callees(scope.nodes[edge.node])
+            for body in map(self._graph.body, functions):
+                if 0 <= edge.position - first < len(body.arguments):
+                    argument = list(body.arguments)[edge.position - first]
+                    yield _Handle(body, Ref(argument, 0), root if scope.function else edge.node)
+        returned = [number for number, result in enumerate(scope.results()) if result == ref]
+        for number in returned:
+            for outer, call in self._calls_of(scope):
+                if outer.function:
+                    yield _Handle(outer, Ref(call, number), root)
+                elif call == root:
+                    yield _Handle(outer, Ref(call, number), "")
+
+    def uses(self, maker: Use) -> Iterator[Use]:
+        """The ops that get the handle, through identities, branches, loops and calls."""
+        roots = maker.roots if maker.scope.function else ("",)
+        first = [_Handle(maker.scope, Ref(maker.node, 0), root) for root in roots]
+        found: dict[tuple[Scope, str], dict[str, None]] = defaultdict(dict)
+        for scope, ref, root in walk(first, self._passed_on):
+            for edge in scope.readers_of(ref):
+                found[scope, edge.node][root or edge.node] = None
+        for (scope, node), callers in found.items():
+            op = traits.WITHOUT_REFERENCE.get(scope.ops[node], scope.ops[node])
+            hands_on = op in traits.PASS_THROUGH or op == "IdentityN" or self._graph.callees(scope.nodes[node])[0]
+            if not hands_on:
+                yield Use(scope, node, traits.HANDLE_ROLES.get(op, Role.OTHER), tuple(callers))
+
+
+def find_buffers(graph: GraphIndex) -> list[Buffer]:
+    """Nodes with one shared name and container stand for one buffer. With none, TensorFlow names it after the node."""
+    tracer = _Tracer(graph)
+    buffers: dict[tuple[object, str, str], Buffer] = {}
+
+    def buffer_of(scope: Scope, name: str, kind: Kind, family: object) -> Buffer:
+        node = scope.nodes[name]
+        own_name = text_attribute(node, "shared_name") or scope.label(name)
+        key = family, text_attribute(node, "container") or "localhost", own_name
+        return buffers.setdefault(key, Buffer(kind, own_name))
+
+    for scope in graph.scopes:
+        for name in scope.with_op(traits.AREA_OPS):
+            area_op = traits.AREA_OPS[scope.ops[name]]
+            use = Use(scope, name, area_op.role, tracer.roots(scope, name))
+            buffer_of(scope, name, Kind.AREA, area_op.family).uses.append(use)
+        for name in scope.with_op(_MAKERS):
+            kind, maker = _MAKERS[scope.ops[name]], Use(scope, name, Role.OTHER, tracer.roots(scope, name))
+            buffer = buffer_of(scope, name, kind, kind)
+            buffer.makers.append(maker)
+            buffer.uses.extend(tracer.uses(maker))
+    return list(buffers.values())
+
+
+def table_initializers(graph: GraphIndex, needed: set[str]) -> list[str]:
+    """The top-level nodes that fill the static lookup tables which the nodes in `needed` use."""
+    roots: list[str] = []
+    for buffer in find_buffers(graph):
+        if any(maker.op in traits.STATIC_TABLES and needed.intersection(maker.roots) for maker in buffer.makers):
+            roots += [root for use in buffer.uses if use.op in traits.TABLE_INITIALIZERS for root in use.roots]
+    return [name for name in dict.fromkeys(roots) if name not in needed]

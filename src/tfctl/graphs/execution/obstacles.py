@@ -1,0 +1,66 @@
+"""What would stop a run, found before it starts."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+
+from tfctl.findings import Exit, TfctlError, error
+from tfctl.graphs.analysis import checks
+from tfctl.graphs.analysis.faults import Fault, group
+from tfctl.graphs.analysis.shapes import Specs, describe
+from tfctl.graphs.formats.model import NO_SIGNATURE, Model, keys_by_tensor
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.notation import count, flag, listing, show_shape
+from tfctl.runtime.devices import Place
+from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
+
+
+def unfed(index: GraphIndex, nodes: set[str], given: Container[Ref]) -> list[Ref]:
+    """The inputs among `nodes` that have no value: placeholders, and queues that nothing here fills."""
+    inputs = [Ref(name, 0) for name in index.with_op(traits.PLACEHOLDERS) if name in nodes]
+    if not nodes.intersection(index.with_op(traits.PUTS)):
+        for name in index.with_op(traits.WAITS_FOR_ITEM):
+            if name in nodes:
+                used = {edge.source_index for edge in index.consumers.get(name, ()) if edge.node in nodes} - {CONTROL}
+                inputs += [Ref(name, number) for number in sorted(used or {0})]
+    return [ref for ref in inputs if ref not in given]
+
+
+def _sample_value(spec: TensorSpec) -> str:
+    if spec.dtype == "string":
+        return "TEXT"
+    if spec.shape and None in spec.shape:
+        return f"ones:{show_shape([dim or 1 for dim in spec.shape])}"
+    return "ones"
+
+
+def missing_feeds(model: Model, missing: Sequence[Ref], first_value: str = "") -> TfctlError:
+    """`first_value` is what to offer for the first input, in place of a generated value."""
+    specs, keys = Specs(model), keys_by_tensor((model.signature() or NO_SIGNATURE).inputs)
+    values = {ref: _sample_value(specs[ref]) for ref in missing}
+    if first_value:
+        values[missing[0]] = first_value
+    feeds = [flag("--feed", f"{keys.get(ref, str(ref).removesuffix(':0'))}={value}") for ref, value in values.items()]
+    hint = ["Add: " + " ".join(feeds)]
+    if queues := [ref.node for ref in missing if model.index.ops[ref.node] not in traits.PLACEHOLDERS]:
+        hint.insert(0, f"Nothing fills {listing(dict.fromkeys(queues))} here, so it would wait for ever.")
+    described = listing((describe(specs[ref]) for ref in missing), 50)
+    message = f"{count(len(missing), 'input has', 'inputs have')} no value: {described}"
+    return TfctlError(Exit.USAGE, error("missing-feed", message, hint, ", ".join(map(str, missing))))
+
+
+def refuse_absent_devices(index: GraphIndex, needed: set[str], place: Place) -> None:
+    faults, hint = [], "Add --clear-devices to run it on --device."
+    for scope, running in index.scopes_run_by(needed):
+        for device, names in scope.pins().items():
+            if not place.has(device):
+                message = f"pinned to '{device}', which is not available"
+                faults += [Fault("device-pin", "error", message, hint, scope.label(n)) for n in names if n in running]
+    if faults:
+        raise TfctlError(Exit.UNAVAILABLE, *group(faults))
+
+
+def refuse_python_ops(index: GraphIndex, needed: set[str]) -> None:
+    if faults := [checks.python_op(scope, name) for scope, name in index.run_by(needed, traits.PYTHON)]:
+        raise TfctlError(Exit.FAILED, *(finding.at("error") for finding in group(faults)))

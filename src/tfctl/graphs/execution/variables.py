@@ -1,0 +1,40 @@
+"""Reading a model's variables, for freezing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tfctl.files.npy import Array
+from tfctl.findings import bad_file, usage
+from tfctl.graphs.execution.plan import make_plan
+from tfctl.graphs.execution.runner import Runner
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.passes.clear_devices import clear_devices
+from tfctl.notation import count, listing
+from tfctl.runtime.builder import Type
+from tfctl.runtime.devices import LOCAL_CPU
+from tfctl.runtime.graph import Ref
+from tfctl.runtime.session import plain_config
+
+
+def read_variables(
+    types: Mapping[str, str], *, model: Model, checkpoint: str | None, init: Sequence[str]
+) -> list[Array]:
+    """The variables with these names and dtypes, as they are once the model is restored and initialised."""
+    plan = make_plan(model, {}, [Ref(name, 0) for name in types], None, checkpoint, init)
+    if plan.setup.restore is None and not plan.setup_nodes >= types.keys():
+        message = f"there is no checkpoint for the {count(len(types), 'variable')} to freeze: {listing(types)}"
+        hint = "Add --checkpoint PATH, or --init NODE to freeze their initial values."
+        if model.format in ("graphdef", "events"):
+            raise usage(message, hint)
+        raise bad_file("not-found", message, hint, model.path)
+    clear_devices(plan.editor)
+
+    def value_of(name: str) -> Ref:
+        if model.index.ops[name] != "VarHandleOp":
+            return Ref(name, 0)
+        return Ref(plan.editor.add("ReadVariableOp", "tfctl/read", [Ref(name, 0)], dtype=Type(types[name])), 0)
+
+    with Runner(replace(plan, fetches=list(map(value_of, types))), LOCAL_CPU, plain_config()) as runner:
+        return runner.run()

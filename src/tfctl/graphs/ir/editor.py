@@ -1,0 +1,231 @@
+"""The one way to change a graph. It takes Refs, writes them as the scope spells them, and keeps the index current."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from tfctl.graphs.ir.attributes import COLOCATED, colocated_with
+from tfctl.graphs.ir.index import GraphIndex, Scope
+from tfctl.notation import Namer
+from tfctl.runtime import constants, protos
+from tfctl.runtime.builder import Attr, Type, set_attr
+from tfctl.runtime.graph import CONTROL, Ref
+
+
+def drop_colocation(node: protos.NodeDef, keep: Container[str]) -> list[str]:
+    """Forget colocation with every node that is not in `keep`, and return the names of those."""
+    partners = colocated_with(node)
+    stale = [name for name in partners if name not in keep]
+    if stale:
+        del node.attr["_class"]
+        if kept := [COLOCATED + name.encode() for name in partners if name in keep]:
+            node.attr["_class"].list.s.extend(kept)
+    return stale
+
+
+class Editor:
+    """Edits the graph's own nodes in place. `body` gives the editor of a function, which works the same way."""
+
+    def __init__(self, graph: GraphIndex, scope: Scope | None = None, top: Editor | None = None) -> None:
+        self.graph = graph
+        #: The scope that this editor changes.
+        self.index: Scope = scope or graph
+        self._top = top or self
+        self._bodies: dict[str, Editor] = {}
+
+    @classmethod
+    def on_copy(cls, source: GraphIndex, keep: Collection[str] | None = None) -> Editor:
+        """An editor of a new graph: all of `source`, or the nodes in `keep` with the functions that they call."""
+        copy = protos.GraphDef()
+        if keep is None:
+            copy.CopyFrom(source.graph_def)
+            return cls(GraphIndex(copy))
+        if source.graph_def.HasField("versions"):
+            copy.versions.CopyFrom(source.graph_def.versions)
+        for name, node in source.nodes.items():
+            if name in keep:
+                copy.node.add().CopyFrom(node)
+        called = set(source.functions_called_by(keep))
+        copy.library.function.extend(function for name, function in source.functions.items() if name in called)
+        gradients = source.graph_def.library.gradient
+        copy.library.gradient.extend(g for g in gradients if {g.function_name, g.gradient_func} <= called)
+        editor = cls(GraphIndex(copy))
+        editor._drop_ties_to(source.nodes.keys() - keep)
+        return editor
+
+    @property
+    def graph_def(self) -> protos.GraphDef:
+        return self.graph.graph_def
+
+    def body(self, function: str) -> Editor:
+        scope, editors = self.graph.body(function), self._top._bodies
+        if function not in editors or editors[function].index is not scope:
+            editors[function] = Editor(self.graph, scope, self._top)
+        return editors[function]
+
+    def scopes(self) -> list[Editor]:
+        """The editor of the graph's own nodes, then that of each function."""
+        return [self._top, *map(self.body, self.graph.functions)]
+
+    # Names
+
+    @cached_property
+    def _node_names(self) -> Namer:
+        return Namer(ChainMap[str, Any](self.index.nodes, self.index.arguments))
+
+    @cached_property
+    def _function_names(self) -> Namer:
+        return Namer(self.graph.functions)
+
+    def unique_name(self, wanted: str) -> str:
+        """Reserve a node name: `wanted`, or that with a number."""
+        return self._node_names.claim(wanted)
+
+    def _spell(self, ref: Ref) -> str:
+        if ref.index == CONTROL:
+            return str(ref)
+        if self.index.function:
+            for word, numbers in self.index.named_outputs(ref.node).items():
+                if ref.index in numbers:
+                    return f"{ref.node}:{word}:{ref.index - numbers.start}"
+        return str(ref) if ref.index else ref.node
+
+    def _is_spelled_by_author(self, ref: Ref) -> bool:
+        """Whether the text that stands for a Ref can stay. In a body it depends on the op, if that is known."""
+        return not self.index.function or not self.index.named_outputs(ref.node)
+
+    # Nodes
+
+    def set_inputs(self, name: str, inputs: Iterable[Ref]) -> None:
+        """Control inputs go last, where TensorFlow wants them."""
+        node, old = self.index.nodes[name], self.index.inputs.get(name, [])
+        refs = sorted(inputs, key=lambda ref: ref.index == CONTROL)
+        written: dict[Ref, list[str]] = {}
+        if len(old) == len(node.input):
+            for ref, text in zip(old, node.input, strict=True):
+                if self._is_spelled_by_author(ref):
+                    written.setdefault(ref, []).append(text)
+        node.input[:] = [written[ref].pop(0) if written.get(ref) else self._spell(ref) for ref in refs]
+        self.index.learn(node, refs)
+
+    def insert(self, node: protos.NodeDef, name: str, inputs: Iterable[Ref] = ()) -> protos.NodeDef:
+        """Add a copy of a node, under a name from `unique_name`."""
+        self.index.forget(name)
+        self.index.node_list.append(node)
+        copy = self.index.node_list[-1]
+        copy.name = name
+        copy.ClearField("input")
+        self.index.learn(copy, [])
+        self.set_inputs(name, inputs)
+        return copy
+
+    def add(self, op: str, name: str, inputs: Iterable[Ref] = (), device: str = "", **attrs: Attr) -> str:
+        """Returns the new node's name, made unique if need be."""
+        node = protos.NodeDef(op=op, device=device)
+        for key, value in attrs.items():
+            set_attr(node, key, value)
+        return self.insert(node, self.unique_name(name), inputs).name
+
+    def add_constant(self, name: str, value: object, dtype: str, after: Sequence[Ref] = (), device: str = "") -> str:
+        name = self.add("Const", name, after, device, dtype=Type(dtype))
+        constants.write_tensor(self.index.nodes[name].attr["value"].tensor, value, dtype)
+        return name
+
+    def replace(self, name: str, op: str, inputs: Iterable[Ref], **attrs: Attr) -> None:
+        """Turn a node into another op. It keeps its name, its device and its consumers."""
+        node = self.index.nodes[name]
+        self._change(name, op, attrs, cleared=True)
+        node.ClearField("experimental_type")
+        self.set_inputs(name, inputs)
+
+    def replace_with_constant(self, name: str, value: object, dtype: str) -> None:
+        """It still waits for its control inputs."""
+        self.replace(name, "Const", self.index.control_inputs(name), dtype=Type(dtype))
+        constants.write_tensor(self.index.nodes[name].attr["value"].tensor, value, dtype)
+
+    def update(self, name: str, op: str = "", **attrs: Attr) -> None:
+        """Change a node's op or some of its attributes, and keep the rest."""
+        self._change(name, op or self.index.ops[name], attrs, cleared=False)
+
+    def _change(self, name: str, op: str, attrs: Mapping[str, Attr], cleared: bool) -> None:
+        index = self.index
+        node, inputs, results = index.nodes[name], index.inputs[name], index.results()
+        words = index.named_outputs(name) if index.function else {}
+        node.op = op
+        if cleared:
+            node.ClearField("attr")
+        for key, value in attrs.items():
+            set_attr(node, key, value)
+        index.learn(node, inputs)
+        if index.function and index.named_outputs(name) != words:  # a body names an output by the op's word for it
+            for user in dict.fromkeys(index.data_users(name)):
+                self.set_inputs(user, index.inputs[user])
+            self._set_results(results, [ref.node == name for ref in results])
+
+    def _set_results(self, results: Sequence[Ref], changed: Sequence[bool]) -> None:
+        if function := self.index.function:
+            for argument, ref, is_changed in zip(function.signature.output_arg, results, changed, strict=False):
+                if is_changed:
+                    function.ret[argument.name] = self._spell(ref)
+
+    def replace_uses(self, replacements: Mapping[Ref, Ref]) -> None:
+        """Have all that takes one of the keys take its value instead. That includes a function's results."""
+        index = self.index
+        sources = dict.fromkeys(ref.node for ref in replacements)
+        edges = ((Ref(name, e.source_index), e.node) for name in sources for e in index.consumers.get(name, ()))
+        for user in dict.fromkeys(user for ref, user in edges if ref in replacements):
+            self.set_inputs(user, [replacements.get(ref, ref) for ref in index.inputs[user]])
+        if index.function:
+            results = index.results()
+            self._set_results([replacements.get(ref, ref) for ref in results], [ref in replacements for ref in results])
+            for key, name in list(index.function.control_ret.items()):
+                index.function.control_ret[key] = replacements.get(Ref(name, CONTROL), Ref(name, CONTROL)).node
+
+    def remove(self, names: Collection[str]) -> None:
+        """Control edges from them and colocation with them go too. Data inputs are the caller's to replace first."""
+        if not names:
+            return
+        index, gone = self.index, set(names)
+        for name in gone:
+            index.forget(name)
+            del index.nodes[name], index.ops[name], index.inputs[name]
+        # Deleting one at a time would shift the rest each time. Sorting moves the messages without copying them.
+        nodes = index.function.node_def if index.function else self.graph_def.node
+        nodes.sort(key=lambda node: node.name in gone)
+        del nodes[sum(node.name not in gone for node in nodes) :]
+        self._drop_ties_to(gone)
+
+    def keep_only(self, names: Container[str]) -> None:
+        self.remove([name for name in self.index.nodes if name not in names])
+
+    def _drop_ties_to(self, gone: Container[str]) -> None:
+        index = self.index
+        for name, node in index.nodes.items():
+            drop_colocation(node, index.nodes)
+            if any(ref.index == CONTROL and ref.node in gone for ref in index.inputs[name]):
+                self.set_inputs(name, [r for r in index.inputs[name] if r.index != CONTROL or r.node not in gone])
+
+    # Functions
+
+    def copy_function(self, name: str, wanted_name: str) -> str:
+        """Add a copy of a function, and return its name."""
+        copy = self.graph_def.library.function.add()
+        copy.CopyFrom(self.graph.functions[name])
+        copy.signature.name = self._top._function_names.claim(wanted_name, suffix="_")
+        self.graph.functions[copy.signature.name] = copy
+        return copy.signature.name
+
+    def remove_uncalled_functions(self) -> None:
+        graph, library = self.graph, self.graph_def.library
+        called = set(graph.functions_called_by(graph.nodes))
+        for name in graph.functions.keys() - called:
+            del graph.functions[name]
+        for position in reversed(range(len(library.function))):
+            if library.function[position].signature.name not in called:
+                del library.function[position]
+        for position in reversed(range(len(library.gradient))):
+            if not {library.gradient[position].function_name, library.gradient[position].gradient_func} <= called:
+                del library.gradient[position]

@@ -1,0 +1,250 @@
+"""What each op is. Every question of that kind is answered here, never by a look at part of the op's name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Enum
+from functools import cache
+from typing import NamedTuple
+
+from tfctl.runtime import dtypes, registry
+
+
+def _ops(names: str, prefixes: Iterable[str] = ("",), suffixes: Iterable[str] = ("",)) -> frozenset[str]:
+    return frozenset(prefix + name + suffix for name in names.split() for prefix in prefixes for suffix in suffixes)
+
+
+_AND_V2 = ("", "V2")
+
+# Inputs and values
+
+PLACEHOLDERS = _ops("Placeholder PlaceholderV2")
+#: Their result says nothing of their input's values.
+SHAPE_ONLY = _ops("Shape ShapeN Size Rank ZerosLike OnesLike")
+#: They call Python code that is not in the file.
+PYTHON = _ops("PyFunc PyFuncStateless EagerPyFunc")
+
+# Control flow
+
+#: TF1 branches and loops, which are made of nodes and can leave a tensor without a value.
+SWITCHES = _ops("Switch RefSwitch")
+DATAFLOW_CONTROL = SWITCHES | _ops("Merge Enter", prefixes=("", "Ref"))
+BACK_EDGES = _ops("NextIteration RefNextIteration")
+#: Ops that hand their input on, and how many of their outputs are that input.
+PASS_THROUGH = {"Identity": 1, "Enter": 1, "Exit": 1, "NextIteration": 1, "Merge": 1, "Switch": 2, "StopGradient": 1}
+#: The op that does the same to a plain value, for each that hands on a reference.
+WITHOUT_REFERENCE = {"Ref" + op: op for op in _ops("Identity Enter Exit NextIteration Merge Switch")}
+
+
+class Calling(NamedTuple):
+    """How an op passes its inputs to the functions in its attributes, whose results are its outputs."""
+
+    #: The inputs before the arguments, such as a condition.
+    first_argument: int
+    #: The attributes that list the types of the arguments, and of the results.
+    argument_types: str
+    result_types: str
+
+
+CALLS = _ops("PartitionedCall StatefulPartitionedCall")
+BRANCHES = _ops("If Case", prefixes=("", "Stateless"))
+LOOPS = _ops("While StatelessWhile")
+CALLING = (
+    dict.fromkeys(CALLS, Calling(0, "Tin", "Tout"))
+    | dict.fromkeys(BRANCHES, Calling(1, "Tin", "Tout"))
+    | dict.fromkeys(LOOPS, Calling(0, "T", "T"))
+)
+
+# Variables
+
+VARIABLES = _ops("Variable VariableV2 VarHandleOp")
+#: They replace a variable's whole value.
+ASSIGNMENTS = _ops("Assign AssignVariableOp")
+INITIALIZED_TESTS = _ops("IsVariableInitialized VarIsInitializedOp")
+_SPARSE_OPTIMIZERS = (
+    "Adadelta Adagrad AdagradDA AdagradV2 CenteredRMSProp Ftrl FtrlV2 Momentum ProximalAdagrad "
+    "ProximalGradientDescent RMSProp"
+)
+_DENSE_OPTIMIZERS = "AdaMax Adam AddSign GradientDescent PowerSign"
+#: An optimiser's step on a reference variable, whose output is that variable.
+REFERENCE_STEPS = _ops(_SPARSE_OPTIMIZERS, ("Apply", "SparseApply")) | _ops(_DENSE_OPTIMIZERS, ("Apply",))
+TRAINING_STEPS = (
+    REFERENCE_STEPS
+    | {"Resource" + op for op in REFERENCE_STEPS}
+    | _ops("ResourceApplyAdamWithAmsgrad ResourceApplyKerasMomentum ResourceSparseApplyKerasMomentum")
+    | _ops("AccumulatorApplyGradient", prefixes=("", "Resource", "Sparse"))
+)
+#: They change a variable by a value that they are given.
+UPDATES = (
+    ASSIGNMENTS
+    | _ops("AssignAdd AssignSub", suffixes=("", "VariableOp"))
+    | _ops("StridedSliceAssign ResourceStridedSliceAssign")
+    | _ops("Add Div Max Min Mul Sub Update NdAdd NdMax NdMin NdSub NdUpdate", ("Scatter", "ResourceScatter"))
+)
+VARIABLE_WRITES = (
+    UPDATES
+    | TRAINING_STEPS
+    | _ops("CountUpTo ResourceCountUpTo DestroyResourceOp DestroyTemporaryVariable RngReadAndSkip RngSkip")
+    | _ops(
+        "RandomBinomial StandardNormal StandardNormalV2 TruncatedNormal Uniform UniformFullInt UniformInt",
+        prefixes=("Stateful",),
+    )
+)
+#: They use a variable's handle, and leave the variable as it is.
+VARIABLE_READS = _ops("ReadVariableOp ResourceGather ResourceGatherNd VariableShape DisableCopyOnRead")
+SAVES = _ops("Save SaveSlices SaveV2")
+RESTORES = _ops("Restore RestoreSlice RestoreV2")
+
+# Buffers: queues, staging areas, lookup tables and iterators
+
+
+class Role(Enum):
+    """What an op does to a buffer."""
+
+    FILL = "fill"
+    DRAIN = "drain"
+    #: Reads an item and leaves it there.
+    PEEK = "peek"
+    COUNT = "count"
+    OTHER = "other"
+
+
+class AreaOp(NamedTuple):
+    #: The op that fills such an area. Ops of different families never share one.
+    family: str
+    role: Role
+    #: The input that chooses among an item's tensors, in an op that reads.
+    indices_input: int | None = None
+
+
+def _map_area_ops(prefix: str) -> dict[str, AreaOp]:
+    family = prefix + "Stage"
+    return {
+        prefix + "Stage": AreaOp(family, Role.FILL),
+        prefix + "Unstage": AreaOp(family, Role.DRAIN, indices_input=1),
+        prefix + "UnstageNoKey": AreaOp(family, Role.DRAIN, indices_input=0),
+        prefix + "Peek": AreaOp(family, Role.PEEK, indices_input=1),
+        prefix + "Size": AreaOp(family, Role.COUNT),
+        prefix + "IncompleteSize": AreaOp(family, Role.COUNT),
+        prefix + "Clear": AreaOp(family, Role.OTHER),
+    }
+
+
+#: An area has no node of its own: these ops find it by their attributes.
+AREA_OPS = {
+    "Stage": AreaOp("Stage", Role.FILL),
+    "Unstage": AreaOp("Stage", Role.DRAIN),
+    "StagePeek": AreaOp("Stage", Role.PEEK),
+    "StageSize": AreaOp("Stage", Role.COUNT),
+    "StageClear": AreaOp("Stage", Role.OTHER),
+    **_map_area_ops("Map"),
+    **_map_area_ops("OrderedMap"),
+}
+
+
+def _area_ops(*roles: Role) -> frozenset[str]:
+    return frozenset(op for op, area_op in AREA_OPS.items() if area_op.role in roles)
+
+
+QUEUES = _ops("FIFOQueue PaddingFIFOQueue PriorityQueue RandomShuffleQueue", suffixes=_AND_V2)
+ENQUEUES = _ops("QueueEnqueue QueueEnqueueMany", suffixes=_AND_V2)
+#: They take exactly as many elements as their second input says.
+FULL_BATCH_DEQUEUES = _ops("QueueDequeueMany", suffixes=_AND_V2)
+DEQUEUES = FULL_BATCH_DEQUEUES | _ops("QueueDequeue QueueDequeueUpTo", suffixes=_AND_V2)
+READERS = {"LMDBReader"} | _ops(
+    "FixedLengthRecordReader IdentityReader TFRecordReader TextLineReader WholeFileReader", suffixes=_AND_V2
+)
+#: They take file names from a queue, and give records.
+READS = _ops("ReaderRead ReaderReadUpTo", suffixes=_AND_V2)
+
+STATIC_TABLES = _ops("HashTable", suffixes=_AND_V2)
+MUTABLE_TABLES = _ops("MutableDenseHashTable MutableHashTable MutableHashTableOfTensors", suffixes=_AND_V2) | _ops(
+    "MutableDenseHashTable MutableHashTable MutableHashTableOfTensors", prefixes=("Anonymous",)
+)
+TABLES = STATIC_TABLES | MUTABLE_TABLES | {"AnonymousHashTable"}
+TABLE_INITIALIZERS = {"InitializeTableFromDataset"} | _ops(
+    "InitializeTable InitializeTableFromTextFile LookupTableImport", suffixes=_AND_V2
+)
+_TABLE_INSERTS = _ops("LookupTableInsert", suffixes=_AND_V2)
+_TABLE_EXPORTS = _ops("LookupTableExport", suffixes=_AND_V2)
+
+ITERATORS = _ops("Iterator IteratorV2 OneShotIterator MultiDeviceIterator") | _ops(
+    "Iterator IteratorV2 IteratorV3 MultiDeviceIterator MultiDeviceIteratorV3", prefixes=("Anonymous",)
+)
+ITERATOR_INITIALIZERS = _ops("MakeIterator MultiDeviceIteratorInit")
+ITERATOR_GETS = _ops("IteratorGetNext IteratorGetNextSync")
+
+#: For each op that takes a buffer's handle.
+HANDLE_ROLES = (
+    dict.fromkeys(ENQUEUES | TABLE_INITIALIZERS | _TABLE_INSERTS | ITERATOR_INITIALIZERS, Role.FILL)
+    | dict.fromkeys(DEQUEUES | READS | ITERATOR_GETS, Role.DRAIN)
+    | dict.fromkeys(_ops("IteratorGetNextAsOptional MultiDeviceIteratorGetNextFromShard"), Role.DRAIN)
+    | dict.fromkeys(_ops("LookupTableFind", suffixes=_AND_V2) | _TABLE_EXPORTS, Role.PEEK)
+    | dict.fromkeys(_ops("QueueSize LookupTableSize", suffixes=_AND_V2), Role.COUNT)
+)
+#: They put an item in a queue or an area.
+PUTS = ENQUEUES | _area_ops(Role.FILL)
+#: They wait until a queue or an area has an item.
+WAITS_FOR_ITEM = DEQUEUES | READS | _area_ops(Role.DRAIN, Role.PEEK)
+#: Where a model takes its data from an input pipeline.
+PIPELINE_ENDS = DEQUEUES | READS | ITERATOR_GETS | _area_ops(Role.DRAIN)
+
+
+@cache
+def handles_dataset(op: str) -> bool:
+    """Whether an op makes or takes a dataset. There are hundreds, and more with each release, so its OpDef decides."""
+    definition = registry.op_def(op)
+    if definition is None:
+        return False
+    variant = dtypes.code("variant")
+    takes = any(arg.type == variant and arg.name in ("dataset", "input_dataset") for arg in definition.input_arg)
+    makes = any(arg.type == variant and arg.name == "handle" for arg in definition.output_arg)
+    return takes or (makes and op not in _ops("EmptyTensorList EmptyTensorMap TensorListReserve"))
+
+
+# The parts of a training graph
+
+SUMMARIES = (
+    _ops("Audio Histogram Image Merge Scalar Tensor DebugNumeric StatsAggregator", suffixes=("Summary",))
+    | _ops("AudioSummaryV2 TensorSummaryV2 DebugNumericSummaryV2 WriteSummary")
+    | _ops("Audio Graph Histogram Image RawProto Scalar", prefixes=("Write",), suffixes=("Summary",))
+)
+#: What surrounds a model without being part of it. Ops that handle a dataset count too.
+CHORES = (
+    UPDATES
+    | TRAINING_STEPS
+    | INITIALIZED_TESTS
+    | SAVES
+    | RESTORES
+    | _ops("ShardedFilename ShardedFilespec MergeV2Checkpoints Assert NoOp")
+    | SUMMARIES
+    | _ops("SummaryWriter CreateSummaryDbWriter CreateSummaryFileWriter CloseSummaryWriter FlushSummaryWriter")
+    | QUEUES
+    | PUTS
+    | _ops("QueueClose QueueIsClosed QueueSize", suffixes=_AND_V2)
+    | _area_ops(Role.COUNT, Role.OTHER)
+    | READERS
+    | _ops("NumRecordsProduced NumWorkUnitsCompleted Reset RestoreState SerializeState", ("Reader",), _AND_V2)
+    | TABLE_INITIALIZERS
+    | _TABLE_INSERTS
+    | _TABLE_EXPORTS
+    | _ops("Iterator IteratorV2 IteratorFromStringHandle IteratorFromStringHandleV2 IteratorToStringHandle")
+    | _ops("IteratorGetDevice IteratorGetModelProto KMC2ChainInitialization KmeansPlusPlusInitialization")
+)
+CROSS_ENTROPIES = _ops("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits")
+LOSSES = CROSS_ENTROPIES | _ops("CTCLoss InTopK", suffixes=_AND_V2) | _ops("L2Loss SquaredDifference")
+#: What a loss does to the model's result before it meets the labels.
+LOSS_STEPS = _ops(
+    "Reshape Squeeze ExpandDims Transpose Cast Slice StridedSlice Select SelectV2 GreaterEqual Minimum Maximum "
+    "ClipByValue Log Log1p LogSoftmax Exp Neg Sub Abs Pow Square"
+)
+#: The usual last op of a classifier.
+HEADS = _ops("Softmax Sigmoid ArgMax TopKV2")
+#: A weight that has passed through these is still a weight.
+WEIGHT_VIEWS = SWITCHES | _ops(
+    "Identity IdentityN RefIdentity ReadVariableOp Enter RefEnter Cast Reshape Transpose ConjugateTranspose "
+    "ConcatV2 ExpandDims Dequantize QuantizeAndDequantize QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 "
+    "QuantizeAndDequantizeV4 UniformDequantize"
+)
+#: Only their first output is a result. The others are for the gradient.
+ONE_REAL_OUTPUT = CROSS_ENTROPIES | _ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 Merge")

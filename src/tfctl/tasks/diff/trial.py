@@ -1,0 +1,112 @@
+"""`diff --run`: giving two graphs the same inputs, and comparing what they compute."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfctl.files.npy import Array, storable
+from tfctl.findings import Exit, Finding, TfctlError, error
+from tfctl.graphs.analysis.differences import distances
+from tfctl.graphs.analysis.shapes import Specs
+from tfctl.graphs.execution.generator import Fill, generate
+from tfctl.graphs.execution.plan import make_plan
+from tfctl.graphs.execution.runner import Runner
+from tfctl.graphs.execution.values import parse_value
+from tfctl.graphs.formats.model import Model
+from tfctl.notation import Shape, compatible
+from tfctl.runtime import dtypes
+from tfctl.runtime.devices import LOCAL_CPU
+from tfctl.runtime.graph import Ref, TensorSpec
+from tfctl.tasks.diff.pairing import Pairing
+
+
+@dataclass(frozen=True)
+class TrialRequest:
+    feeds: Sequence[tuple[str, str]] = ()
+    fetches: Sequence[str] = ()
+    signature: str | None = None
+    atol: float = 1e-5
+    rtol: float = 1e-5
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class OutputDifference:
+    name: str
+    #: None where the shapes differ, or the values are not numbers.
+    max_abs_diff: float | None
+    close: bool
+
+
+def _joint_shape(name: str, a: Shape, b: Shape) -> Shape:
+    """All that either graph knows of an input's shape."""
+    if not compatible(a, b):
+        message = f"the graphs take different shapes for {name}, so they cannot get the same input"
+        raise TfctlError(Exit.NO, error("shape-mismatch", message, "", name))
+    if a is None or b is None:
+        return b if a is None else a
+    return tuple(mine or theirs or None for mine, theirs in zip(a, b, strict=True))
+
+
+class _Trial:
+    def __init__(self, models: Sequence[Model], request: TrialRequest) -> None:
+        self._models, self._request = models, request
+        self.pairing = pairing = Pairing(models, request.signature, request.feeds, request.fetches)
+        #: For each side, the spec of each input that it has.
+        self._specs: list[dict[str, TensorSpec]] = []
+        for side, specs in enumerate(map(Specs, models)):
+            self._specs.append({name: specs[ref] for name, ref in pairing.tensors(pairing.inputs, side).items()})
+
+    def _value(self, number: int, name: str, side: int, fill: Fill) -> Array:
+        spec, seed = self._specs[side][name], self._request.seed
+        if name in self.pairing.given:
+            return parse_value(self.pairing.given[name], spec, seed)
+        both = [specs[name] for specs in self._specs if name in specs]
+        joint = TensorSpec(name, both[0].dtype, _joint_shape(name, both[0].shape, both[-1].shape))
+        value = generate(fill, joint, seed + number if fill is Fill.RANDOM else [seed, number])
+        return value.astype(dtypes.to_numpy(spec.dtype))
+
+    def _values(self, side: int, fill: Fill) -> dict[Ref, Array]:
+        pairs = enumerate(self.pairing.inputs.items())
+        return {ref: self._value(number, name, side, fill) for number, (name, pair) in pairs if (ref := pair[side])}
+
+    def run(self, side: int, wide: bool) -> list[list[Array]]:
+        """The outputs of each round. The first graph may fail on the wide values: they are then outside its domain."""
+        values = self._values(side, Fill.RANDOM)
+        feeds = {Ref.parse(spec.name): spec for spec in self._specs[side].values()}
+        fetches = list(self.pairing.tensors(self.pairing.outputs, side).values())
+        with Runner(make_plan(self._models[side], feeds, fetches, LOCAL_CPU), LOCAL_CPU, values=values) as runner:
+            rounds = [runner.run(values)]
+            try:
+                if wide:
+                    rounds.append(runner.run(self._values(side, Fill.WIDE)))
+            except TfctlError:
+                if side == 1:
+                    raise
+        return rounds
+
+
+def _compare(name: str, a: Array, b: Array, request: TrialRequest) -> OutputDifference:
+    if a.shape != b.shape or object in (a.dtype, b.dtype):
+        is_equal = a.shape == b.shape and a.dtype == b.dtype and bool((a == b).all())
+        return OutputDifference(name=name, max_abs_diff=None, close=is_equal)
+    gaps = distances(a, b)
+    with np.errstate(all="ignore"):
+        sizes = np.nan_to_num(np.abs(storable(b) * 1.0).astype(np.float64), posinf=0.0)
+    is_close = bool((gaps <= request.atol + request.rtol * sizes).all())
+    return OutputDifference(name=name, max_abs_diff=float(gaps.max(initial=0.0)), close=is_close)
+
+
+def compare_outputs(models: Sequence[Model], request: TrialRequest) -> tuple[list[OutputDifference], list[Finding]]:
+    trial = _Trial(models, request)
+    pairing = trial.pairing
+    first = trial.run(0, wide=len(pairing.inputs) > len(pairing.given))
+    second = trial.run(1, wide=len(first) > 1)
+    outputs = []
+    for number, name in enumerate(pairing.outputs):
+        results = [_compare(name, a[number], b[number], request) for a, b in zip(first, second, strict=True)]
+        outputs.append(max(results, key=lambda result: (not result.close, result.max_abs_diff or 0)))
+    return outputs, pairing.findings
