@@ -9,7 +9,7 @@ from tfctl.findings import TfctlError, printable
 from tfctl.graphs.execution.values import parse_value
 from tfctl.notation import parse_shape, parse_size, show_shape
 from tfctl.records.layout import parse_field
-from tfctl.records.sources.fixed_length import Selection
+from tfctl.records.sources.selection import Selection
 from tfctl.runtime.devices import parse_device
 from tfctl.runtime.graph import TensorSpec
 from tfctl.staging.items import Keys, parse_tensors

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 from tfctl.commands.flags import OUTPUT, EmitGraph, PlaceFlags
@@ -53,35 +54,26 @@ def command(
     from tfctl.display.pictures import picture_output, save_preview
     from tfctl.display.progress import progress_bar
     from tfctl.display.records import show_records
-    from tfctl.records.sources.fixed_length import Dataset, Selection
-    from tfctl.records.sources.reader_op import Reader
-    from tfctl.tasks.read_records import read_records, reader_graph
+    from tfctl.records.sources.selection import Selection
+    from tfctl.tasks.read_records import RecordsRequest, read_records
 
-    request, selection = layout.request(), Selection.parse(skip, limit, shard)
-    job.context.files.reads(files)
-    job.view = show_records
-    data, picture, graph = (
-        job.context.files.file(output),
-        picture_output(job.context.files.file(preview)),
-        job.context.files.file(emit_graph),
+    request = RecordsRequest(
+        files=files,
+        layout=layout.request(),
+        selection=Selection.parse(skip, limit, shard),
+        device=place.device,
+        target=place.target,
+        container=container,
+        shared_name=shared_name,
+        head=head,
+        checksum=checksum,
+        stats=stats,
+        output=output,
+        emit_graph=emit_graph,
     )
-    with Dataset(files, request, selection) as dataset:
-        reader = Reader(where := place.resolve(job), container, shared_name)
-        if graph:
-            from tfctl.graphs.formats.write_graph_def import save_graph
-
-            save_graph(reader_graph(dataset, where, container, shared_name), graph)
-        with progress_bar("records", dataset.total) as progress:
-            report = read_records(
-                dataset,
-                reader,
-                head=head,
-                checksum=checksum,
-                stats=stats,
-                preview=bool(picture),
-                output=data,
-                progress=progress,
-            )
-    if picture and report.sample:
-        save_preview(report.sample, ", ".join(files), picture)
-    return report
+    if place.target:
+        job.link.unwind_when_stopped()
+    picture = picture_output(job.context.files.file(preview))
+    draw = partial(save_preview, title=", ".join(files), output=picture) if picture else None
+    job.view = show_records
+    return read_records(request, job.context, partial(progress_bar, "records"), draw)

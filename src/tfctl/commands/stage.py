@@ -64,7 +64,8 @@ class ItemFlags:
                 **vars(layout) | {"encoding": layout.encoding != "auto"},
             )
             return Generated(area.tensors(), Keys(self.keys or "ascending", self.items, self.seed or 0))
-        from tfctl.records.sources.fixed_length import Dataset, Selection
+        from tfctl.records.sources.fixed_length import FixedLengthSource
+        from tfctl.records.sources.selection import Selection
 
         refuse(
             "with --records, whose batches are keyed by position",
@@ -74,7 +75,7 @@ class ItemFlags:
         job.context.files.reads(self.records)
         size = self.batch_size or 1
         first = Selection(limit=None if self.items is None else self.items * size)
-        return Batches(stack.enter_context(Dataset(self.records, layout.request(), first)), size)
+        return Batches(stack.enter_context(FixedLengthSource(self.records, layout.request(), first)), size)
 
 
 @dataclass

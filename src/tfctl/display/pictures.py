@@ -67,9 +67,9 @@ def _contact_sheet(sample: Sample, title: str, output: FileOutput) -> None:
     from tfctl.runtime.tensor_report import to_lists
 
     arrays = sample.first_records()
-    images = as_images(arrays[sample.main])
+    images = as_images(arrays[sample.main.name])
     assert images is not None
-    labels = [(f.name, to_lists(a)) for f, a in zip(sample.fields, arrays, strict=True) if not f.value_shape][-2:]
+    labels = [(f.name, to_lists(arrays[f.name])) for f in sample.fields if not f.value_shape][-2:]
     height, width = images.shape[1:3]
     scale = (
         max(1, round(_TILE / max(height, width))) if max(height, width) <= 2 * _TILE else 2 * _TILE / max(height, width)
@@ -99,10 +99,10 @@ def save_preview(sample: Sample, title: str, output: FileOutput) -> None:
         _contact_sheet(sample, title, output)
     elif sample.kind == "rows":
         with _figure(output, f"{title}: the first of {sample.records:,} records") as figure:
-            axes, values = figure.subplots(), sample.first_records()[sample.main]
+            axes, values = figure.subplots(), sample.first_records()[sample.main.name]
             for number, row in enumerate(values):
                 axes.plot(row.real.reshape(-1)[:100_000], linewidth=0.9, label=f"record {number}")
-            axes.set(xlabel="position in the record", ylabel=printable(sample.fields[sample.main].name))
+            axes.set(xlabel="position in the record", ylabel=printable(sample.main.name))
             if len(values):
                 figure.legend(loc="outside right center", frameon=False)
     else:

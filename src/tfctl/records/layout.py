@@ -21,6 +21,7 @@ PRESETS = ("cifar10", "cifar100", "idx", "wav", "npy")
 PADDING = "_"
 #: The reader op keeps record + footer in a 32-bit int.
 MAX_RECORD_BYTES = 2 * GIB - 1
+_ELEMENT_BYTES = {"string": 1, "int24": 3}
 _ENCODINGS = {"auto": None, "none": "", "": "", "gzip": GZIP, "zlib": ZLIB}
 
 
@@ -35,13 +36,22 @@ class Field:
 
     @property
     def bytes(self) -> int:
-        return math.prod(self.shape) * (
-            1 if self.dtype == "string" else 3 if self.dtype == "int24" else dtypes.size(self.dtype)
-        )
+        element_bytes = _ELEMENT_BYTES.get(self.dtype) or dtypes.size(self.dtype)
+        return math.prod(self.shape) * element_bytes
+
+    @property
+    def is_integer(self) -> bool:
+        return "int" in self.dtype or self.dtype == "bool"
 
     @property
     def value_shape(self) -> tuple[int, ...]:
         return self.shape[:-1] if self.dtype == "string" else self.shape
+
+    def empty(self) -> Array:
+        """The column of no records, which still has the dtype and shape."""
+        import numpy as np
+
+        return self.decode(np.empty((0, self.bytes), np.uint8))
 
     def decode(self, raw: Array) -> Array:
         """This field's bytes, one record a row, as values in native byte order."""
@@ -102,8 +112,8 @@ class Layout:
             offset += each.bytes
         return placed
 
-    def decode(self, records: Array) -> list[Array]:
-        return [each.decode(records[:, offset : offset + each.bytes]) for each, offset in self.placed()]
+    def decode(self, records: Array) -> dict[str, Array]:
+        return {each.name: each.decode(records[:, offset : offset + each.bytes]) for each, offset in self.placed()}
 
     def checked(self) -> Layout:
         if self.record_bytes == 0:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tfctl.files.npy import Array, storable
 from tfctl.findings import usage
-from tfctl.records.layout import Field, Layout
+from tfctl.records.layout import Field
+from tfctl.records.sources.source import Block, Columns
 
 _CHANNELS = (1, 3, 4)
 _MOST_IMAGES, _MOST_ROWS, _MOST_LINES, _MOST_POINTS = 64, 8, 8, 4096
@@ -29,56 +31,68 @@ def as_images(values: Array) -> Array | None:
     return None
 
 
+def _size(field: Field) -> int:
+    return math.prod(field.shape)
+
+
+def _line_names(field: Field) -> list[str]:
+    if not field.shape:
+        return [field.name]
+    return [f"{field.name}[{n}]" for n in range(_size(field))]
+
+
 class Sample:
     """Of images, the first 64. Of vectors, the first 8. Of a few numbers a record, their range over all the records."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self.fields = [field for field, _ in layout.placed()]
-        empty = layout.decode(np.empty((0, layout.record_bytes), np.uint8))
-        numeric = [n for n, field in enumerate(self.fields) if field.dtype != "string"]
-        if not numeric:
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.fields = fields
+        self._numeric = [field for field in fields if field.dtype != "string"]
+        if not self._numeric:
             raise usage("--preview needs a numeric field", "", "--preview")
-        pictures = [n for n in numeric if as_images(empty[n]) is not None]
-        self.main = max(pictures or numeric, key=lambda n: math.prod(self.fields[n].shape))
-        self.kind = (
-            "images" if pictures else "series" if math.prod(self.fields[self.main].shape) <= _MOST_LINES else "rows"
-        )
-        self._series = numeric if self.kind == "series" else []
-        self.lines = [name for n in self._series for name in self._line_names(self.fields[n])][:_MOST_LINES]
-        self._kept: list[Array] = []
+        pictures = [field for field in self._numeric if as_images(field.empty()) is not None]
+        #: The field that is drawn, unless the kind is "series".
+        self.main = max(pictures or self._numeric, key=_size)
+        self.lines: list[str] = []
+        if pictures:
+            self.kind = "images"
+        elif _size(self.main) > _MOST_LINES:
+            self.kind = "rows"
+        else:
+            self.kind = "series"
+            self.lines = [name for field in self._numeric for name in _line_names(field)][:_MOST_LINES]
+        self._kept = {field.name: [field.empty()] for field in fields}
         self.records = 0
         #: The lowest and highest value of each line in each run of `per_point` records.
         self.low = np.full((_MOST_POINTS, len(self.lines)), np.nan)
         self.high = self.low.copy()
         self.per_point = 1
 
-    @staticmethod
-    def _line_names(field: Field) -> list[str]:
-        return [f"{field.name}[{n}]" for n in range(math.prod(field.shape))] if field.shape else [field.name]
+    def first_records(self) -> Columns:
+        return {name: storable(np.concatenate(parts)) for name, parts in self._kept.items()}
 
-    def first_records(self) -> list[Array]:
-        rows = np.concatenate([np.empty((0, self._layout.record_bytes), np.uint8), *self._kept])
-        return [storable(values) for values in self._layout.decode(rows)]
-
-    def add(self, records: Array) -> None:
+    def add(self, block: Block) -> None:
+        wanted = _MOST_IMAGES if self.kind == "images" else _MOST_ROWS
         if self.kind == "series":
-            self._add_to_ranges(records)
-        elif (room := (_MOST_IMAGES if self.kind == "images" else _MOST_ROWS) - self.records) > 0:
-            self._kept.append(records[:room].copy())
-        self.records += len(records)
+            self._add_to_ranges(block)
+        elif self.records < wanted:
+            for name, values in block.part(0, wanted - self.records).columns.items():
+                self._kept[name].append(values.copy())
+        self.records += len(block)
 
-    def _add_to_ranges(self, records: Array) -> None:
-        while self.records + len(records) > _MOST_POINTS * self.per_point:
-            self.per_point *= 2
-            for edge, merge in ((self.low, np.fmin), (self.high, np.fmax)):
-                edge[: _MOST_POINTS // 2] = merge(edge[0::2], edge[1::2])
-                edge[_MOST_POINTS // 2 :] = np.nan
-        arrays = self._layout.decode(records)
+    def _halve_resolution(self) -> None:
+        self.per_point *= 2
+        for edge, merge in ((self.low, np.fmin), (self.high, np.fmax)):
+            edge[: _MOST_POINTS // 2] = merge(edge[0::2], edge[1::2])
+            edge[_MOST_POINTS // 2 :] = np.nan
+
+    def _add_to_ranges(self, block: Block) -> None:
+        while self.records + len(block) > _MOST_POINTS * self.per_point:
+            self._halve_resolution()
         with np.errstate(all="ignore"):
-            columns = [storable(arrays[n]).real.reshape(len(records), -1).astype(np.float64) for n in self._series]
-        values = np.concatenate(columns, axis=1)[:, : len(self.lines)]
-        starts = np.arange(-(self.records % self.per_point), len(records), self.per_point).clip(0)
-        points = slice(self.records // self.per_point, self.records // self.per_point + len(starts))
+            columns = [storable(block.columns[field.name]).real.reshape(len(block), -1) for field in self._numeric]
+            values = np.concatenate(columns, axis=1, dtype=np.float64)[:, : len(self.lines)]
+        first_point, records_in_it = divmod(self.records, self.per_point)
+        starts = np.arange(-records_in_it, len(block), self.per_point).clip(0)
+        points = slice(first_point, first_point + len(starts))
         self.low[points] = np.fmin(self.low[points], np.fmin.reduceat(values, starts))
         self.high[points] = np.fmax(self.high[points], np.fmax.reduceat(values, starts))

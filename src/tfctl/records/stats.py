@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tfctl.files.npy import Array, storable
 from tfctl.records.layout import Field
+from tfctl.records.sources.source import Block
 from tfctl.runtime.tensor_report import exact_sum
 
 #: A scalar integer field with at most this many different values counts as a label.
@@ -26,29 +28,36 @@ class FieldStats:
     histogram: dict[str, int] | None
 
 
-class Tally:
+def _real_numbers(values: Array) -> Array:
+    values = storable(values).reshape(-1)
+    if values.dtype.kind == "c":
+        return np.asarray(np.abs(values))
+    if values.dtype == bool:
+        return values.view(np.uint8)
+    return values
+
+
+class _Tally:
     def __init__(self, field: Field) -> None:
         self._low: float | None = None
         self._high: float | None = None
         self._sum: float = 0
-        self._values = self._nan = 0
-        is_label = field.value_shape in ((), (1,)) and ("int" in field.dtype or field.dtype == "bool")
+        self._values = 0
+        self._nan = 0
+        is_label = field.is_integer and field.value_shape in ((), (1,))
         self._classes = Counter[int]() if is_label else None
 
     def add(self, values: Array) -> None:
         if values.dtype.kind == "S":
             return
-        values = storable(values).reshape(-1)
-        values = (
-            np.abs(values) if values.dtype.kind == "c" else values.view(np.uint8) if values.dtype == bool else values
-        )
-        with np.errstate(all="ignore"):
-            if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
-                self._nan += int(missing.sum())
-                values = values[~missing]
-            if not values.size:
-                return
-            self._sum += float(values.sum(dtype=np.float64)) if values.dtype.kind == "f" else exact_sum(values)
+        values = _real_numbers(values)
+        is_float = values.dtype.kind == "f"
+        if is_float and (missing := np.isnan(values)).any():
+            self._nan += int(missing.sum())
+            values = values[~missing]
+        if not values.size:
+            return
+        self._sum += float(values.sum(dtype=np.float64)) if is_float else exact_sum(values)
         self._values += values.size
         low, high = values.min().item(), values.max().item()
         self._low = low if self._low is None else min(self._low, low)
@@ -60,7 +69,21 @@ class Tally:
                 self._classes = None
 
     def result(self) -> FieldStats:
-        histogram = None if self._classes is None else {str(value): n for value, n in sorted(self._classes.items())}
-        return FieldStats(
-            self._low, self._high, self._sum / self._values if self._values else None, self._nan, histogram
-        )
+        histogram = None
+        if self._classes is not None:
+            histogram = {str(value): records for value, records in sorted(self._classes.items())}
+        mean = self._sum / self._values if self._values else None
+        return FieldStats(min=self._low, max=self._high, mean=mean, nan=self._nan, histogram=histogram)
+
+
+class Statistics:
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self._tallies = {field.name: _Tally(field) for field in fields}
+
+    def add(self, block: Block) -> None:
+        with np.errstate(all="ignore"):
+            for name, values in block.columns.items():
+                self._tallies[name].add(values)
+
+    def result(self) -> dict[str, FieldStats]:
+        return {name: tally.result() for name, tally in self._tallies.items()}

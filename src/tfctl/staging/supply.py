@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING
 from tfctl.files.npy import Array
 from tfctl.findings import Finding, usage
 from tfctl.notation import did_you_mean, show_size
-from tfctl.runtime import dtypes
-from tfctl.runtime.builder import Builder, Dims, Type
+from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.graph import TensorSpec
 from tfctl.staging.items import MAX_ITEM_BYTES, ItemTensor, Keys
 
 if TYPE_CHECKING:
-    from tfctl.records.sources.fixed_length import Dataset
+    from tfctl.records.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -91,17 +90,16 @@ class Generated:
 
 
 class Batches:
-    """An item is one uint8 tensor of whole records, so TensorFlow counts its bytes rightly."""
+    """An item is one tensor of whole records, so TensorFlow counts its bytes rightly."""
 
-    def __init__(self, dataset: Dataset, batch_size: int) -> None:
-        self._dataset, self.batch_size = dataset, batch_size
-        self.total = None if dataset.total is None else -(-dataset.total // batch_size)
+    def __init__(self, source: Source, batch_size: int) -> None:
+        self._source, self.batch_size = source, batch_size
+        self.total = None if source.total is None else -(-source.total // batch_size)
         self.keys = Keys(count=2**62 if self.total is None else self.total)
-        self.dtypes = ["uint8"]
-        self.names = [field.name for field, _ in dataset.layout.placed()]
-        self.largest_item = (
-            min(batch_size, batch_size if dataset.total is None else dataset.total) * dataset.layout.record_bytes
-        )
+        self.dtypes = [source.batch_dtype]
+        self.names = [field.name for field in source.fields]
+        most_records = batch_size if source.total is None else min(batch_size, source.total)
+        self.largest_item = most_records * source.record_bytes
         if self.largest_item > MAX_ITEM_BYTES:
             raise usage(
                 f"a batch would take {show_size(self.largest_item)}; the limit is {show_size(MAX_ITEM_BYTES)}",
@@ -112,72 +110,35 @@ class Batches:
 
     @property
     def findings(self) -> Sequence[Finding]:
-        return self._dataset.findings
+        return self._source.findings
 
     @property
     def repeatable(self) -> bool:
-        return self._dataset.total is not None
+        return self._source.total is not None
 
     def items(self) -> Generator[Item, None, None]:
-        from tfctl.records.sources.reader_op import Reader
-        from tfctl.runtime.devices import LOCAL_CPU
-
-        return (
-            Item(key, batch.nbytes, (batch,))
-            for key, batch in enumerate(self._dataset.batches(Reader(LOCAL_CPU), self.batch_size))
-        )
+        batches = self._source.batches(self.batch_size)
+        return (Item(key, batch.nbytes, (batch,)) for key, batch in enumerate(batches))
 
     def add_values(self, builder: Builder, key: str, host: str | None) -> tuple[list[str], list[str]]:
         """With `host`, for a saved graph, the batch comes from a reader there unless it is fed."""
-        from tfctl.records.sources.reader_op import add_batch_reader
-        from tfctl.tasks.read_records import files_for_graph
-
-        layout = self._dataset.layout
-        if host is None:
-            batch = builder.placeholder("batch", "uint8", (None, layout.record_bytes))
-        else:
-            read = add_batch_reader(builder, layout, files_for_graph(self._dataset), host, self.batch_size)
-            batch = builder.add(
-                "PlaceholderWithDefault", "batch", [read], dtype=Type("uint8"), shape=Dims((None, layout.record_bytes))
-            )
+        batch = self._source.add_batch(builder, self.batch_size, host)
         return [batch], [batch]
 
     def add_part(self, builder: Builder, taken: Sequence[str], part: str) -> TensorSpec:
         """One field of each record, decoded on the area's device. The shape is one record's."""
-        layout = self._dataset.layout
-        placed = {field.name: (field, offset) for field, offset in layout.placed()}
-        if part not in placed and (part or len(placed) > 1):
-            message = (
-                f"a record has no field '{part}'"
-                if part
-                else "a record has several fields, so name one as record.FIELD"
-            )
-            raise usage(message, did_you_mean(part, placed), "--feed", "unknown-name")
-        field, offset = placed[part or self.names[0]]
-        if field.dtype in ("string", "int24"):
-            raise usage(f"a {field.dtype} field cannot be fed to a model", "", "--feed", "dtype-mismatch")
-        raw, uint8, size = taken[0], Type("uint8"), dtypes.size(field.dtype)
-        if field.bytes < layout.record_bytes:
-            bounds = [
-                builder.constant("field/begin", [0, offset], "int64"),
-                builder.constant("field/size", [-1, field.bytes], "int64"),
-            ]
-            raw = builder.add("Slice", "field/bytes", [raw, *bounds], T=uint8, Index=Type("int64"))
-        if field.big_endian and size > 1:
-            raw = builder.reshape("field/words", raw, "uint8", [-1, size // 2 if "complex" in field.dtype else size])
-            raw = builder.add(
-                "ReverseV2", "field/swapped", [raw, builder.constant("field/axis", [1], "int32")], T=uint8
-            )
-        if size > 1:
-            raw = builder.reshape("field/elements", raw, "uint8", [-1, size])
-        if field.dtype == "bool":
-            raw = builder.cast("field/value", raw, "uint8", "bool")
-        elif field.dtype != "uint8":
-            raw = builder.add("Bitcast", "field/value", [raw], T=uint8, type=Type(field.dtype))
-        return TensorSpec(raw, field.dtype, field.shape if layout.fields else (field.bytes,))
+        fields = {field.name: field for field in self._source.fields}
+        if not part and len(fields) == 1:
+            part = self.names[0]
+        if part not in fields:
+            message = "a record has several fields, so name one as record.FIELD"
+            if part:
+                message = f"a record has no field '{part}'"
+            raise usage(message, did_you_mean(part, fields), "--feed", "unknown-name")
+        return self._source.add_column(builder, taken[0], fields[part])
 
     def decode(self, taken: list[Array]) -> list[Array]:
-        return self._dataset.layout.decode(taken[0])
+        return list(self._source.decode(taken[0]).values())
 
 
 Supply = Generated | Batches

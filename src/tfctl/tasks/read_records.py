@@ -3,31 +3,49 @@
 from __future__ import annotations
 
 import hashlib
-import os
-from collections import Counter
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from tfctl.files.npy import Array
 from tfctl.files.outputs import FileOutput
-from tfctl.findings import NOT_IN_JSON, Finding, usage
-from tfctl.records.layout import Field, Layout
+from tfctl.findings import Finding
+from tfctl.records.layout import Field, Layout, LayoutRequest
 from tfctl.records.sample import Sample
-from tfctl.records.sinks.by_suffix import export_findings, exporter
-from tfctl.records.sources.fixed_length import Block, Dataset
-from tfctl.records.sources.reader_op import Reader, add_batch_reader
-from tfctl.records.sources.record_file import Source
-from tfctl.records.stats import FieldStats, Tally
-from tfctl.runtime import protos
+from tfctl.records.sinks.table import sink_for
+from tfctl.records.sources.fixed_length import FixedLengthSource
+from tfctl.records.sources.reader_op import Reader
+from tfctl.records.sources.selection import Selection
+from tfctl.records.sources.source import Block
+from tfctl.records.stats import FieldStats, Statistics
 from tfctl.runtime.builder import Builder, Type
-from tfctl.runtime.devices import Place
+from tfctl.runtime.devices import Place, resolve
 from tfctl.runtime.tensor_report import SHOWN_VALUES, to_lists
+from tfctl.tasks.context import Context
 
 #: `head` shows no more of a record than this.
 MOST_HEX_BYTES = 2**20
+_EMITTED_BATCH = 128
+
+#: Given the number of records, a context in which a function is told of each amount that was read.
+Progress = Callable[[int | None], AbstractContextManager[Callable[[int], None]]]
+
+
+@dataclass(frozen=True)
+class RecordsRequest:
+    files: Sequence[str]
+    layout: LayoutRequest
+    selection: Selection
+    device: str = "cpu"
+    target: str = ""
+    container: str = ""
+    shared_name: str = ""
+    head: int = 5
+    checksum: bool = False
+    stats: bool = False
+    output: str | None = None
+    emit_graph: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,82 +76,87 @@ class RecordsReport:
     stats: dict[str, FieldStats] | None
     seconds: float
     findings: list[Finding]
-    sample: Sample | None = field(metadata=NOT_IN_JSON)
 
 
-def _head_records(block: Block, most: int, layout: Layout) -> list[HeadRecord]:
-    rows = block.rows[:most]
-    columns = (
-        list(zip((each for each, _ in layout.placed()), layout.decode(rows), strict=True)) if layout.fields else []
-    )
-    return [
-        HeadRecord(
-            f"{block.source.path}:{block.first + n}",
-            row[:MOST_HEX_BYTES].tobytes().hex(),
-            {f.name: to_lists(a[n].reshape(-1)[:SHOWN_VALUES] if f.value_shape else a[n, ...]) for f, a in columns}
-            or None,
-        )
-        for n, row in enumerate(rows)
-    ]
+def _shown_values(value: Array) -> Any:
+    return to_lists(value.reshape(-1)[:SHOWN_VALUES] if value.shape else value)
 
 
-def files_for_graph(dataset: Dataset) -> list[str]:
-    """The files, for a saved graph, whose one reader has one layout."""
-    if any(source.is_pipe or source.layout != dataset.layout for source in dataset.sources):
-        raise usage("--emit-graph needs regular files that share one header, footer and encoding", "", "--emit-graph")
-    return [os.path.abspath(source.path) for source in dataset.sources]
+def _head_records(block: Block, typed: bool) -> list[HeadRecord]:
+    records = []
+    for number, row in enumerate(block.rows):
+        values = None
+        if typed:
+            values = {name: _shown_values(column[number, ...]) for name, column in block.columns.items()}
+        key = f"{block.path}:{block.first + number}"
+        records.append(HeadRecord(key=key, hex=row[:MOST_HEX_BYTES].tobytes().hex(), values=values))
+    return records
 
 
-def reader_graph(dataset: Dataset, place: Place, container: str, shared_name: str) -> protos.GraphDef:
-    builder, host = Builder(), Place(place.host, place.target).portable
-    batch = add_batch_reader(builder, dataset.layout, files_for_graph(dataset), host, 128, container, shared_name)
+def _emit_graph(source: FixedLengthSource, request: RecordsRequest, place: Place, output: FileOutput) -> None:
+    from tfctl.graphs.formats.write_graph_def import save_graph
+
+    builder = Builder()
+    host = Place(place.host, place.target).portable
+    batch = source.add_reader(builder, _EMITTED_BATCH, host, request.container, request.shared_name)
     builder.add("Identity", "records", [batch], place.portable, T=Type("uint8"))
-    return builder.graph_def
+    save_graph(builder.graph_def, output)
 
 
 def read_records(
-    dataset: Dataset,
-    reader: Reader,
-    *,
-    head: int = 5,
-    checksum: bool = False,
-    stats: bool = False,
-    preview: bool = False,
-    output: FileOutput | None = None,
-    progress: Callable[[int], None] = lambda records: None,
+    request: RecordsRequest,
+    context: Context,
+    progress: Progress = lambda total: nullcontext(lambda records: None),
+    draw: Callable[[Sample], None] | None = None,
 ) -> RecordsReport:
-    layout = dataset.layout
-    digest = hashlib.sha256() if checksum else None
-    tallies = {each.name: Tally(each) for each, _ in layout.placed()} if stats else {}
-    sample = Sample(layout) if preview else None
-    shown: list[HeadRecord] = []
-    counts = Counter[Source]()
-    with exporter(output, layout) if output else nullcontext() as write:
-        for block in dataset.blocks(reader):
-            counts[block.source] += len(block.rows)
-            if len(shown) < head:
-                shown += _head_records(block, head - len(shown), layout)
+    """`draw`, if there is one, gets a sample of the records once they are all read."""
+    context.files.reads(request.files)
+    output = context.files.file(request.output)
+    graph_output = context.files.file(request.emit_graph)
+    with ExitStack() as stack:
+        source = stack.enter_context(FixedLengthSource(request.files, request.layout, request.selection))
+        place = resolve(request.device, request.target)
+        reader = Reader(place, request.container, request.shared_name)
+        if graph_output:
+            _emit_graph(source, request, place, graph_output)
+
+        typed = bool(source.layout.fields)
+        head: list[HeadRecord] = []
+        digest = hashlib.sha256() if request.checksum else None
+        statistics = Statistics(source.fields) if request.stats else None
+        sample = Sample(source.fields) if draw else None
+        advance = stack.enter_context(progress(source.total))
+        write = stack.enter_context(sink_for(output).open(output, source.fields)) if output else None
+        for block in source.blocks(reader):
+            if len(head) < request.head:
+                head += _head_records(block.part(0, request.head - len(head)), typed)
             if digest:
-                digest.update(np.ascontiguousarray(block.rows).data)
-            for tally, values in zip(tallies.values(), layout.decode(block.rows) if tallies else (), strict=True):
-                tally.add(values)
+                digest.update(block.joined())
+            if statistics:
+                statistics.add(block)
             if sample:
-                sample.add(block.rows)
+                sample.add(block)
             if write:
-                write(block.rows)
-            progress(len(block.rows))
-    records = counts.total()
+                write(block)
+            advance(len(block))
+    if draw and sample:
+        draw(sample)
+
+    findings = source.findings
+    if output:
+        findings += sink_for(output).findings(source.fields)
+    files = [FileReport(path=f.path, records=f.records_read, trailing_bytes=f.trailing_bytes) for f in source.files]
+    records = sum(file.records for file in files)
     return RecordsReport(
-        reader.device,
-        layout,
-        tuple(each for each, _ in layout.placed()) if layout.fields else (),
-        records,
-        records * layout.record_bytes,
-        [FileReport(s.path, counts[s], 0 if s.records is None else s.layout.trailing(s.size)) for s in dataset.sources],
-        shown,
-        digest.hexdigest() if digest else None,
-        {name: tally.result() for name, tally in tallies.items()} if stats else None,
-        reader.stopwatch.seconds,
-        [*dataset.findings, *(export_findings(output, layout) if output else ())],
-        sample,
+        device=reader.device,
+        layout=source.layout,
+        fields=tuple(source.fields) if typed else (),
+        records=records,
+        bytes=records * source.record_bytes,
+        files=files,
+        head=head,
+        sha256=digest.hexdigest() if digest else None,
+        stats=statistics.result() if statistics else None,
+        seconds=reader.stopwatch.seconds,
+        findings=findings,
     )

@@ -1,11 +1,10 @@
-"""Several record files as one sequence of records."""
+"""Files of fixed-length records as one source."""
 
 from __future__ import annotations
 
-import re
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -13,50 +12,22 @@ import numpy as np
 from tfctl.files.npy import Array
 from tfctl.files.scratch import scratch_folder
 from tfctl.findings import Finding, bad_file, usage
-from tfctl.records.layout import LayoutRequest
-from tfctl.records.sources.reader_op import Reader
-from tfctl.records.sources.record_file import Source
+from tfctl.records.layout import Field, LayoutRequest
+from tfctl.records.sources.graph_decoding import add_field
+from tfctl.records.sources.reader_op import Reader, add_batch_reader
+from tfctl.records.sources.record_file import RecordFile
+from tfctl.records.sources.selection import Selection
+from tfctl.records.sources.source import Block, Columns
+from tfctl.runtime.builder import Builder, Dims, Type
+from tfctl.runtime.devices import LOCAL_CPU
+from tfctl.runtime.graph import TensorSpec
 
 
-@dataclass(frozen=True)
-class Selection:
-    """`skip` and `limit` choose a run of records; a shard is then one of `shards` consecutive parts of that run."""
-
-    skip: int = 0
-    limit: int | None = None
-    shard: int = 0
-    shards: int = 1
-
-    @classmethod
-    def parse(cls, skip: int, limit: int | None, shard: str | None) -> Selection:
-        match = re.fullmatch(r"\s*([0-9]{1,18})\s*/\s*([0-9]{1,18})\s*", shard or "0/1")
-        if not match or int(match[1]) >= int(match[2]):
-            raise usage(
-                f"--shard wants I/N with I from 0 to N-1, not '{shard}'", "The first of four is 0/4.", "--shard"
-            )
-        return cls(skip, limit, int(match[1]), int(match[2]))
-
-    def span(self, total: int | None) -> tuple[int, int | None]:
-        """The first record and the one after the last, which is None for all of a pipe."""
-        stop = None if self.limit is None else self.skip + self.limit
-        if total is None:
-            return self.skip, stop
-        start, stop = min(self.skip, total), total if stop is None else min(stop, total)
-        return start + (stop - start) * self.shard // self.shards, start + (stop - start) * (
-            self.shard + 1
-        ) // self.shards
-
-
-@dataclass(frozen=True)
-class Block:
-    source: Source
-    #: The number of its first record within its file.
-    first: int
-    rows: Array
-
-
-class Dataset(ExitStack):
+class FixedLengthSource(ExitStack):
     """Every file is checked before any record is read, so a damaged one cannot leave half an answer."""
+
+    #: A batch is one tensor of whole records, so a staging area counts its bytes rightly.
+    batch_dtype = "uint8"
 
     def __init__(self, paths: Sequence[str], request: LayoutRequest, selection: Selection | None = None) -> None:
         super().__init__()
@@ -65,45 +36,53 @@ class Dataset(ExitStack):
         selection = selection or Selection()
         with ExitStack() as stack:
             scratch = cache(lambda: stack.enter_context(scratch_folder()))
-            self.sources = [Source(path, request, scratch, may_stream=selection.shards == 1) for path in paths]
-            self.layout = self.sources[0].layout
-            for other in self.sources:
-                if (other.layout.record_bytes, other.layout.fields) != (self.layout.record_bytes, self.layout.fields):
-                    message = f"the records of {other.name} differ in size or type from those of {self.sources[0].name}"
-                    raise bad_file("wrong-format", message, "Read the files one at a time.", other.path)
+            self.files = [RecordFile(path, request, scratch, may_stream=selection.shards == 1) for path in paths]
+            self.layout = self.files[0].layout
+            self._check_alike()
             self.push(stack.pop_all())
-        counts = [source.records for source in self.sources]
-        known = None if None in counts else sum(filter(None, counts))
-        self._start, self._stop = selection.span(known)
-        #: The records that will be read, if that can be told beforehand.
-        self.total = None if known is None or self._stop is None else self._stop - self._start
+        self.fields = [field for field, _ in self.layout.placed()]
+        self.record_bytes = self.layout.record_bytes
+        counts = [file.records for file in self.files if file.records is not None]
+        available = sum(counts) if len(counts) == len(self.files) else None
+        self._start, self._stop = selection.span(available)
+        self.total = None if available is None or self._stop is None else self._stop - self._start
+
+    def _check_alike(self) -> None:
+        for other in self.files:
+            if (other.layout.record_bytes, other.layout.fields) != (self.layout.record_bytes, self.layout.fields):
+                message = f"the records of {other.name} differ in size or type from those of {self.files[0].name}"
+                raise bad_file("wrong-format", message, "Read the files one at a time.", other.path)
 
     @property
     def findings(self) -> list[Finding]:
-        return [finding for source in self.sources for finding in source.findings]
+        return [finding for file in self.files for finding in file.findings]
 
-    def blocks(self, reader: Reader) -> Iterator[Block]:
-        position = 0
-        for source in self.sources:
-            ordinal = 0
-            for segment in source.segments():
+    def decode(self, batch: Array) -> Columns:
+        return self.layout.decode(batch)
+
+    def blocks(self, reader: Reader | None = None) -> Iterator[Block]:
+        reader = reader or Reader(LOCAL_CPU)
+        position = 0  # records before this segment, in all the files
+        for file in self.files:
+            ordinal = 0  # and in this file
+            for segment in file.segments():
                 first = max(0, self._start - position)
                 stop = segment.records if self._stop is None else min(segment.records, self._stop - position)
                 if first < stop:
-                    with closing(reader.read(segment, source.name, first, stop - first)) as blocks:
+                    with closing(reader.read(segment, file.name, first, stop - first)) as blocks:
                         for rows in blocks:
-                            yield Block(source, ordinal + first, rows)
+                            file.records_read += len(rows)
+                            yield Block(path=file.path, first=ordinal + first, rows=rows, decode=self.decode)
                             first += len(rows)
                 position += segment.records
                 ordinal += segment.records
                 if self._stop is not None and position >= self._stop:
                     return
 
-    def batches(self, reader: Reader, size: int) -> Iterator[Array]:
-        """Batches of `size` records across the files' ends. The last may be short."""
+    def batches(self, size: int) -> Iterator[Array]:
         parts: list[Array] = []
         missing = size
-        for block in self.blocks(reader):
+        for block in self.blocks():
             rows = block.rows
             while len(rows) >= missing:
                 yield np.concatenate([*parts, rows[:missing]])
@@ -112,3 +91,21 @@ class Dataset(ExitStack):
             missing -= len(rows)
         if missing < size:
             yield np.concatenate(parts)
+
+    def add_reader(self, builder: Builder, size: int, host: str, container: str = "", shared_name: str = "") -> str:
+        """For a saved graph: one reader, with one layout, that gives batches of all the files."""
+        if any(file.is_pipe or file.layout != self.layout for file in self.files):
+            message = "--emit-graph needs regular files that share one header, footer and encoding"
+            raise usage(message, "", "--emit-graph")
+        paths = [os.path.abspath(file.path) for file in self.files]
+        return add_batch_reader(builder, self.layout, paths, host, size, container, shared_name)
+
+    def add_batch(self, builder: Builder, size: int, host: str | None = None) -> str:
+        shape = (None, self.record_bytes)
+        if host is None:
+            return builder.placeholder("batch", "uint8", shape)
+        read = self.add_reader(builder, size, host)
+        return builder.add("PlaceholderWithDefault", "batch", [read], dtype=Type("uint8"), shape=Dims(shape))
+
+    def add_column(self, builder: Builder, batch: str, field: Field) -> TensorSpec:
+        return TensorSpec(add_field(builder, batch, self.layout, field), field.dtype, field.shape)

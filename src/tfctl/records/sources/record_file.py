@@ -31,13 +31,14 @@ class Segment:
     records: int
 
 
-class Source:
+class RecordFile:
     """The op must seek, so a pipe is copied to `scratch()`: whole, or piece by piece if it may be endless."""
 
     def __init__(self, path: str, request: LayoutRequest, scratch: Callable[[], str], may_stream: bool) -> None:
         self.path, self.name = path, label(path)
         self.findings: list[Finding] = []
         self.size = 0
+        self.records_read = 0
         self._pipe: BinaryIO | None = None
         self._file = os.path.abspath(path)  # which also keeps TensorFlow from seeing a URL in it
         self._announced: int | None = None
@@ -68,6 +69,10 @@ class Source:
     def records(self) -> int | None:
         """None while a pipe is still being read."""
         return None if self._pipe else self.layout.count(self.size)
+
+    @property
+    def trailing_bytes(self) -> int:
+        return 0 if self._pipe else self.layout.trailing(self.size)
 
     def _choose_encoding(self, asked: str | None) -> str:
         found = compression.detect_encoding(self._head)

@@ -1,0 +1,27 @@
+"""What an export format provides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from tfctl.files.outputs import FileOutput
+from tfctl.findings import Finding
+from tfctl.notation import KIB
+from tfctl.records.layout import Field
+from tfctl.records.sources.source import Block
+
+Write = Callable[[Block], object]
+#: Formats that turn every value into a Python object take a block in pieces of about this many bytes.
+PIECE_BYTES = 128 * KIB
+
+
+@dataclass(frozen=True)
+class Sink:
+    name: str
+    suffixes: tuple[str, ...]
+    #: Starts the file and gives the function that writes a block. The file is whole once the `with` block ends.
+    open: Callable[[FileOutput, Sequence[Field]], AbstractContextManager[Write]]
+    #: What the user should know about how these fields are stored.
+    findings: Callable[[Sequence[Field]], list[Finding]] = lambda fields: []

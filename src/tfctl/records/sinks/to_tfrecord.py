@@ -1,0 +1,71 @@
+"""A TFRecord file: a tf.train.Example for each record, with a feature for each field."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tfctl.files import tfrecord
+from tfctl.files.npy import Array, storable
+from tfctl.files.outputs import FileOutput
+from tfctl.findings import Finding, warning
+from tfctl.records.layout import Field
+from tfctl.records.sinks.sink import PIECE_BYTES, Write
+from tfctl.records.sources.source import Block
+from tfctl.runtime import protos
+
+#: A float_list holds float32 only. Wider values go in as their little-endian bytes, which keeps them exact.
+_STORED_AS_BYTES = ("float64", "complex64", "complex128")
+
+
+def _list_name(field: Field) -> str:
+    if field.is_integer:
+        return "int64_list"
+    if field.dtype in ("float16", "bfloat16", "float32"):
+        return "float_list"
+    return "bytes_list"
+
+
+def _lists(field: Field, values: Array) -> list[list[Any]]:
+    """The feature's list, for each record."""
+    rows = storable(values).reshape(len(values), -1)
+    if field.dtype in _STORED_AS_BYTES:
+        return [[row.tobytes()] for row in rows]
+    if field.dtype in ("bool", "uint64"):
+        rows = rows.astype(np.int64)
+    lists: list[list[Any]] = rows.tolist()
+    return lists
+
+
+def _examples(fields: Sequence[Field], block: Block) -> Iterator[bytes]:
+    list_names = [_list_name(field) for field in fields]
+    by_field = [_lists(field, block.columns[field.name]) for field in fields]
+    for record in zip(*by_field, strict=True):
+        example = protos.Example()
+        for field, list_name, values in zip(fields, list_names, record, strict=True):
+            getattr(example.features.feature[field.name], list_name).value.extend(values)
+        yield example.SerializeToString(deterministic=True)
+
+
+@contextmanager
+def writer(output: FileOutput, fields: Sequence[Field]) -> Iterator[Write]:
+    with output.open() as file:
+
+        def write(block: Block) -> None:
+            for piece in block.pieces(PIECE_BYTES):
+                file.writelines(map(tfrecord.frame, _examples(fields, piece)))
+
+        yield write
+
+
+def _stored_as_bytes(field: Field) -> Finding:
+    message = f"an Example has no list for {field.dtype}, so '{field.name}' is stored as raw little-endian bytes"
+    hint = f"Read it with tf.io.decode_raw(feature, tf.{field.dtype})."
+    return warning("stored-as-bytes", message, hint, field.name)
+
+
+def findings(fields: Sequence[Field]) -> list[Finding]:
+    return [_stored_as_bytes(field) for field in fields if field.dtype in _STORED_AS_BYTES]
