@@ -32,7 +32,9 @@ class AreaFlags:
 
         name = "tfctl" if self.shared_name is None else self.shared_name
         limit = parse_size(self.memory_limit or "0", "--memory-limit")
-        return Area(self.capacity or 0, limit, self.container, name).checked()
+        return Area(
+            capacity=self.capacity or 0, memory_limit=limit, container=self.container, shared_name=name
+        ).checked()
 
     def tensors(self) -> "list[ItemTensor]":
         from tfctl.staging.items import parse_tensors

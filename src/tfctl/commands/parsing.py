@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -27,8 +26,10 @@ def argument(metavar: str, help: str) -> Any:
 
 
 def check_duration(value: float | None, flag: str, *, may_be_zero: bool = False) -> None:
-    if value is not None and not (math.isfinite(value) and 0 <= value <= 1e9 and (value or may_be_zero)):
-        raise usage(f"{flag} must be {'0 or more' if may_be_zero else 'above 0'}, up to 1e9, not {value:g}", "", flag)
+    if value is None or 0 < value <= 1e9 or (value == 0 and may_be_zero):
+        return
+    least = "0 or more" if may_be_zero else "above 0"
+    raise usage(f"{flag} must be {least}, up to 1e9, not {value:g}", "", flag)
 
 
 _EVERY = "Every command"
@@ -59,10 +60,11 @@ def adapt(command: Callable[..., object], job: Job) -> Callable[..., None]:
     groups: dict[str, Any] = {p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)}
     flat: list[inspect.Parameter] = []
     for parameter in parameters:
-        members = [parameter]
         if parameter.name in groups:
-            members = list(inspect.signature(groups[parameter.name]).parameters.values())
-        flat += [member.replace(kind=keyword) for member in members]
+            flat += inspect.signature(groups[parameter.name]).parameters.values()
+        else:
+            flat.append(parameter)
+    flat = [parameter.replace(kind=keyword) for parameter in flat]
 
     def callback(**values: Any) -> None:
         for name, group in groups.items():
@@ -77,6 +79,18 @@ def adapt(command: Callable[..., object], job: Job) -> Callable[..., None]:
     return callback
 
 
+def _help_row(parameter: Any) -> tuple[str, str]:
+    names = ", ".join(sorted(parameter.opts, key=len))
+    if parameter.metavar:
+        names += f" {parameter.metavar}"
+    text = parameter.help
+    if parameter.default not in (None, "", "0", 0):
+        text += f" Default: {parameter.default}."
+    if parameter.multiple:
+        text += " Repeatable."
+    return names, text
+
+
 class GroupedHelp(TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = [parameter for parameter in self.params if parameter.param_type_name == "argument"]
@@ -88,11 +102,8 @@ class GroupedHelp(TyperCommand):
         for parameter in self.params:
             if parameter.param_type_name == "argument":
                 sections.setdefault("Arguments", []).append((parameter.metavar, parameter.help))
-                continue
-            names = ", ".join(sorted(parameter.opts, key=len)) + (f" {parameter.metavar}" if parameter.metavar else "")
-            default = f" Default: {parameter.default}." if parameter.default not in (None, "", "0", 0) else ""
-            repeat = " Repeatable." if parameter.multiple else ""
-            sections.setdefault(parameter.rich_help_panel, []).append((names, parameter.help + default + repeat))
+            else:
+                sections.setdefault(parameter.rich_help_panel, []).append(_help_row(parameter))
         sections[_EVERY].append(("-h, --help", "Show this help."))
         for title, rows in sections.items():
             with formatter.section(title):

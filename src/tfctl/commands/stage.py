@@ -1,8 +1,10 @@
-from contextlib import ExitStack
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from tfctl.commands.area_flags import AreaFlags
+from tfctl.commands.choices import Take, choice
 from tfctl.commands.flags import (
     OUTPUT,
     Checkpoint,
@@ -17,21 +19,17 @@ from tfctl.commands.flags import (
 from tfctl.commands.job import Job
 from tfctl.commands.layout_flags import LayoutFlags
 from tfctl.commands.parsing import check_duration, option, switch
-from tfctl.findings import TfctlError, usage
+from tfctl.findings import usage
 from tfctl.notation import parse_integer
 
 if TYPE_CHECKING:
-    from tfctl.runtime.devices import Place
     from tfctl.staging.report import StageReport, Workers
-    from tfctl.staging.splice import Splice
-    from tfctl.staging.supply import Supply
+    from tfctl.tasks.stage.request import GeneratedItems, ModelBehind, RecordItems, Site
 
-_ITEMS, _WORKERS, _MODEL, _MODES = (
-    "What is put",
-    "Producers and consumers",
-    "A model behind the area",
-    "Other ways to run",
-)
+_ITEMS = "What is put"
+_WORKERS = "Producers and consumers"
+_MODEL = "A model behind the area"
+_MODES = "Other ways to run"
 MAX_WORKERS = 256
 
 
@@ -53,29 +51,21 @@ class ItemFlags:
         int | None, option("--batch-size", "N", "Records in an item. Default: 1.", _ITEMS, min=1, max=2**31)
     ] = None
 
-    def supply(self, job: Job, area: AreaFlags, layout: LayoutFlags, stack: ExitStack) -> "Supply":
+    def request(self, area: AreaFlags, layout: LayoutFlags) -> "GeneratedItems | RecordItems":
         from tfctl.staging.items import Keys
-        from tfctl.staging.supply import Batches, Generated
+        from tfctl.tasks.stage.request import GeneratedItems, RecordItems
 
         if not self.records:
-            refuse(
-                "without --records",
-                batch_size=self.batch_size,
-                **vars(layout) | {"encoding": layout.encoding != "auto"},
+            layout_given = vars(layout) | {"encoding": layout.encoding != "auto"}
+            refuse("without --records", batch_size=self.batch_size, **layout_given)
+            return GeneratedItems(
+                tensors=area.tensors(), keys=Keys(self.keys or "ascending", self.items, self.seed or 0)
             )
-            return Generated(area.tensors(), Keys(self.keys or "ascending", self.items, self.seed or 0))
-        from tfctl.records.sources.fixed_length import FixedLengthSource
-        from tfctl.records.sources.selection import Selection
-
-        refuse(
-            "with --records, whose batches are keyed by position",
-            keys=self.keys not in (None, "ascending"),
-            tensor=area.tensor,
+        other_keys = self.keys not in (None, "ascending")
+        refuse("with --records, whose batches are keyed by position", keys=other_keys, tensor=area.tensor)
+        return RecordItems(
+            files=self.records, layout=layout.request(), batch_size=self.batch_size or 1, most_batches=self.items
         )
-        job.context.files.reads(self.records)
-        size = self.batch_size or 1
-        first = Selection(limit=None if self.items is None else self.items * size)
-        return Batches(stack.enter_context(FixedLengthSource(self.records, layout.request(), first)), size)
 
 
 @dataclass
@@ -90,8 +80,9 @@ class WorkerFlags:
     consume_ms: Annotated[float | None, option("--consume-ms", "MS", "A consumer's time per item.", _WORKERS)] = None
     take: Annotated[
         str | None,
-        option(
+        choice(
             "--take",
+            Take,
             "smallest|in-order",
             "Take the smallest key present (default), or wait for each key in turn.",
             _WORKERS,
@@ -99,15 +90,20 @@ class WorkerFlags:
     ] = None
     fill_first: Annotated[bool, switch("--fill-first", "Put everything before taking anything.", _WORKERS)] = False
 
-    def parse(self) -> "Workers":
+    def request(self) -> "Workers":
         from tfctl.staging.report import Workers
 
         check_duration(self.produce_ms, "--produce-ms", may_be_zero=True)
         check_duration(self.consume_ms, "--consume-ms", may_be_zero=True)
-        if (take := (self.take or "smallest").lower().replace("_", "-")) not in ("smallest", "in-order"):
-            raise usage(f"--take: '{self.take}' is not smallest or in-order", "", "--take")
-        delays = (self.produce_ms or 0) / 1000, (self.consume_ms or 0) / 1000
-        return Workers(self.producers or 1, self.consumers or 1, *delays, take == "in-order", self.fill_first)
+        take = Take.parse(self.take, "--take") if self.take else Take.SMALLEST
+        return Workers(
+            producers=self.producers or 1,
+            consumers=self.consumers or 1,
+            produce_seconds=(self.produce_ms or 0) / 1000,
+            consume_seconds=(self.consume_ms or 0) / 1000,
+            in_order=take is Take.IN_ORDER,
+            fill_first=self.fill_first,
+        )
 
 
 @dataclass
@@ -130,41 +126,61 @@ class ModelFlags:
     checkpoint: Checkpoint = None
     init: Init = None
 
-    def splice(self, job: Job, loading: GraphFlags, place: "Place") -> "Splice | None":
+    def request(self, job: Job, loading: GraphFlags) -> "ModelBehind | None":
         if self.graph is None:
             return None
         from tfctl.graphs.execution.request import ModelRequest
-        from tfctl.staging.splice import Splice, parse_normalize
+        from tfctl.staging.splice import parse_normalize
+        from tfctl.tasks.stage.request import ModelBehind
 
         request = ModelRequest(
-            feeds_from(job, self.feed), self.fetch or (), self.init or (), self.signature, self.checkpoint
+            feeds=feeds_from(job, self.feed),
+            fetches=self.fetch or (),
+            init=self.init or (),
+            signature=self.signature,
+            checkpoint=self.checkpoint,
         )
-        normalize = None if self.normalize is None else parse_normalize(self.normalize)
-        return Splice(loading.load(job, self.graph, self.checkpoint), request, place, normalize, self.channels_last)
+        return ModelBehind(
+            path=self.graph,
+            loading=loading.options(),
+            request=request,
+            normalize=None if self.normalize is None else parse_normalize(self.normalize),
+            channels_last=self.channels_last,
+        )
 
 
-def _script(job: Job, path: str, flags: AreaFlags, place_flags: PlaceFlags, emit_graph: str | None) -> object:
+def _site(job: Job, area: AreaFlags, place: PlaceFlags) -> "Site":
+    from tfctl.tasks.stage.request import Site
+
+    if place.target:
+        job.link.unwind_when_stopped()  # so that the server's area is cleared
+    return Site(area=area.area(), device=place.device, target=place.target, shared=area.shared_name is not None)
+
+
+def _script(job: Job, path: str, area: AreaFlags, place: PlaceFlags, emit_graph: str | None) -> object:
     from tfctl.display.staging import show_script
-    from tfctl.graphs.formats.write_graph_def import save_graph
-    from tfctl.staging.scripts.interpreter import ScriptGraph, run_script
-    from tfctl.staging.scripts.parser import read_script
+    from tfctl.tasks.stage.request import ScriptRequest
+    from tfctl.tasks.stage.script import stage_script
 
-    area, tensors = flags.area(), flags.tensors()
-    job.context.files.reads([path])
-    steps, place = read_script(path, area, tensors), place_flags.resolve(job)
-    if saved := job.context.files.file(emit_graph, evidence=True):
-        save_graph(ScriptGraph(steps, tensors, place.portable).graph_def, saved)
+    request = ScriptRequest(site=_site(job, area, place), path=path, tensors=area.tensors(), emit_graph=emit_graph)
     job.view = show_script
-    return run_script(steps, path, area, tensors, place, shared=flags.shared_name is not None)
+    return stage_script(request, job.context)
+
+
+def _plotter(job: Job, path: str | None, *, is_sweep: bool) -> "Callable[[StageReport], None] | None":
+    from tfctl.display import pictures
+
+    picture = pictures.picture_output(job.context.files.file(path, evidence=True))
+    if picture is None:
+        return None
+    return partial(pictures.save_sweep if is_sweep else pictures.save_occupancy, output=picture)
 
 
 def _capacities(text: str) -> list[int]:
-    capacities = list(
-        dict.fromkeys(parse_integer(word, "--sweep-capacity") for word in text.removesuffix(",").split(","))
-    )
+    capacities = [parse_integer(word, "--sweep-capacity") for word in text.removesuffix(",").split(",")]
     if min(capacities) < 0:
         raise usage("--sweep-capacity: a capacity cannot be negative", "0 means unbounded.", "--sweep-capacity")
-    return capacities
+    return list(dict.fromkeys(capacities))
 
 
 def command(
@@ -223,45 +239,27 @@ def command(
         return _script(job, script, area, place, emit_graph)
     if model.graph is None:
         refuse("without --graph", **vars(model), **vars(loading))
+    capacities = []
     if sweep_capacity is not None:
         refuse("with --sweep-capacity", output=output, trace=trace, capacity=area.capacity)
-        refuse(
-            "with --sweep-capacity on a server, whose area keeps its first capacity",
-            shared_name=area.shared_name if place.target else None,
-        )
-    capacities = None if sweep_capacity is None else _capacities(sweep_capacity)
-    from tfctl.display import pictures, staging
-    from tfctl.staging.meter import Meter
-    from tfctl.staging.pipeline import Pipeline, run_pipeline, sweep
+        if place.target:
+            refuse(
+                "with --sweep-capacity on a server, whose area keeps its first capacity", shared_name=area.shared_name
+            )
+        capacities = _capacities(sweep_capacity)
+    from tfctl.display.staging import gauge, show_pipeline
+    from tfctl.tasks.stage.pipeline import stage_pipeline
+    from tfctl.tasks.stage.request import PipelineRequest
 
-    def draw(report: "StageReport") -> "StageReport":
-        if picture:
-            (pictures.save_sweep if capacities else pictures.save_occupancy)(report, picture)
-        return report
-
-    with ExitStack() as stack:
-        attributes, threads, supply = area.area(), workers.parse(), what.supply(job, area, layout, stack)
-        taken, picture, events = (
-            job.context.files.file(output),
-            pictures.picture_output(job.context.files.file(plot, evidence=True)),
-            job.context.files.file(trace, evidence=True),
-        )
-        where = place.resolve(job)
-        pipeline = Pipeline(
-            attributes, supply, threads, where, model.splice(job, loading, where), area.shared_name is not None
-        )
-        if saved := job.context.files.file(emit_graph, evidence=True):
-            from tfctl.graphs.formats.write_graph_def import save_graph
-
-            save_graph(pipeline.graph_def(), saved)
-        job.view, meter = staging.show_pipeline, Meter()
-        try:
-            with staging.gauge(meter):
-                report = (
-                    sweep(pipeline, capacities, meter) if capacities else run_pipeline(pipeline, meter, taken, events)
-                )
-        except TfctlError as failure:
-            if failure.report:  # a deadlock is worth a picture too
-                draw(failure.report)  # type: ignore[arg-type]
-            raise
-    return draw(report)
+    request = PipelineRequest(
+        site=_site(job, area, place),
+        workers=workers.request(),
+        items=what.request(area, layout),
+        model=model.request(job, loading),
+        sweep=capacities,
+        output=output,
+        trace=trace,
+        emit_graph=emit_graph,
+    )
+    job.view = show_pipeline
+    return stage_pipeline(request, job.context, gauge=gauge, plot=_plotter(job, plot, is_sweep=bool(capacities)))

@@ -1,9 +1,23 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from tfctl.commands.area_flags import AREA, AreaFlags
-from tfctl.commands.flags import GraphFlags, PlaceFlags, refuse
+from tfctl.commands.flags import GraphFlags, refuse
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import argument, check_duration, option
+
+if TYPE_CHECKING:
+    from tfctl.tasks.watch import DescribedArea
+
+
+def _described(area: AreaFlags) -> "DescribedArea":
+    from tfctl.tasks.watch import DescribedArea
+
+    defaulted = []
+    if area.capacity is None and area.memory_limit is None:
+        defaulted.append("--capacity")
+    if not area.tensor:
+        defaulted.append("--tensor")
+    return DescribedArea(area=area.area(), dtypes=[tensor.dtype for tensor in area.tensors()], defaulted=defaulted)
 
 
 def command(
@@ -32,30 +46,23 @@ def command(
           --tensor float32
     """
     check_duration(interval, "--interval")
-    from tfctl.display import console
-    from tfctl.display.staging import sample_printer
-    from tfctl.staging.watching import Watched, areas_in, defaults_warning, watch
-
-    if graph is None:
-        areas = [Watched(area.area(), [tensor.dtype for tensor in area.tensors()])]
-        unset = ["--capacity"] * (area.capacity is None and area.memory_limit is None) + ["--tensor"] * (
-            not area.tensor
-        )
-        findings = [defaults_warning(unset)] if unset else []
-    else:
+    if graph is not None:
         refuse(
             "with --graph, which has the attributes",
             capacity=area.capacity,
             memory_limit=area.memory_limit,
             tensor=area.tensor,
         )
-        areas, findings = areas_in(loading.load(job, graph), area.shared_name)
-    place = PlaceFlags(device, target).resolve(job)
-    count = count or (1 if job.json else None)
-    if count is None and not job.context.strict:  # such a watch has no end at which to say it
-        console.show_findings(findings)
+    if count is None and job.json:
+        count = 1
+    from tfctl.display.staging import sample_printer
+    from tfctl.tasks.watch import AreasOfGraph, DescribedArea, WatchRequest, watch
+
+    areas: DescribedArea | AreasOfGraph
+    if graph is None:
+        areas = _described(area)
     else:
-        job.context.findings += findings
-    if findings and job.context.strict:  # the warning is about what the first sample would do to the job
-        return None
-    return watch(areas, place, interval, count, (lambda samples: None) if job.json else sample_printer())
+        areas = AreasOfGraph(path=graph, loading=loading.options(), shared_name=area.shared_name)
+    request = WatchRequest(target=target, areas=areas, device=device, interval=interval, count=count)
+    job.link.unwind_when_stopped()
+    return watch(request, job.context, None if job.json else sample_printer())

@@ -11,15 +11,15 @@ from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from tfctl.display.console import bar, facts, heading, say, show_number, show_seconds, table
+from tfctl.display.console import bar, facts, heading, say, show_number, show_seconds, show_values, table
 from tfctl.display.progress import live_lines
 from tfctl.notation import count, show_size
 
 if TYPE_CHECKING:
     from tfctl.staging.area import Area
     from tfctl.staging.meter import Meter
-    from tfctl.staging.report import StageReport
-    from tfctl.staging.scripts.interpreter import ScriptReport
+    from tfctl.staging.report import StageReport, SweepRow
+    from tfctl.staging.scripts.interpreter import ScriptReport, StepResult
     from tfctl.staging.watching import Sample
 
 _CHART_COLUMNS, _CHART_ROWS = 60, 4
@@ -27,12 +27,13 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
 def _area(area: Area) -> str:
-    limits = [f"capacity {area.capacity:,}"] * bool(area.capacity) + [
-        f"memory limit {show_size(area.memory_limit)}"
-    ] * bool(area.memory_limit)
-    return ", ".join(
-        [area.shared_name + (f" in {area.container}" if area.container else ""), *(limits or ["unbounded"])]
-    )
+    name = f"{area.shared_name} in {area.container}" if area.container else area.shared_name
+    limits = []
+    if area.capacity:
+        limits.append(f"capacity {area.capacity:,}")
+    if area.memory_limit:
+        limits.append(f"memory limit {show_size(area.memory_limit)}")
+    return f"{name}, {', '.join(limits) or 'unbounded'}"
 
 
 def _level(size: int, room: int, width: int) -> str:
@@ -49,103 +50,121 @@ def gauge(meter: Meter) -> AbstractContextManager[None]:
     return live_lines(render)
 
 
-def _chart(report: StageReport) -> None:
-    times, top = [when for when, _, _ in report.occupancy], max(report.room, report.peak_size, 1)
+def _column_peaks(report: StageReport) -> list[int]:
+    """The most items held in each column's stretch of time. A stretch with no point has the level before it."""
+    times = [level.seconds for level in report.occupancy]
     edges = [bisect_right(times, report.seconds * column / _CHART_COLUMNS) for column in range(_CHART_COLUMNS + 1)]
-    spans = (report.occupancy[min(start, max(0, stop - 1)) : stop] for start, stop in pairwise(edges))
-    levels = [round(max((high for _, _, high in span), default=0) / top * 8 * _CHART_ROWS) for span in spans]
+    peaks = []
+    for start, stop in pairwise(edges):
+        levels = report.occupancy[min(start, max(0, stop - 1)) : stop]
+        peaks.append(max((level.high for level in levels), default=0))
+    return peaks
+
+
+def _chart(report: StageReport) -> None:
+    top = max(report.room, report.peak_size, 1)
+    heights = [round(peak / top * 8 * _CHART_ROWS) for peak in _column_peaks(report)]  # in eighths of a row
+    labels = {0: "0", _CHART_ROWS - 1: f"{top:,}"}
+    width = len(f"{top:,}")
     heading("Items in the area")
     for row in reversed(range(_CHART_ROWS)):
-        label = f"{top:,}" if row == _CHART_ROWS - 1 else "0" if row == 0 else ""
-        say(
-            f"  {label.rjust(len(f'{top:,}'))} "
-            f"│{''.join(_EIGHTHS[max(0, min(8, level - 8 * row))] for level in levels)}"
-        )
-    say(f"  {' ' * len(f'{top:,}')}  0{show_seconds(report.seconds).rjust(_CHART_COLUMNS - 1)}")
+        blocks = "".join(_EIGHTHS[max(0, min(8, height - 8 * row))] for height in heights)
+        say(f"  {labels.get(row, '').rjust(width)} │{blocks}")
+    say(f"  {' ' * width}  0{show_seconds(report.seconds).rjust(_CHART_COLUMNS - 1)}")
 
 
-def _show_sweep(report: StageReport) -> None:
-    rows = report.sweep or []
+def _sweep_cells(row: SweepRow, best: float) -> list[object]:
+    capacity = row.capacity or "unbounded"
+    if row.items_per_second is None:
+        return [capacity, "deadlock", "", "", "", ""]
+    return [
+        capacity,
+        f"{row.items_per_second:,.0f}",
+        show_size(row.peak_bytes),
+        f"{row.producer_blocked:.0%}",
+        f"{row.consumer_starved:.0%}",
+        bar(row.items_per_second / best),
+    ]
+
+
+def _show_sweep(report: StageReport, rows: list[SweepRow]) -> None:
+    if report.recommended_capacity is None:
+        recommended = "none; every capacity deadlocks"
+    else:
+        recommended = f"--capacity {report.recommended_capacity}, the smallest within 5% of the best"
+    facts(("device", report.device), ("recommended", recommended))
     best = max(row.items_per_second or 0 for row in rows) or 1.0
-    facts(
-        ("device", report.device),
-        (
-            "recommended",
-            "none; every capacity deadlocks"
-            if report.recommended_capacity is None
-            else f"--capacity {report.recommended_capacity}, the smallest within 5% of the best",
-        ),
-    )
-    cells = (
-        [row.capacity or "unbounded", "deadlock", "", "", "", ""]
-        if row.items_per_second is None
-        else [
-            row.capacity or "unbounded",
-            f"{row.items_per_second:,.0f}",
-            show_size(row.peak_bytes),
-            f"{row.producer_blocked:.0%}",
-            f"{row.consumer_starved:.0%}",
-            bar(row.items_per_second / best),
-        ]
-        for row in rows
-    )
-    table("Capacities", [">capacity", ">items/s", ">peak", ">blocked", ">starved", " "], cells)
+    columns = [">capacity", ">items/s", ">peak", ">blocked", ">starved", " "]
+    table("Capacities", columns, (_sweep_cells(row, best) for row in rows))
+
+
+def _keys_taken(report: StageReport) -> str:
+    if not report.keys:
+        return ""
+    order = "in order" if report.in_order else "out of order"
+    return f"{show_values(report.keys, report.unstaged, most=10)} ({order})"
 
 
 def show_pipeline(report: StageReport) -> None:
     if report.sweep:
-        _show_sweep(report)
+        _show_sweep(report, report.sweep)
         return
-    stuck = report.verdict == "deadlock"
-    first = " ".join(map(str, report.keys[:10])) + (" ..." if report.unstaged > 10 else "")
+    items = f"{report.staged:,} staged, {report.unstaged:,} unstaged"
+    if report.dropped:
+        items += f", {report.dropped:,} dropped"
+    speed = waiting = ""
+    if not report.deadlocked:
+        speed = f"{report.items_per_second:,.0f} items/s over {show_seconds(report.seconds)}"
+        waiting = f"producers blocked {report.producer_blocked:.0%}, consumers starved {report.consumer_starved:.0%}"
     facts(
         ("area", _area(report.area)),
         ("device", report.device),
-        (
-            "items",
-            f"{report.staged:,} staged, {report.unstaged:,} unstaged"
-            + (f", {report.dropped:,} dropped" if report.dropped else ""),
-        ),
-        ("keys", first and f"{first} ({'in order' if report.in_order else 'out of order'})"),
+        ("items", items),
+        ("keys", _keys_taken(report)),
         ("peak", f"{count(report.peak_size, 'item')}, {show_size(report.peak_bytes)}"),
-        ("speed", "" if stuck else f"{report.items_per_second:,.0f} items/s over {show_seconds(report.seconds)}"),
-        (
-            "waiting",
-            ""
-            if stuck
-            else f"producers blocked {report.producer_blocked:.0%}, consumers starved {report.consumer_starved:.0%}",
-        ),
+        ("speed", speed),
+        ("waiting", waiting),
         ("verdict", report.verdict),
     )
-    if sys.stdout.isatty() and report.occupancy and not stuck and sys.stdout.encoding.lower().startswith("utf"):
+    can_draw = sys.stdout.isatty() and sys.stdout.encoding.lower().startswith("utf")
+    if can_draw and report.occupancy and not report.deadlocked:
         _chart(report)
 
 
 def _cell(value: object) -> str:
-    text = (
-        "_"
-        if value is None
-        else json.dumps(value, ensure_ascii=False)
-        if isinstance(value, str)
-        else show_number(value)
-    )
-    return text if len(text) <= 60 or not sys.stdout.isatty() else text[:57] + "..."
+    if value is None:
+        return "_"
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else show_number(value)
+    if len(text) > 60 and sys.stdout.isatty():
+        return text[:57] + "..."
+    return text
+
+
+def _step_values(step: StepResult) -> str:
+    if step.op == "use":
+        return f"{step.shared_name} {step.container}"
+    return " ".join(map(_cell, step.values or ()))
 
 
 def show_script(report: ScriptReport) -> None:
     facts(("area", _area(report.area)), ("device", report.device))
-    rows = (
-        (
-            step.line,
-            step.op,
-            step.key,
-            f"{step.shared_name} {step.container}" if step.op == "use" else " ".join(map(_cell, step.values or ())),
-            step.size,
-            step.incomplete,
-        )
-        for step in report.steps
-    )
+    rows = ((step.line, step.op, step.key, _step_values(step), step.size, step.incomplete) for step in report.steps)
     table("Steps", [">line", "op", ">key", "values", ">size", ">incomplete"], rows)
+
+
+def _sample_name(sample: Sample) -> str:
+    name = f"{sample.container}/{sample.shared_name}" if sample.container else sample.shared_name
+    device = sample.device.replace("/replica:0", "").replace("/device:", "/")
+    return f"{name} {device}"
+
+
+def _sample_fill(sample: Sample, peak: int) -> str:
+    text = f"{_level(sample.size, sample.capacity or peak, 12)} {sample.size:,}"
+    if sample.capacity:
+        text += f" of {sample.capacity:,}"
+    if sample.incomplete:
+        text += f", {sample.incomplete:,} incomplete"
+    return text
 
 
 def sample_printer() -> Callable[[list[Sample]], None]:
@@ -155,20 +174,10 @@ def sample_printer() -> Callable[[list[Sample]], None]:
     def show(samples: list[Sample]) -> None:
         nonlocal peak
         peak = max(peak, *(sample.size for sample in samples))
-        names = [
-            f"{s.container}/{s.shared_name}".lstrip("/")
-            + " "
-            + s.device.replace("/replica:0", "").replace("/device:", "/")
-            for s in samples
-        ]
-        for name, sample in zip(names, samples, strict=True):
-            size = f"{sample.size:,}" + (f" of {sample.capacity:,}" if sample.capacity else "")
-            level = _level(sample.size, sample.capacity or peak, 12)
-            incomplete = f", {sample.incomplete:,} incomplete" if sample.incomplete else ""
-            say(
-                f"{time.strftime('%H:%M:%S', time.localtime(sample.time))}  {name.ljust(max(map(len, names)))}  "
-                f"{level} {size}{incomplete}"
-            )
+        width = max(len(_sample_name(sample)) for sample in samples)
+        for sample in samples:
+            clock = time.strftime("%H:%M:%S", time.localtime(sample.time))
+            say(f"{clock}  {_sample_name(sample).ljust(width)}  {_sample_fill(sample, peak)}")
         sys.stdout.flush()
 
     return show

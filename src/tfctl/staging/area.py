@@ -47,8 +47,11 @@ class AreaOps:
         return [f"{node}:{first + number}" for number in range(len(self._dtypes))]
 
     def put(self, key: str, values: Sequence[str], only: Sequence[int] | None = None, after: Sequence[str] = ()) -> str:
-        indices = self.indices if only is None else self._builder.constant("area/some_indices", only, "int32")
-        types = self._dtypes if only is None else [self._dtypes[number] for number in only]
+        """`only` numbers the tensors of a partial put."""
+        indices, types = self.indices, self._dtypes
+        if only is not None:
+            indices = self._builder.constant("area/some_indices", only, "int32")
+            types = [self._dtypes[number] for number in only]
         return self._add("Stage", "put", [key, indices, *values], after, fake_dtypes=Types(types))
 
     def get(self, key: str) -> str:

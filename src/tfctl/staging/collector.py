@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from tfctl.files.npy import Array, array_streams, check_destination, storable
 from tfctl.files.outputs import FileOutput, writing
+
+#: The dtype and shape of each array of an item.
+_Layout = tuple[tuple[np.dtype[Any], tuple[int, ...]], ...]
+
+
+class _Spooled(NamedTuple):
+    key: int
+    offset: int
+    layout: _Layout
 
 
 class Collector:
@@ -19,8 +28,10 @@ class Collector:
         self._columns = [list(names).index(name) for name in self._names]
         check_destination(output, self._names)
         self._output, self._joined, self._spool = output, joined, spool
-        self._items: list[tuple[int, int, Any]] = []
-        self._layouts: dict[Any, Any] = {}
+        self._items: list[_Spooled] = []
+        #: Most items have the same layout, and share one copy of it.
+        self._layouts: dict[_Layout, _Layout] = {}
+        #: Each column's longest string, to which all its strings are padded.
         self._widths = [1] * len(self._names)
 
     def add(self, key: int, arrays: Sequence[Array]) -> None:
@@ -29,11 +40,11 @@ class Collector:
         layout = tuple((array.dtype, array.shape) for array in rows)
         self._widths = [max(width, array.dtype.itemsize) for width, array in zip(self._widths, rows, strict=True)]
         with writing(self._output.path):
-            self._items.append((key, self._spool.tell(), self._layouts.setdefault(layout, layout)))
+            self._items.append(_Spooled(key, self._spool.tell(), self._layouts.setdefault(layout, layout)))
             self._spool.writelines(array.tobytes() for array in rows)
 
     def save(self) -> None:
-        self._items.sort(key=lambda item: item[:2])
+        self._items.sort(key=lambda item: (item.key, item.offset))
         with array_streams(self._output, self._names) as streams:
             for _, offset, layout in self._items:
                 self._spool.seek(offset)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import groupby
 
 from tfctl.findings import Finding, error
@@ -13,14 +14,28 @@ from tfctl.staging.report import Workers
 from tfctl.staging.supply import Supply
 
 
+@dataclass(frozen=True)
+class Explanation:
+    finding: Finding
+    #: What would cure the deadlock; None where the present value is enough.
+    needed_capacity: int | None
+    needed_memory_limit: int | None
+
+
 def show_keys(keys: Iterable[int]) -> str:
     """'keys 1, 3 and 6-9'."""
     ordered = sorted(keys)
-    runs = [[key for _, key in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])]
-    words = (
-        word for run in runs for word in ([f"{run[0]}-{run[-1]}"] if len(run) > 2 and run[0] >= 0 else map(str, run))
-    )
-    return f"{'key' if len(ordered) == 1 else 'keys'} {listing(words, 10)}" if ordered else "no keys"
+    if not ordered:
+        return "no keys"
+    words: list[str] = []
+    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        run = [key for _, key in pairs]
+        if len(run) > 2 and run[0] >= 0:
+            words.append(f"{run[0]}-{run[-1]}")
+        else:
+            words += map(str, run)
+    noun = "key" if len(ordered) == 1 else "keys"
+    return f"{noun} {listing(words, 10)}"
 
 
 def room_needed(workers: Workers, supply: Supply) -> int | None:
@@ -28,33 +43,41 @@ def room_needed(workers: Workers, supply: Supply) -> int | None:
     keys = supply.keys
     if not workers.fill_first:
         return keys.room_to_take_in_order() if workers.in_order else 1
-    # A duplicate is dropped, but only once there is room for it.
-    return len(set(keys.listed[:-1])) + 1 if keys.listed else supply.total
+    if keys.listed:
+        return len(set(keys.listed[:-1])) + 1  # a duplicate is dropped, but only once there is room for it
+    return supply.total
 
 
-def explain(deadlock: Deadlock, area: Area, workers: Workers, supply: Supply) -> tuple[Finding, int | None, int | None]:
-    """The finding, and the capacity and memory limit that would cure it, where the present ones would not."""
-    room = room_needed(workers, supply)
-    capacity = room if room and 0 < area.capacity < room else None
-    limit = room * supply.largest_item if room and 0 < area.memory_limit < room * supply.largest_item else None
-    full = f"{len(deadlock.held):,} of {area.capacity:,}"
-    if len(deadlock.held) != area.capacity:
-        full = f"{show_size(deadlock.held_bytes)} of {show_size(area.memory_limit)}"
+def _message(deadlock: Deadlock, area: Area, workers: Workers) -> str:
+    if len(deadlock.held) == area.capacity:
+        fill = f"{len(deadlock.held):,} of {area.capacity:,}"
+    else:
+        fill = f"{show_size(deadlock.held_bytes)} of {show_size(area.memory_limit)}"
     who = "the producer waits" if len(deadlock.blocked) == 1 else f"{len(deadlock.blocked)} producers wait"
     producers = f"{who} to put {show_keys(item.key for item in deadlock.blocked)}"
-    consumers = "nothing is taken until all is put"
-    if deadlock.awaited is not None:
-        consumers = (
-            f"{'the consumer waits' if workers.consumers == 1 else 'the consumers wait'} for key {deadlock.awaited}"
-        )
-    needs = (
-        " ".join([f"--capacity {capacity}"] * bool(capacity) + [f"--memory-limit {limit}"] * bool(limit))
-        or "an unbounded area"
-    )
-    hint = (
-        f"Filling first needs {needs}, or leave out --fill-first."
-        if workers.fill_first
-        else f"This key order needs {needs}, or use --take smallest."
-    )
-    message = f"deadlock: the area is full ({full}, {show_keys(deadlock.held)}), {producers}, and {consumers}"
-    return error("deadlock", message, hint, area.shared_name), capacity, limit
+    if deadlock.awaited is None:
+        consumers = "nothing is taken until all is put"
+    elif workers.consumers == 1:
+        consumers = f"the consumer waits for key {deadlock.awaited}"
+    else:
+        consumers = f"the consumers wait for key {deadlock.awaited}"
+    return f"deadlock: the area is full ({fill}, {show_keys(deadlock.held)}), {producers}, and {consumers}"
+
+
+def explain(deadlock: Deadlock, area: Area, workers: Workers, supply: Supply) -> Explanation:
+    room = room_needed(workers, supply) or 0
+    capacity = memory_limit = None
+    flags = []
+    if 0 < area.capacity < room:
+        capacity = room
+        flags.append(f"--capacity {capacity}")
+    if 0 < area.memory_limit < room * supply.largest_item:
+        memory_limit = room * supply.largest_item
+        flags.append(f"--memory-limit {memory_limit}")
+    cure = " ".join(flags) or "an unbounded area"
+    if workers.fill_first:
+        hint = f"Filling first needs {cure}, or leave out --fill-first."
+    else:
+        hint = f"This key order needs {cure}, or use --take smallest."
+    finding = error("deadlock", _message(deadlock, area, workers), hint, area.shared_name)
+    return Explanation(finding=finding, needed_capacity=capacity, needed_memory_limit=memory_limit)

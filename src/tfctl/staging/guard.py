@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from tfctl.findings import Exit, TfctlError, error, usage
-from tfctl.notation import count
+from tfctl.notation import count, flag
 from tfctl.runtime.session import Session
 from tfctl.staging.area import Area, AreaOps
 
@@ -59,16 +61,26 @@ class Guard:
             raise TfctlError(Exit.STUCK, error("conflicting-attrs", message, hint, self.area.shared_name))
 
 
+def _refuse_if_in_use(session: Session, guard: Guard) -> None:
+    held = sum(session.promptly(partial(guard.counts, session)))
+    if held:
+        name = guard.area.shared_name
+        message = f"area '{name}' on {session.target} already holds {count(held, 'item')}"
+        hint = [
+            "They may be a running job's. Leave out --shared-name for a private area.",
+            f"To look at it: tfctl watch {shlex.quote(session.target)} {flag('--shared-name', name)}",
+        ]
+        raise usage(message, hint, name, "area-in-use")
+
+
 @contextmanager
 def borrowed(session: Session, guards: Sequence[Guard]) -> Iterator[None]:
     """Use areas on a server: refuse any that holds items, and leave them all empty."""
-    for guard in guards if session.target else ():
-        if held := sum(session.promptly(lambda guard=guard: guard.counts(session))):  # type: ignore[misc]
-            name = guard.area.shared_name
-            hint = "They may be a running job's. Leave out --shared-name for a private area, or look with tfctl watch."
-            raise usage(
-                f"area '{name}' on {session.target} already holds {count(held, 'item')}", hint, name, "area-in-use"
-            )
+    if not session.target:
+        yield
+        return
+    for guard in guards:
+        _refuse_if_in_use(session, guard)
     shared_with_others = False
     try:
         yield
@@ -76,6 +88,6 @@ def borrowed(session: Session, guards: Sequence[Guard]) -> Iterator[None]:
         shared_with_others = failure.findings[0].code == "area-in-use"  # then the items are not ours to clear
         raise
     finally:
-        if session.target and not shared_with_others:
+        if not shared_with_others:
             with suppress(TfctlError):
                 session.promptly(lambda: session.run([], targets=[guard.clear for guard in guards]), 2.0)

@@ -32,24 +32,27 @@ class ItemTensor:
 
     def bytes_for(self, key: int) -> int:
         """The size of this tensor when it is filled with `key`. A string costs its header and its text."""
-        return math.prod(self.full_shape) * (dtypes.size(self.dtype) + (len(str(key)) if self.dtype == "string" else 0))
+        element = dtypes.size(self.dtype)
+        if self.dtype == "string":
+            element += len(str(key))
+        return math.prod(self.full_shape) * element
+
+    @property
+    def least_bytes(self) -> int:
+        return math.prod(dim or 1 for dim in self.shape) * dtypes.size(self.dtype)
 
 
 def parse_tensors(texts: Sequence[str]) -> list[ItemTensor]:
-    parts = [text.partition(":") for text in texts]
-    tensors = [
-        ItemTensor(dtypes.parse(dtype, "--tensor", dtypes.PLAIN), parse_shape(shape, "--tensor"))
-        for dtype, _, shape in parts
-    ]
+    tensors = []
+    for text in texts:
+        dtype, _, shape = text.partition(":")
+        tensors.append(ItemTensor(dtypes.parse(dtype, "--tensor", dtypes.PLAIN), parse_shape(shape, "--tensor")))
     if len(tensors) > MAX_TENSORS:
         raise usage(f"an item can have at most {MAX_TENSORS} tensors", "", "--tensor")
-    if (size := sum(math.prod(dim or 1 for dim in t.shape) * dtypes.size(t.dtype) for t in tensors)) > MAX_ITEM_BYTES:
-        raise usage(
-            f"--tensor: an item would take {show_size(size)}; the limit is {show_size(MAX_ITEM_BYTES)}",
-            "",
-            "--tensor",
-            "too-large",
-        )
+    size = sum(tensor.least_bytes for tensor in tensors)
+    if size > MAX_ITEM_BYTES:
+        message = f"--tensor: an item would take {show_size(size)}; the limit is {show_size(MAX_ITEM_BYTES)}"
+        raise usage(message, "", "--tensor", "too-large")
     return tensors
 
 
@@ -57,16 +60,18 @@ class _Shuffle:
     """A seeded permutation of range(size) that needs no table: a Feistel network, reapplied until it lands in range."""
 
     def __init__(self, size: int, seed: int) -> None:
-        self._size, self._half = np.uint64(size), np.uint64(max(1, ((size - 1).bit_length() + 1) // 2))
+        self._size = np.uint64(size)
+        self._half = np.uint64(max(1, ((size - 1).bit_length() + 1) // 2))  # the bits in each half of a number
         generator = random.Random(seed)
         self._round_keys = [np.uint64(generator.getrandbits(64)) for _ in range(8)]
 
     def __call__(self, numbers: Array, inverse: bool = False) -> Array:
         result, half = numbers.astype(np.uint64), self._half
+        round_keys = self._round_keys[::-1] if inverse else self._round_keys
         pending = np.arange(len(result))
         while len(pending):
             left, right = result[pending] >> half, result[pending] & ((np.uint64(1) << half) - np.uint64(1))
-            for key in self._round_keys[:: -1 if inverse else 1]:
+            for key in round_keys:
                 mixed = (right ^ key) * np.uint64(0x9E3779B97F4A7C15)
                 mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
                 left, right = right, left ^ (mixed >> (np.uint64(64) - half))
@@ -75,22 +80,24 @@ class _Shuffle:
         return result.astype(np.int64)
 
 
+def _parse_list(text: str, count: int | None) -> list[int]:
+    if text.strip()[:1].isalpha():
+        raise usage(f"--keys: '{text}' is not ascending, descending, shuffled or a list such as 3,1,2", "", "--keys")
+    keys = [parse_integer(word, "--keys") for word in text.removesuffix(",").split(",")]
+    if count not in (None, len(keys)):
+        raise usage(f"--keys lists {len(keys)} keys, but --items is {count}", "Leave out --items.", "--items")
+    return keys
+
+
 class Keys:
     """The keys in the order that they are put. Only a list that was typed out takes memory."""
 
     def __init__(self, order: str = "ascending", count: int | None = None, seed: int = 0) -> None:
-        self.order, self.count = order.strip().lower(), 100 if count is None else count
+        self.order = order.strip().lower()
+        self.count = 100 if count is None else count
         self.listed: list[int] | None = None
         if self.order not in ("ascending", "descending", "shuffled"):
-            if self.order[:1].isalpha():
-                raise usage(
-                    f"--keys: '{order}' is not ascending, descending, shuffled or a list such as 3,1,2", "", "--keys"
-                )
-            self.listed = [parse_integer(word, "--keys") for word in order.removesuffix(",").split(",")]
-            if count not in (None, len(self.listed)):
-                raise usage(
-                    f"--keys lists {len(self.listed)} keys, but --items is {count}", "Leave out --items.", "--items"
-                )
+            self.listed = _parse_list(order, count)
             self.count = len(self.listed)
         self._shuffle = _Shuffle(max(1, self.count), seed)
 
@@ -106,19 +113,18 @@ class Keys:
         if self.listed is not None:
             return np.array(self.listed[start:stop], np.int64)
         positions = np.arange(start, min(stop, self.count), dtype=np.int64)
-        return (
-            self._shuffle(positions)
-            if self.order == "shuffled"
-            else positions
-            if self.order == "ascending"
-            else self.count - 1 - positions
-        )
+        if self.order == "shuffled":
+            return self._shuffle(positions)
+        if self.order == "descending":
+            return self.count - 1 - positions
+        return positions
 
     def chunks(self, size: int = _CHUNK) -> Iterator[Array]:
-        batch = _CHUNK // size * size or size
-        for start in range(0, self.count, batch):
-            keys = self.between(start, start + batch)
-            yield from (keys[at : at + size] for at in range(0, len(keys), size))
+        at_once = max(1, _CHUNK // size) * size  # shuffling is quicker on many keys
+        for start in range(0, self.count, at_once):
+            keys = self.between(start, start + at_once)
+            for at in range(0, len(keys), size):
+                yield keys[at : at + size]
 
     def ascending(self) -> Iterator[int]:
         return iter(range(self.count) if self.listed is None else sorted(self.listed))

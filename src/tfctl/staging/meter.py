@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from tfctl.staging.report import Workers
+from tfctl.staging.report import Level, Workers
 
 KEYS_KEPT = 1000
 _MOST_POINTS = 1024
@@ -24,7 +24,7 @@ class Meter:
         self.keys: list[int] = []
         self.in_order = True
         self._last_key: int | None = None
-        self.occupancy: list[tuple[float, int, int]] = []
+        self.occupancy: list[Level] = []
         self._point_seconds = 0.0
         self._origin = time.perf_counter()
 
@@ -35,16 +35,16 @@ class Meter:
         self.seconds = self.now()
 
     def sized(self, when: float, low: int, high: int, latest: int) -> None:
-        self.size, points = latest, self.occupancy
-        if points and when - points[-1][0] < self._point_seconds:
-            points[-1] = (points[-1][0], min(low, points[-1][1]), max(high, points[-1][2]))
+        """Record the area's size. Points merge as the run gets longer, so that their number stays bounded."""
+        self.size = latest
+        points, point = self.occupancy, Level(when, low, high)
+        if points and when - points[-1].seconds < self._point_seconds:
+            points[-1] = points[-1].widened(point)
             return
-        points.append((when, low, high))
+        points.append(point)
         if len(points) >= _MOST_POINTS:
             self._point_seconds = 2 * when / _MOST_POINTS
-            self.occupancy = [
-                (a[0], min(a[1], b[1]), max(a[2], b[2])) for a, b in zip(points[::2], points[1::2], strict=True)
-            ]
+            self.occupancy = [first.widened(second) for first, second in zip(points[::2], points[1::2], strict=True)]
 
     def took(self, keys: Sequence[int]) -> None:
         if not keys:
@@ -52,17 +52,19 @@ class Meter:
         self.unstaged += len(keys)
         self.keys += keys[: KEYS_KEPT - len(self.keys)]
         if self.in_order:
-            self.in_order = (self._last_key is None or self._last_key <= keys[0]) and list(keys) == sorted(keys)
+            follows = self._last_key is None or self._last_key <= keys[0]
+            self.in_order = follows and list(keys) == sorted(keys)
             self._last_key = keys[-1]
 
     def shares(self, workers: Workers) -> tuple[float, float]:
         """Of their time, how much the producers were blocked and the consumers starved."""
         seconds = self.seconds or 1.0
-        return min(1.0, self.blocked_seconds / workers.producers / seconds), min(
-            1.0, self.starved_seconds / workers.consumers / seconds
-        )
+        blocked = self.blocked_seconds / workers.producers / seconds
+        starved = self.starved_seconds / workers.consumers / seconds
+        return min(1.0, blocked), min(1.0, starved)
 
     def verdict(self, workers: Workers) -> tuple[str, str]:
+        """The bottleneck, and a sentence about it."""
         blocked, starved = self.shares(workers)
         if workers.fill_first:
             return "none", "the area was filled, then drained"

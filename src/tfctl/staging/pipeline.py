@@ -1,39 +1,36 @@
-"""`tfctl stage`: producers and consumers on one area, once or over a sweep of capacities."""
+"""Producers and consumers on one area: choosing a driver for them, and one run."""
 
 from __future__ import annotations
 
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from tfctl.files.npy import Array
-from tfctl.files.outputs import FileOutput
-from tfctl.files.perfetto import Trace, tracing
-from tfctl.findings import Exit, Finding, TfctlError, error, note, usage, warning
-from tfctl.notation import count, listing, show_size
+from tfctl.files.perfetto import Trace
+from tfctl.findings import Exit, Finding, TfctlError, error
+from tfctl.notation import show_size
 from tfctl.runtime import protos
 from tfctl.runtime.devices import Place
-from tfctl.staging import deadlocks
+from tfctl.staging import advice, deadlocks
 from tfctl.staging.area import Area
-from tfctl.staging.collector import Collector
-from tfctl.staging.drivers.gated import Gate
+from tfctl.staging.drivers.gated import Deadlock, Gate
 from tfctl.staging.drivers.single_ops import PipelineGraph, SingleOps
 from tfctl.staging.drivers.unrolled import Unrolled
 from tfctl.staging.guard import borrowed
 from tfctl.staging.meter import KEYS_KEPT, Meter
-from tfctl.staging.report import StageReport, SweepRow, Workers
-from tfctl.staging.supply import Batches, Generated, Supply
+from tfctl.staging.report import StageReport, Workers
+from tfctl.staging.supply import Supply
 
 if TYPE_CHECKING:
     from tfctl.staging.splice import Splice
 
-_WITHIN_BEST = 0.95
+#: Receives the key of each item taken, with its tensors or what the model made of them.
+Deliver = Callable[[int, list[Array]], None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Pipeline:
     area: Area
     supply: Supply
@@ -45,8 +42,10 @@ class Pipeline:
 
     @property
     def room(self) -> int:
+        """The most items that fit, by either limit; 0 if unbounded."""
         by_memory = self.area.memory_limit // self.supply.largest_item if self.supply.largest_item else 0
-        return min(filter(None, (self.area.capacity, by_memory)), default=0)
+        limits = [limit for limit in (self.area.capacity, by_memory) if limit]
+        return min(limits, default=0)
 
     @property
     def area_in_tensorflow(self) -> Area:
@@ -69,199 +68,126 @@ class Pipeline:
         supply = self.supply
         if supply.keys.has_duplicates or "string" in supply.dtypes or not self.room:
             return False
-        return self.room + isinstance(supply, Batches) < (deadlocks.room_needed(self.workers, supply) or 0)
+        short_items = 1 if supply.batch_size else 0  # a last batch that is short may fit as well
+        return self.room + short_items < (deadlocks.room_needed(self.workers, supply) or 0)
 
     def can_unroll(self) -> bool:
+        """Whether the fast driver, whose ops really block, is sure to finish and to measure rightly."""
         supply, workers = self.supply, self.workers
-        if (
-            not isinstance(supply, Generated)
-            or self.splice
-            or self.place.target
-            or "string" in supply.dtypes
-            or supply.keys.has_duplicates
-        ):
+        if self.splice or self.place.target or not supply.made_from_key:
             return False
-        if (
-            workers.in_order
-            or workers.produce_seconds
-            or workers.consume_seconds
-            or (workers.fill_first and 0 < self.room < supply.keys.count)
-        ):
+        if "string" in supply.dtypes or supply.keys.has_duplicates:
             return False
-        # The order of several consumers' takes is only known from their clocks there, so a short run is gated.
-        return supply.keys.count > (KEYS_KEPT if workers.consumers > 1 or workers.fill_first else 0)
+        if workers.in_order or workers.produce_seconds or workers.consume_seconds:
+            return False
+        if workers.fill_first and 0 < self.room < supply.keys.count:
+            return False
+        if workers.consumers > 1 or workers.fill_first:
+            # The order of several consumers' takes is only known from their clocks there, so a short run is gated.
+            return supply.keys.count > KEYS_KEPT
+        return supply.keys.count > 0
 
 
-def _advice(pipeline: Pipeline) -> Iterator[Finding]:
-    area, supply, workers = pipeline.area, pipeline.supply, pipeline.workers
-    yield from supply.findings
-    yield from pipeline.splice.findings if pipeline.splice else ()
-    if area.memory_limit and (len(supply.dtypes) > 1 or supply.keys.has_duplicates):
-        reason = (
-            "charges a put for its last tensor only, but refunds all"
-            if len(supply.dtypes) > 1
-            else "never refunds a duplicate key's bytes"
-        )
-        message = f"tfctl keeps the memory limit, but your own graph would not: TensorFlow {reason}"
-        hint = (
-            "A put can then block on an empty area. Bound it by capacity, or stage one tensor an item under unique "
-            "keys."
-        )
-        yield warning("memory-limit-miscount", message, hint, area.shared_name)
-    if workers.in_order and workers.producers > 1 and pipeline.room and not workers.fill_first:
-        message = "these producers put in turn; in your own graph a late one can let the others fill the area"
-        yield note(
-            "producer-race", message, "The consumer would then wait for ever, whatever the capacity.", area.shared_name
-        )
+@dataclass(frozen=True, kw_only=True)
+class _Outcome:
+    """What a driver learned, beside the meter's totals."""
+
+    device: str
+    dropped: Counter[int] = field(default_factory=Counter)
+    deadlock: Deadlock | None = None
 
 
-def _duplicates(listed: Sequence[int], dropped: Counter[int]) -> Finding:
-    if dropped:
-        message = (
-            f"{count(dropped.total(), 'put was', 'puts were')} dropped, because the area already held "
-            f"{deadlocks.show_keys(dropped)}"
-        )
-    else:
-        repeated = [key for key, times in Counter(listed).items() if times > 1]
-        message = (
-            f"there is more than one put of {deadlocks.show_keys(repeated)}; none was dropped, only because the first "
-            "had been taken"
-        )
-    return warning(
-        "duplicate-key",
-        message,
-        "TensorFlow keeps the first value and reports no error. Use unique keys.",
-        listing(dropped),
-    )
+def _run_unrolled(pipeline: Pipeline, meter: Meter, trace: Trace | None) -> _Outcome:
+    driver = Unrolled(pipeline.area_in_tensorflow, pipeline.supply, pipeline.workers, pipeline.place, meter, trace)
+    driver.run(pipeline.room)
+    return _Outcome(device=driver.device)
 
 
-def _run_gated(
-    pipeline: Pipeline, meter: Meter, deliver: Callable[[int, list[Array]], None] | None, trace: Trace | None
-) -> tuple[Gate, str]:
+def _run_gated(pipeline: Pipeline, meter: Meter, deliver: Deliver | None, trace: Trace | None) -> _Outcome:
     place, splice, supply = pipeline.place, pipeline.splice, pipeline.supply
     graph = pipeline.graph()
     with graph.session(private=not pipeline.shared) as session, borrowed(session, [graph.guard]):
-        ops = SingleOps(graph, session, splice is not None, pipeline.shared and bool(place.target))
-        ops.warm_up(len(supply.dtypes))
-        items = supply.items()
-        gate = Gate(ops, pipeline.area, pipeline.workers, items, supply.keys.ascending(), meter, deliver, trace)
+        ops = SingleOps(graph, session, has_model=splice is not None, shared=pipeline.shared and bool(place.target))
+        ops.warm_up()
+        gate = Gate(
+            ops=ops,
+            area=pipeline.area,
+            workers=pipeline.workers,
+            items=supply.items(),
+            ascending=supply.keys.ascending(),
+            meter=meter,
+            deliver=deliver,
+            trace=trace,
+        )
         meter.start(pipeline.room, supply.total)
         gate.run()
         meter.stop()
-    return gate, ops.device or place.device
+    return _Outcome(device=ops.device or place.device, dropped=gate.dropped, deadlock=gate.deadlock)
 
 
-def _run(
-    pipeline: Pipeline,
-    meter: Meter,
-    deliver: Callable[[int, list[Array]], None] | None = None,
-    trace: Trace | None = None,
-) -> StageReport:
-    """One run. A deadlock is in the report, not raised."""
-    area, supply, workers = pipeline.area, pipeline.supply, pipeline.workers
-    if 0 < area.memory_limit < supply.largest_item and supply.total != 0:
-        message = f"an item takes {supply.largest_item:,} bytes, more than the memory limit of {area.memory_limit:,}"
-        hint = (
-            f"It can never be staged. Raise --memory-limit to {show_size(supply.largest_item)} or more "
-            f"({supply.largest_item})."
-        )
+def _check_item_fits(area: Area, supply: Supply) -> None:
+    size = supply.largest_item
+    if 0 < area.memory_limit < size and supply.total != 0:
+        message = f"an item takes {size:,} bytes, more than the memory limit of {area.memory_limit:,}"
+        hint = f"It can never be staged. Raise --memory-limit to {show_size(size)} or more ({size})."
         raise TfctlError(Exit.FAILED, error("item-too-large", message, hint, area.shared_name))
-    if pipeline.is_doomed():  # the delays would only put the answer off
-        pipeline = replace(pipeline, workers=replace(workers, produce_seconds=0.0, consume_seconds=0.0))
-    gate = None
-    if pipeline.can_unroll() and not deliver and isinstance(supply, Generated):
-        driver = Unrolled(pipeline.area_in_tensorflow, supply, workers, pipeline.place, meter, trace)
-        driver.run(pipeline.room)
-        device = driver.device
-    else:
-        gate, device = _run_gated(pipeline, meter, deliver, trace)
-    seconds = meter.seconds
-    findings, capacity, limit = list(_advice(pipeline)), None, None
-    bottleneck, verdict = meter.verdict(workers)
-    if gate and supply.keys.has_duplicates:
-        findings.append(_duplicates(supply.keys.listed or (), gate.dropped))
-    if gate and gate.deadlock:
-        finding, capacity, limit = deadlocks.explain(gate.deadlock, area, workers, supply)
-        findings, bottleneck, verdict = [finding, *findings], "none", "deadlock"
-    return StageReport(
-        device,
-        area,
-        meter.staged,
-        meter.unstaged,
-        meter.dropped,
-        meter.keys,
-        meter.in_order,
-        meter.peak_size,
-        meter.peak_bytes,
-        seconds,
-        meter.unstaged / seconds if seconds else 0.0,
-        *meter.shares(workers),
-        bottleneck,
-        verdict,
-        findings,
-        pipeline.room,
-        sorted(meter.occupancy),
-        capacity,
-        limit,
+
+
+def _findings(pipeline: Pipeline, outcome: _Outcome) -> list[Finding]:
+    findings = list(pipeline.supply.findings)
+    if pipeline.splice:
+        findings += pipeline.splice.findings
+    findings += advice.memory_limit_miscount(pipeline.area, pipeline.supply)
+    findings += advice.producer_race(pipeline.area, pipeline.workers, pipeline.room)
+    findings += advice.duplicate_keys(pipeline.supply.keys.listed or (), outcome.dropped)
+    return findings
+
+
+def _report(pipeline: Pipeline, meter: Meter, outcome: _Outcome) -> StageReport:
+    blocked, starved = meter.shares(pipeline.workers)
+    bottleneck, verdict = meter.verdict(pipeline.workers)
+    report = StageReport(
+        device=outcome.device,
+        area=pipeline.area,
+        staged=meter.staged,
+        unstaged=meter.unstaged,
+        dropped=meter.dropped,
+        keys=meter.keys,
+        in_order=meter.in_order,
+        peak_size=meter.peak_size,
+        peak_bytes=meter.peak_bytes,
+        seconds=meter.seconds,
+        items_per_second=meter.unstaged / meter.seconds if meter.seconds else 0.0,
+        producer_blocked=blocked,
+        consumer_starved=starved,
+        bottleneck=bottleneck,
+        verdict=verdict,
+        findings=_findings(pipeline, outcome),
+        room=pipeline.room,
+        occupancy=sorted(meter.occupancy),
+    )
+    if outcome.deadlock is None:
+        return report
+    explanation = deadlocks.explain(outcome.deadlock, pipeline.area, pipeline.workers, pipeline.supply)
+    return replace(
+        report,
+        bottleneck="none",
+        verdict="deadlock",
+        findings=[explanation.finding, *report.findings],
+        needed_capacity=explanation.needed_capacity,
+        needed_memory_limit=explanation.needed_memory_limit,
     )
 
 
-def run_pipeline(
-    pipeline: Pipeline, meter: Meter, output: FileOutput | None = None, trace: FileOutput | None = None
+def run_once(
+    pipeline: Pipeline, meter: Meter, deliver: Deliver | None = None, trace: Trace | None = None
 ) -> StageReport:
-    supply, splice = pipeline.supply, pipeline.splice
-    with ExitStack() as stack:
-        collector, deliver = None, None
-        if output:
-            spool = stack.enter_context(tempfile.TemporaryFile())
-            collector = keep = Collector(
-                output, splice.labels if splice else supply.names, isinstance(supply, Batches), spool
-            )
-
-            def deliver(key: int, arrays: list[Array]) -> None:
-                keep.add(key, arrays if splice else supply.decode(arrays))
-
-        with tracing(trace) as events:
-            report = _run(pipeline, meter, deliver, events)
-        if report.verdict == "deadlock":
-            raise TfctlError(Exit.STUCK, *report.findings, report=report)
-        if collector:
-            collector.save()
-    return report
-
-
-def sweep(pipeline: Pipeline, capacities: Sequence[int], meter: Meter) -> StageReport:
-    """The report is that of the recommended capacity's run, with the table added."""
-    if isinstance(pipeline.supply, Batches) and not pipeline.supply.repeatable:
-        raise usage(
-            "a sweep reads the records once for each capacity, which a pipe does not allow",
-            "Save them to a file first.",
-            "--sweep-capacity",
-        )
-    reports = [
-        _run(replace(pipeline, area=replace(pipeline.area, capacity=capacity)), meter) for capacity in capacities
-    ]
-    rows = [
-        SweepRow(
-            r.area.capacity,
-            stuck,
-            None if stuck else r.items_per_second,
-            r.peak_size,
-            r.peak_bytes,
-            r.producer_blocked,
-            r.consumer_starved,
-        )
-        for r in reports
-        for stuck in [r.verdict == "deadlock"]
-    ]
-    sound = [report for report in reports if report.verdict != "deadlock"]
-    if not sound:
-        largest = max(reports, key=lambda report: report.area.capacity)
-        return replace(
-            largest, sweep=rows, findings=[f.at("warning") if f.code == "deadlock" else f for f in largest.findings]
-        )
-    best = max(report.items_per_second for report in sound)
-    chosen = min(
-        (r for r in sound if r.items_per_second >= _WITHIN_BEST * best), key=lambda r: r.area.capacity or float("inf")
-    )
-    return replace(chosen, sweep=rows, recommended_capacity=chosen.area.capacity)
+    """A deadlock is in the report, not raised."""
+    _check_item_fits(pipeline.area, pipeline.supply)
+    if pipeline.is_doomed():  # the delays would only put the answer off
+        pipeline = replace(pipeline, workers=replace(pipeline.workers, produce_seconds=0.0, consume_seconds=0.0))
+    if pipeline.can_unroll() and deliver is None:
+        outcome = _run_unrolled(pipeline, meter, trace)
+    else:
+        outcome = _run_gated(pipeline, meter, deliver, trace)
+    return _report(pipeline, meter, outcome)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tfctl.findings import NOT_IN_JSON, Finding
 from tfctl.staging.area import Area
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Workers:
     producers: int = 1
     consumers: int = 1
@@ -18,7 +19,18 @@ class Workers:
     fill_first: bool = False
 
 
-@dataclass(frozen=True)
+class Level(NamedTuple):
+    """The fewest and the most items that the area held from one moment until the next level's."""
+
+    seconds: float
+    low: int
+    high: int
+
+    def widened(self, later: Level) -> Level:
+        return Level(self.seconds, min(self.low, later.low), max(self.high, later.high))
+
+
+@dataclass(frozen=True, kw_only=True)
 class SweepRow:
     capacity: int
     deadlock: bool
@@ -29,7 +41,7 @@ class SweepRow:
     consumer_starved: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StageReport:
     device: str
     area: Area
@@ -49,9 +61,12 @@ class StageReport:
     findings: list[Finding]
     #: The most items that fit, by either limit; 0 if unbounded.
     room: int = field(metadata=NOT_IN_JSON)
-    #: (seconds, fewest items, most items) over the run.
-    occupancy: list[tuple[float, int, int]] = field(metadata=NOT_IN_JSON)
+    occupancy: list[Level] = field(metadata=NOT_IN_JSON)
     needed_capacity: int | None = None
     needed_memory_limit: int | None = None
     sweep: list[SweepRow] | None = None
     recommended_capacity: int | None = None
+
+    @property
+    def deadlocked(self) -> bool:
+        return self.verdict == "deadlock"

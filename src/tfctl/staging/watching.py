@@ -1,16 +1,12 @@
-"""`tfctl watch`: the sizes of a running job's areas. Only Size ops are sent, which neither block nor take."""
+"""Sampling the sizes of a running job's areas. Only Size ops are sent, which neither block nor take."""
 
 from __future__ import annotations
 
-import itertools
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
-from tfctl.findings import Finding, usage, warning
-from tfctl.graphs.analysis.areas import survey
-from tfctl.graphs.formats.model import Model
-from tfctl.notation import did_you_mean
 from tfctl.runtime.builder import Builder, Types
 from tfctl.runtime.devices import DeviceName, Place, choose_device
 from tfctl.runtime.graph import Graph
@@ -18,7 +14,7 @@ from tfctl.runtime.session import Call, Session
 from tfctl.staging.area import Area, AreaOps
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Watched:
     area: Area
     dtypes: Sequence[str]
@@ -27,7 +23,7 @@ class Watched:
     device: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Sample:
     time: float
     shared_name: str
@@ -38,42 +34,27 @@ class Sample:
     capacity: int
 
 
-@dataclass(frozen=True)
-class WatchReport:
-    samples: list[Sample]
+def _device_of(watched: Watched, place: Place) -> str:
+    if not watched.device:
+        return place.device
+    pin = DeviceName.parse(watched.device)
+    if pin is not None and pin.overlaps(place.parts):
+        return place.device
+    return choose_device(watched.device, place.others, place.target)
 
 
-def areas_in(model: Model, only: str | None = None) -> tuple[list[Watched], list[Finding]]:
-    areas, findings = survey(model.index)
-    if not areas:
-        raise usage(
-            f"{model.path} has no staging area", "tfctl inspect lists a graph's areas.", model.path, "not-found"
-        )
-    watched = [
-        # With no shared name, the area has the name of its one op.
-        Watched(
-            Area(
-                a.capacity, a.memory_limit, a.container, a.shared_name or [*a.filled_by, *a.drained_by, *a.other_ops][0]
-            ),
-            a.dtypes,
-            a.kind,
-            device,
-        )
-        for a in areas
-        for device in a.devices or [""]
-    ]
-    if only is not None and only not in (names := [each.area.shared_name for each in watched]):
-        raise usage(f"{model.path} has no area '{only}'", did_you_mean(only, names), only, "unknown-name")
-    return [each for each in watched if only in (None, each.area.shared_name)], findings
+def _located(areas: Sequence[Watched], place: Place) -> list[Watched]:
+    """Each area once, with its device's full name. Two pins can be spellings of one device."""
+    unique = {}
+    for watched in areas:
+        device = _device_of(watched, place)
+        unique[watched.area.shared_name, watched.area.container, watched.kind, device] = replace(watched, device=device)
+    return list(unique.values())
 
 
-def defaults_warning(flags: Sequence[str]) -> Finding:
-    message = f"the area's attributes come from defaults ({' and '.join(flags)} not given)"
-    hint = "If the job has not touched the area yet, this watch fixes them for it. Give the job's own, or --graph."
-    return warning("default-attrs", message, hint)
-
-
-def _add_sizes(builder: Builder, watched: Watched, device: str) -> list[str]:
+def _add_sizes(builder: Builder, watched: Watched) -> list[str]:
+    """The counts of its whole items and of its incomplete ones."""
+    device = watched.device
     if watched.kind == "Stage":
         size = builder.add("StageSize", "size", (), device, **vars(watched.area), dtypes=Types(watched.dtypes))
         return [size, builder.constant("none", 0, "int32", device)]
@@ -81,29 +62,31 @@ def _add_sizes(builder: Builder, watched: Watched, device: str) -> list[str]:
     return [ops.size(), ops.incomplete()]
 
 
-def watch(
-    areas: Sequence[Watched], place: Place, interval: float, count: int | None, show: Callable[[list[Sample]], None]
-) -> WatchReport:
-    """With no `count` it goes on until it is stopped, and keeps no samples."""
-    builder, located = Builder(), {}
-    for each in areas:
-        device = (
-            place.device
-            if not each.device or (DeviceName.parse(each.device) or DeviceName(job="?")).overlaps(place.parts)
-            else choose_device(each.device, place.others, place.target)
-        )
-        located[each.area.shared_name, each.area.container, each.kind, device] = each
-    fetches = [name for (*_, device), each in located.items() for name in _add_sizes(builder, each, device)]
-    samples: list[Sample] = []
+@contextmanager
+def sampler(areas: Sequence[Watched], place: Place) -> Iterator[Callable[[], list[Sample]]]:
+    """A function that takes one sample of each area."""
+    located = _located(areas, place)
+    builder = Builder()
+    fetches = []
+    for watched in located:
+        fetches += _add_sizes(builder, watched)
     with Session(Graph(builder.graph_def), place.config(private=False), place.target) as session:
-        call, started = Call(session, fetches), time.monotonic()
-        for number in itertools.count() if count is None else range(count):
-            time.sleep(max(0.0, started + number * interval - time.monotonic()))
-            counts, now = iter(map(int, session.promptly(call))), time.time()
-            latest = [
-                Sample(now, name, container, device, next(counts), next(counts), each.area.capacity)
-                for (name, container, _, device), each in located.items()
+        call = Call(session, fetches)
+
+        def sample() -> list[Sample]:
+            counts = session.promptly(call)
+            now = time.time()
+            return [
+                Sample(
+                    time=now,
+                    shared_name=watched.area.shared_name,
+                    container=watched.area.container,
+                    device=watched.device,
+                    size=int(size),
+                    incomplete=int(incomplete),
+                    capacity=watched.area.capacity,
+                )
+                for watched, size, incomplete in zip(located, counts[::2], counts[1::2], strict=True)
             ]
-            show(latest)
-            samples += latest if count else []
-    return WatchReport(samples)
+
+        yield sample

@@ -51,6 +51,7 @@ class _Halt(Exception):
 class Gate:
     def __init__(
         self,
+        *,
         ops: Ops,
         area: Area,
         workers: Workers,
@@ -60,38 +61,39 @@ class Gate:
         deliver: Callable[[int, list[Array]], None] | None = None,
         trace: Trace | None = None,
     ) -> None:
-        self._ops, self._area, self._workers, self._meter, self._deliver, self._trace = (
-            ops,
-            area,
-            workers,
-            meter,
-            deliver,
-            trace,
-        )
-        self._items, self._supply_lock = enumerate(items), threading.Lock()
+        self._ops, self._area, self._workers = ops, area, workers
+        self._meter, self._deliver, self._trace = meter, deliver, trace
+        self._items = enumerate(items)
+        self._supply_lock = threading.Lock()
+        #: Guards all that follows.
         self._changed = threading.Condition(threading.Lock())
+
+        # The model of the area: each item's bytes by its key, and the keys as a heap.
         self._held: dict[int, int] = {}
         self._smallest: list[int] = []
         self._bytes = 0
-        #: Items whose get has been issued outside the lock, and may not have reached TensorFlow yet.
-        self._leaving: dict[int, int] = {}
+        #: Whether a get has been issued outside the lock, and may not have reached TensorFlow yet.
+        self._gets_in_flight = False
+
+        # For in-order takes: the next key to take, the position of the next item to put, and dropped keys to pass over.
         self._ascending, self._awaited = ascending, next(ascending, None)
         self._turn = 0
-        self._producing, self._alive = workers.producers, workers.producers + workers.consumers
+        self._not_coming = Counter[int]()
+
+        # The workers: how many have not finished, and by name what each waiting one waits for.
+        self._producing, self._consuming = workers.producers, workers.consumers
         self._wishes: dict[str, Callable[[], bool]] = {}
         self._blocked: dict[str, Item] = {}
         self._halted = False
+
         self.dropped = Counter[int]()
-        self._not_coming = Counter[int]()
         self.deadlock: Deadlock | None = None
 
     def run(self) -> None:
-        producers = [partial(self._work, self._produce, f"producer {n}") for n in range(self._workers.producers)]
+        producers = [partial(self._producer, f"producer {n}") for n in range(self._workers.producers)]
+        consumers = [partial(self._consumer, f"consumer {n}") for n in range(self._workers.consumers)]
         try:
-            run_all(
-                producers
-                + [partial(self._work, self._consume, f"consumer {n}") for n in range(self._workers.consumers)]
-            )
+            run_all(producers + consumers)
         except _Halt:
             pass
         finally:
@@ -100,12 +102,31 @@ class Gate:
                 self._changed.notify_all()
                 self._changed.release()
 
-    def _work(self, loop: Callable[[str], None], name: str) -> None:
-        loop(name)
+    def _producer(self, name: str) -> None:
+        self._produce(name)
         with self._changed:
-            self._alive -= 1
-            self._producing -= loop == self._produce
+            self._producing -= 1
             self._changed.notify_all()
+
+    def _consumer(self, name: str) -> None:
+        self._consume(name)
+        with self._changed:
+            self._consuming -= 1
+            self._changed.notify_all()
+
+    def _nobody_can_go_on(self) -> bool:
+        all_wait = len(self._wishes) == self._producing + self._consuming
+        return all_wait and not any(wish() for wish in self._wishes.values())
+
+    def _declare_deadlock(self) -> None:
+        awaits_a_key = self._workers.in_order and not self._workers.fill_first
+        self.deadlock = Deadlock(
+            held=sorted(self._held),
+            held_bytes=self._bytes,
+            blocked=list(self._blocked.values()),
+            awaited=self._awaited if awaits_a_key else None,
+        )
+        self._halted = True
 
     def _wait_until(self, name: str, wish: Callable[[], bool]) -> float:
         """With the lock held. Returns the seconds waited."""
@@ -113,10 +134,8 @@ class Gate:
             return 0.0
         started, self._wishes[name] = time.perf_counter(), wish
         while not self._halted and not wish():
-            if len(self._wishes) == self._alive and not any(other() for other in self._wishes.values()):
-                awaited = self._awaited if self._workers.in_order and not self._workers.fill_first else None
-                self.deadlock = Deadlock(sorted(self._held), self._bytes, list(self._blocked.values()), awaited)
-                self._halted = True
+            if self._nobody_can_go_on():
+                self._declare_deadlock()
             else:
                 self._changed.wait()
         del self._wishes[name]
@@ -128,16 +147,17 @@ class Gate:
         # For in-order takes, producers put in turn. A race between them would make the outcome a matter of luck.
         if self._workers.in_order and position != self._turn:
             return False
-        capacity, limit = self._area.capacity, self._area.memory_limit
-        return not (capacity and len(self._held) >= capacity) and not (limit and self._bytes + item.bytes > limit)
+        if 0 < self._area.capacity <= len(self._held):
+            return False
+        return not 0 < self._area.memory_limit < self._bytes + item.bytes
 
     def _settle(self) -> None:
         """Wait, keeping the lock, until the gets in flight have left TensorFlow's area too."""
-        while self._leaving and self._ops.size() > len(self._held):
+        while self._gets_in_flight and self._ops.size() > len(self._held):
             if self._halted:
                 raise _Halt
             time.sleep(_POLL_SECONDS)
-        self._leaving.clear()
+        self._gets_in_flight = False
 
     def _produce(self, name: str) -> None:
         meter = self._meter
@@ -173,21 +193,31 @@ class Gate:
         self._bytes += item.bytes
         heapq.heappush(self._smallest, item.key)
         meter.staged += 1
-        meter.peak_size, meter.peak_bytes, meter.last_put = (
-            max(meter.peak_size, size),
-            max(meter.peak_bytes, self._bytes),
-            meter.now(),
-        )
+        meter.peak_size = max(meter.peak_size, size)
+        meter.peak_bytes = max(meter.peak_bytes, self._bytes)
+        meter.last_put = meter.now()
+
+    def _pass_over_dropped_keys(self) -> None:
+        while self._awaited is not None and self._awaited not in self._held and self._not_coming[self._awaited]:
+            self._not_coming[self._awaited] -= 1
+            self._awaited = next(self._ascending, None)
 
     def _may_take(self) -> bool:
         if not self._producing:
             return True  # everything left is here, or it is time to stop
-        while self._not_coming[self._awaited or 0] and self._awaited not in self._held and self._awaited is not None:
-            self._not_coming[self._awaited] -= 1
-            self._awaited = next(self._ascending, None)
-        return not self._workers.fill_first and (
-            self._awaited in self._held if self._workers.in_order else bool(self._held)
-        )
+        if self._workers.fill_first:
+            return False
+        if self._workers.in_order:
+            self._pass_over_dropped_keys()
+            return self._awaited in self._held
+        return bool(self._held)
+
+    def _claim_smallest(self) -> int:
+        key = heapq.heappop(self._smallest)
+        self._bytes -= self._held.pop(key)
+        self._awaited = next(self._ascending, None)
+        self._meter.took([key])
+        return key
 
     def _consume(self, name: str) -> None:
         meter = self._meter
@@ -197,22 +227,20 @@ class Gate:
                 waited = self._wait_until(name, self._may_take)
                 if not self._held:
                     return
-                meter.starved_seconds += 0.0 if self._workers.fill_first else waited
-                expected, key = len(self._held), heapq.heappop(self._smallest)
-                size = self._held.pop(key)
-                self._bytes -= size
-                self._awaited = next(self._ascending, None)
-                meter.took([key])
+                if not self._workers.fill_first:
+                    meter.starved_seconds += waited
+                size_before = len(self._held)
+                key = self._claim_smallest()
                 if self._ops.has_model:
-                    self._leaving[key] = size
+                    self._gets_in_flight = True
                 else:
-                    arrays = self._ops.take(key, expected)
+                    arrays = self._ops.take(key, size_before)
                 self._record(name, "get", key, started, waited)
             if self._ops.has_model:
                 try:
-                    arrays = self._ops.take(key, expected)
+                    arrays = self._ops.take(key, size_before)
                 except BaseException:
-                    self._halted = True
+                    self._halted = True  # or a producer would wait for ever for this item to leave
                     raise
             if self._deliver:
                 with self._supply_lock:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,16 +30,22 @@ class PipelineGraph:
         builder = Builder(device=place.portable if to_save else place.device)
         ops = AreaOps(builder, area, supply.dtypes)
         self.indices, self.key = ops.indices, builder.placeholder("key", "int64", ())
-        values, self.fed = supply.add_values(
-            builder, self.key, Place(place.host, place.target).portable if to_save else None
-        )
+        reader_device = place.portable_host if to_save else None
+        values, self.fed = supply.add_values(builder, self.key, reader_device)
         self.size_after_put = ops.size(after=[ops.put(self.key, values)])
         self.guard = Guard(area, ops)
-        self.by_key = by_key
-        self.taken_key = builder.placeholder("wanted_key", "int64", ()) if by_key else ""
-        self.get = ops.get(self.taken_key) if by_key else ops.pop()
+        self.by_key, self.tensor_count = by_key, len(supply.dtypes)
+        #: What a take feeds beside the indices.
+        self.take_feeds: list[str] = []
+        if by_key:
+            self.take_feeds = [builder.placeholder("wanted_key", "int64", ())]
+            self.get = ops.get(self.take_feeds[0])
+            taken = ops.outputs(self.get)
+        else:
+            self.get = ops.pop()
+            taken = ops.outputs(self.get, first=1)
         #: The tensors that a take fetches. A model's are known once it has been imported.
-        self.results = ops.outputs(self.get, first=0 if by_key else 1)
+        self.results = taken
         self._builder, self._place = builder, place
         self._model = (splice.plan, splice.host(builder, supply, self.results)) if splice else None
 
@@ -73,32 +79,33 @@ class SingleOps:
         """A `shared` area is on a server under a name that others know, so the model of it is checked at each step."""
         self._pipeline, self._session, self._shared, self.has_model = pipeline, session, shared, has_model
         self._put = Call(session, [pipeline.size_after_put], [pipeline.indices, pipeline.key, *pipeline.fed])
-        self._take = Call(
-            session, pipeline.results, [pipeline.indices, *[pipeline.taken_key] * pipeline.by_key], [pipeline.get]
-        )
+        self._take = Call(session, pipeline.results, [pipeline.indices, *pipeline.take_feeds], [pipeline.get])
         self._size = Call(session, [pipeline.guard.size])
-        self._indices: object = None
+        self._indices = np.arange(pipeline.tensor_count)
         self.device = placed_on(self._size.traced()[1], pipeline.guard.size)
 
-    def warm_up(self, tensors: int) -> None:
+    def warm_up(self) -> None:
         """A run is compiled when first used. Indices out of order make it fail before it touches the area."""
-        self._indices = np.arange(tensors)
-        fed = [np.zeros((0, 0))] * len(self._pipeline.fed)
-        for call, feeds in (
-            () if self._session.target else ((self._put, [0, *fed]), (self._take, [0] * self._pipeline.by_key))
-        ):
+        if self._session.target:
+            return
+        empty_batches = [np.zeros((0, 0)) for _ in self._pipeline.fed]
+        with suppress(TensorFlowError):
+            self._put([0, 0], 0, *empty_batches)
+        if not self.has_model:  # part of a model could run, and change its state
             with suppress(TensorFlowError):
-                if call is self._put or not self.has_model:  # part of a model could run, and change its state
-                    call([0, 0], *feeds)
+                self._send_take([0, 0], 0)
+
+    def _send_take(self, indices: object, key: int) -> list[Array]:
+        if self._pipeline.by_key:
+            return self._take(indices, key)
+        return self._take(indices)
 
     def size(self) -> int:
         return int(self._size()[0])
 
     def put(self, item: Item, expected_size: int) -> int:
         guard = self._pipeline.guard
-        watched: AbstractContextManager[None] = (
-            guard.putting(self._session, item.bytes) if self._shared else nullcontext()
-        )
+        watched = guard.putting(self._session, item.bytes) if self._shared else nullcontext()
         with watched:
             size = int(self._put(self._indices, item.key, *item.feeds)[0])
         guard.expect(size, expected_size)
@@ -107,4 +114,4 @@ class SingleOps:
     def take(self, key: int, expected_size: int) -> list[Array]:
         if self._shared and not self.has_model:
             self._pipeline.guard.expect(self.size(), expected_size)
-        return self._take(self._indices, *[key] * self._pipeline.by_key)
+        return self._send_take(self._indices, key)

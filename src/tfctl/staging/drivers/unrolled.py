@@ -6,6 +6,7 @@ smallest, and they claim their share of the total beforehand: so each blocked op
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -25,9 +26,10 @@ from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Call, Session, placed_on
 from tfctl.staging.area import Area, AreaOps
 from tfctl.staging.drivers.threads import run_all
+from tfctl.staging.generated import add_filled
 from tfctl.staging.meter import Meter
 from tfctl.staging.report import Workers
-from tfctl.staging.supply import Generated, add_filled
+from tfctl.staging.supply import Supply
 
 _MOST_STEPS, _MOST_RUN_BYTES = 128, 4 * MIB
 #: An op that takes this many times as long as the quick ones of its run was waiting.
@@ -42,14 +44,15 @@ def _stamp(builder: Builder, after: str) -> str:
     return builder.add("Timestamp", "time", ["^" + after])
 
 
-def _put_chain(builder: Builder, ops: AreaOps, supply: Generated, steps: int) -> tuple[str, list[str]]:
+def _put_chain(builder: Builder, ops: AreaOps, supply: Supply, steps: int) -> tuple[str, list[str]]:
+    """The keys to feed; and to fetch, the times around the puts and the size after each."""
     keys = builder.placeholder("keys", "int64", (steps,))
     columns = [builder.add("Unpack", "key", [keys], num=steps, T=Type("int64"))]
-    columns += [
-        builder.add("Unpack", "value", [add_filled(builder, keys, [steps], t)], num=steps, T=Type(t.dtype))
-        for t in supply.tensors
-    ]
-    times, sizes = [builder.add("Timestamp", "time", ["^" + column for column in columns])], []
+    for tensor in supply.made_from_key:
+        filled = add_filled(builder, keys, [steps], tensor)
+        columns.append(builder.add("Unpack", "value", [filled], num=steps, T=Type(tensor.dtype)))
+    times = [builder.add("Timestamp", "time", ["^" + column for column in columns])]
+    sizes = []
     for step in range(steps):
         key, *values = (f"{column}:{step}" for column in columns)
         sizes.append(ops.size(after=[ops.put(key, values, after=times[-1:])]))
@@ -58,7 +61,9 @@ def _put_chain(builder: Builder, ops: AreaOps, supply: Generated, steps: int) ->
 
 
 def _get_chain(builder: Builder, ops: AreaOps, steps: int) -> list[str]:
-    times, keys = [_stamp(builder, ops.indices)], []
+    """To fetch: the times around the gets, and the keys taken."""
+    times = [_stamp(builder, ops.indices)]
+    keys = []
     for _ in range(steps):
         keys.append(ops.pop(after=times[-1:]))
         times.append(_stamp(builder, keys[-1]))
@@ -66,33 +71,44 @@ def _get_chain(builder: Builder, ops: AreaOps, steps: int) -> list[str]:
 
 
 def _waits(times: Array) -> Array:
+    """How long each op was blocked: what it took beyond a quick one of the same run."""
     durations = np.diff(times)
-    quick = max(float(np.partition(durations, len(durations) // 8)[len(durations) // 8]), 1e-6)
-    quick = min(quick, 10e-6)  # at capacity 1 there are no quick ones
+    eighth = len(durations) // 8
+    quick = float(np.partition(durations, eighth)[eighth])
+    quick = min(max(quick, 1e-6), 10e-6)  # at capacity 1 there are no quick ones
     waits: Array = np.where(durations > _WAITING_FACTOR * quick, durations - quick, 0.0)
     return waits
 
 
+def _config(place: Place, workers: Workers) -> protos.ConfigProto:
+    """A blocked op holds its thread. Ops run in the worker's own where they can, and the pool has spares where not."""
+    config = place.config()
+    config.inter_op_parallelism_threads = 2 * (workers.producers + workers.consumers) + 2
+    config.use_per_session_threads = True
+    return config
+
+
+def _steps_per_run(supply: Supply, workers: Workers) -> int:
+    by_bytes = _MOST_RUN_BYTES // max(1, supply.largest_item)
+    each_workers_share = math.ceil(supply.keys.count / max(workers.producers, workers.consumers))
+    return max(1, min(_MOST_STEPS, by_bytes, each_workers_share))
+
+
 class Unrolled:
     def __init__(
-        self, area: Area, supply: Generated, workers: Workers, place: Place, meter: Meter, trace: Trace | None
+        self, area: Area, supply: Supply, workers: Workers, place: Place, meter: Meter, trace: Trace | None
     ) -> None:
         self._supply, self._workers, self._meter, self._trace = supply, workers, meter, trace
         total = supply.keys.count
-        share = -(-total // max(workers.producers, workers.consumers))
-        self._steps = max(1, min(_MOST_STEPS, _MOST_RUN_BYTES // max(1, supply.largest_item), share))
+        self._steps = _steps_per_run(supply, workers)
         builder = Builder(device=place.device)
         ops = AreaOps(builder, area, supply.dtypes)
-        lengths = {min(self._steps, total), total % self._steps} - {0}
+        lengths = {min(self._steps, total), total % self._steps} - {0}  # of a full run, and of the last
         puts = {steps: _put_chain(builder, ops, supply, steps) for steps in lengths}
         gets = {steps: _get_chain(builder, ops, steps) for steps in lengths}
         size = ops.size()
-        # A blocked op holds its thread. Ops run in the worker's own where they can, and the pool has spares where not.
-        config = place.config()
-        config.inter_op_parallelism_threads = 2 * (workers.producers + workers.consumers) + 2
-        config.use_per_session_threads = True
         in_caller = protos.RunOptions(inter_op_thread_pool=-1)
-        self._session = session = Session(Graph(builder.graph_def), config)
+        self._session = session = Session(Graph(builder.graph_def), _config(place, workers))
         self.device = placed_on(Call(session, [size]).traced()[1], size) or place.device
         self._puts = {
             steps: Call(session, fetches, [ops.indices, keys], options=in_caller)
@@ -107,15 +123,17 @@ class Unrolled:
         self._quotas: Iterator[int] = (min(self._steps, total - start) for start in range(0, total, self._steps))
         self._origin = 0.0
         #: Takes that wait for the other consumers' runs to end, and when each run in flight began.
-        self._unsorted = np.empty(0), np.empty(0, np.int64)
+        self._pending_times: Array = np.empty(0)
+        self._pending_keys: Array = np.empty(0, np.int64)
         self._in_flight: dict[str, float] = {}
 
     def _warm_up(self) -> None:
         """A run is compiled when first used. Indices out of order make it fail before it touches the area."""
         for steps in self._puts:
-            for call, feeds in ((self._puts[steps], [np.zeros(steps)]), (self._gets[steps], [])):
-                with suppress(TensorFlowError):
-                    call([0, 0], *feeds)
+            with suppress(TensorFlowError):
+                self._puts[steps]([0, 0], np.zeros(steps))
+            with suppress(TensorFlowError):
+                self._gets[steps]([0, 0])
 
     def run(self, room: int) -> None:
         self._warm_up()
@@ -123,8 +141,11 @@ class Unrolled:
         consumers = [partial(self._consume, f"consumer {n}") for n in range(self._workers.consumers)]
         self._meter.start(room, self._supply.total)
         self._origin = time.time()
-        for phase in [producers, consumers] if self._workers.fill_first else [producers + consumers]:
-            run_all(phase)
+        if self._workers.fill_first:
+            run_all(producers)
+            run_all(consumers)
+        else:
+            run_all(producers + consumers)
         self._meter.stop()
         self._meter.peak_bytes = self._meter.peak_size * self._supply.largest_item
         self._session.close()  # not after a failure, when an op may be blocked and closing would wait for it
@@ -137,13 +158,16 @@ class Unrolled:
             if keys is None:
                 return
             times, sizes = self._puts[len(keys)](self._indices, keys)
-            times, low, high = times - self._origin, int(sizes.min()), max(1, int(sizes.max()))
-            waits = _waits(times) if meter.room and high >= meter.room - 1 else np.zeros(len(keys))
+            times = times - self._origin
+            low, high = int(sizes.min()), max(1, int(sizes.max()))
+            could_block = meter.room and high >= meter.room - 1
+            waits = _waits(times) if could_block else np.zeros(len(keys))
             with self._lock:
                 meter.staged += len(keys)
                 meter.blocked_seconds += float(waits.sum())
-                meter.peak_size, meter.last_put = max(meter.peak_size, high), max(meter.last_put, float(times[-1]))
-                if self._supply.keys.count <= 4 * _MOST_STEPS:
+                meter.peak_size = max(meter.peak_size, high)
+                meter.last_put = max(meter.last_put, float(times[-1]))
+                if self._supply.keys.count <= 4 * _MOST_STEPS:  # few enough to chart each put
                     for when, size in zip(times[1:].tolist(), sizes.tolist(), strict=True):
                         meter.sized(when, size, size, size)
                 else:
@@ -165,32 +189,28 @@ class Unrolled:
             waits = _waits(times) if could_starve else np.zeros(quota)
             with self._lock:
                 meter.starved_seconds += float(waits.sum())
-                self._unsorted = (
-                    np.concatenate([self._unsorted[0], times[1:]]),
-                    np.concatenate([self._unsorted[1], keys]),
-                )
+                self._pending_times = np.concatenate([self._pending_times, times[1:]])
+                self._pending_keys = np.concatenate([self._pending_keys, keys])
                 if meter.staged == self._supply.keys.count:  # no put is left to report the size
-                    left = meter.staged - meter.unstaged - len(self._unsorted[1])
+                    left = meter.staged - meter.unstaged - len(self._pending_keys)
                     meter.sized(float(times[-1]), left, left, left)
             self._write_trace(name, "get", times, keys, waits, None)
 
     def _release_takes(self) -> None:
         """Count, in the order of time, the takes that no consumer's unfinished run can precede."""
-        times, keys = self._unsorted
+        times, keys = self._pending_times, self._pending_keys
+        settled = len(keys)
         if self._workers.consumers > 1:
             order = np.argsort(times, kind="stable")
             times, keys = times[order], keys[order]
-        settled = (
-            int(np.searchsorted(times, min(self._in_flight.values()), "right"))
-            if self._workers.consumers > 1
-            else len(keys)
-        )
+            settled = int(np.searchsorted(times, min(self._in_flight.values()), "right"))
         self._meter.took(keys[:settled].tolist())
-        self._unsorted = times[settled:], keys[settled:]
+        self._pending_times, self._pending_keys = times[settled:], keys[settled:]
 
     def _write_trace(self, lane: str, op: str, times: Array, keys: Array, waits: Array, sizes: Array | None) -> None:
-        for step, key in enumerate(keys.tolist() if self._trace else ()):
-            assert self._trace
+        if self._trace is None:
+            return
+        for step, key in enumerate(keys.tolist()):
             start, end = float(times[step]), float(times[step + 1])
             self._trace.span(lane, op, start, end, {"key": key, "waited_ms": round(float(waits[step]) * 1e3, 3)})
             if sizes is not None:

@@ -1,0 +1,1 @@
+"""`tfctl stage`: a pipeline of producers and consumers, or a script."""

@@ -1,0 +1,73 @@
+"""What `tfctl stage` is asked to do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tfctl.staging.area import Area
+from tfctl.staging.items import ItemTensor, Keys
+from tfctl.staging.report import Workers
+from tfctl.tasks.loading import LoadOptions
+
+if TYPE_CHECKING:
+    from tfctl.graphs.execution.request import ModelRequest
+    from tfctl.records.layout import LayoutRequest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """The area, and where it is."""
+
+    area: Area
+    device: str = "cpu"
+    target: str = ""
+    #: On a server, whether other clients can see the area.
+    shared: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeneratedItems:
+    tensors: Sequence[ItemTensor]
+    keys: Keys
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordItems:
+    files: Sequence[str]
+    layout: LayoutRequest
+    batch_size: int = 1
+    most_batches: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelBehind:
+    """The model that is run on each item taken."""
+
+    path: str
+    loading: LoadOptions
+    request: ModelRequest
+    normalize: tuple[float, float] | None = None
+    channels_last: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineRequest:
+    site: Site
+    items: GeneratedItems | RecordItems
+    workers: Workers
+    model: ModelBehind | None = None
+    #: Capacities to try in turn, in place of the area's own.
+    sweep: Sequence[int] = ()
+    output: str | None = None
+    trace: str | None = None
+    emit_graph: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptRequest:
+    site: Site
+    path: str
+    tensors: Sequence[ItemTensor]
+    emit_graph: str | None = None
