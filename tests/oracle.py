@@ -7,6 +7,10 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
 
+from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.runtime import protos
+
 v1 = tf.compat.v1
 
 
@@ -82,3 +86,18 @@ def save_slices(prefix, pieces):
 def save_module(module, folder, *specs):
     tf.saved_model.save(module, folder, signatures=module.serve.get_concrete_function(*specs))
     return folder
+
+
+def editor_of(graph):
+    """An editor of a tf.Graph or a GraphDef. tfctl's message classes are its own, so they meet as bytes."""
+    graph_def = graph.as_graph_def() if isinstance(graph, tf.Graph) else graph
+    return Editor(GraphIndex(protos.GraphDef.FromString(graph_def.SerializeToString())))
+
+
+def evaluate_edited(editor, fetch, feeds=None, init=None):
+    """Run what an editor holds, after checking that its index still describes it."""
+    fresh = GraphIndex(editor.graph_def)
+    for kept, rebuilt in zip(editor.graph.scopes, fresh.scopes, strict=True):
+        assert (kept.ops, kept.inputs, kept.consumers) == (rebuilt.ops, rebuilt.inputs, rebuilt.consumers)
+        assert all(kept.output_types(name) == rebuilt.output_types(name) for name in kept.nodes)
+    return evaluate(save(editor.graph_def, "edited.pb"), fetch, feeds, init)
