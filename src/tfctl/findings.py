@@ -32,6 +32,8 @@ class Exit(IntEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """Made by `error`, `warning` and `note`, which see to it that a name cannot break a hint's line."""
+
     code: str
     severity: Severity
     message: str
@@ -41,6 +43,9 @@ class Finding:
     def at(self, severity: Severity) -> Finding:
         return replace(self, severity=severity)
 
+    def with_hint(self, hint: Hint) -> Finding:
+        return replace(self, hint=_hint_text(hint))
+
     @property
     def hint_lines(self) -> list[str]:
         return [line for line in self.hint.split("\n") if line]
@@ -48,9 +53,8 @@ class Finding:
 
 def _hint_text(hint: Hint) -> str:
     """Join the lines. A newline inside one comes from a name, and must not start a line of its own."""
-    if isinstance(hint, str):
-        return hint
-    return "\n".join(line.replace("\n", "\\n") for line in hint if line)
+    given = [hint] if isinstance(hint, str) else hint
+    return "\n".join(line.replace("\n", "\\n") for line in given if line)
 
 
 def error(code: str, message: str, hint: Hint = "", where: str = "") -> Finding:

@@ -114,13 +114,13 @@ class Checkpoint:
         for candidate in (name, name.removesuffix(":0"), name + "/.ATTRIBUTES/VARIABLE_VALUE"):
             if candidate in self.tensors:
                 return self.tensors[candidate]
-        hint = did_you_mean(name, self.tensors)
+        hint = [did_you_mean(name, self.tensors)]
         if part := self.part(name.removesuffix(":0")):
             piece = " " + flag("--slice", part[1].spec) if part[1] else ""
-            hint = (
-                "A partitioned variable is saved under its full name.\nThis part is: "
-                f"{flag('--tensor', part[0].name)}{piece}"
-            )
+            hint = [
+                "A partitioned variable is saved under its full name.",
+                f"This part is: {flag('--tensor', part[0].name)}{piece}",
+            ]
         raise usage(f"{self.prefix} has no tensor '{name}'", hint, name, "unknown-name")
 
 

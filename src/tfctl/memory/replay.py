@@ -131,9 +131,9 @@ def replay(
                 report = AllocReport(
                     results, memory_use(events[:at]).peak_bytes, limit, smallest and smallest * MIB, details
                 )
-                hint = finding.hint.rpartition("\n")[0] + (
-                    "" if find_limit else "\n--find-limit finds the smallest limit that fits."
-                )
-                raise TfctlError(Exit.FAILED, replace(finding, hint=hint.strip()), report=report)
+                hint = finding.hint_lines[:-1]  # the last is advice on running a graph
+                if not find_limit:
+                    hint.append("--find-limit finds the smallest limit that fits.")
+                raise TfctlError(Exit.FAILED, finding.with_hint(hint), report=report)
             blocks[event.id] = block
     return AllocReport(results, memory_use(events).peak_bytes, limit, smallest and smallest * MIB)

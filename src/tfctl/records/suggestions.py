@@ -24,17 +24,20 @@ def for_partial_record(layout: Layout, size: int) -> str:
     return f"Each of these would fit exactly: {', '.join(options)}."
 
 
-def for_no_layout(data_bytes: int) -> str:
+def for_no_layout(data_bytes: int) -> list[str]:
     presets = [f"--preset {name}" for size, name in _PRESET_SIZES.items() if data_bytes % size == 0]
     sizes = [size for size in dict.fromkeys((*_COMMON_SIZES, *range(2, 8193))) if data_bytes % size == 0]
-    hint = f"Its size fits {listing(presets)}.\n" if presets else ""
+    hint = []
+    if presets:
+        hint.append(f"Its size fits {listing(presets)}.")
     if sizes:
-        hint += f"Record sizes that divide its {data_bytes:,} bytes: {', '.join(map(str, sizes[:12]))}.\n"
+        hint.append(f"Record sizes that divide its {data_bytes:,} bytes: {', '.join(map(str, sizes[:12]))}.")
     else:
         fits = [
             f"--header-bytes {data_bytes % size} --record-bytes {size}"
             for size in _COMMON_SIZES
             if size < data_bytes and data_bytes % size <= 128
         ]
-        hint += f"With a header, its {data_bytes:,} bytes would fit: {', '.join(fits[:3])}.\n" if fits else ""
-    return hint + "Give --record-bytes, --field NAME:DTYPE[:SHAPE] or --preset."
+        if fits:
+            hint.append(f"With a header, its {data_bytes:,} bytes would fit: {', '.join(fits[:3])}.")
+    return [*hint, "Give --record-bytes, --field NAME:DTYPE[:SHAPE] or --preset."]

@@ -201,8 +201,8 @@ def choose_device(device: str, names: Sequence[str], target: str) -> str:
     for choice in choices:
         if found := [name for name in names if choice.overlaps(DeviceName.parse(name))]:
             return found[0]
-    reason, hint = f"{target or 'this machine'} has {listing(names, 8)}", "Name one of those."
+    reason, hint = f"{target or 'this machine'} has {listing(names, 8)}", ["Name one of those."]
     if not target and wanted.type == "GPU" and not any("GPU" in name for name in names):
         reason, cure = why_no_gpu()
-        hint = f"{cure}\nOr use --device cpu."
+        hint = [cure, "Or use --device cpu."]
     raise TfctlError(Exit.UNAVAILABLE, error("no-device", f"there is no device '{device}': {reason}", hint, device))

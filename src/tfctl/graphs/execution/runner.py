@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import TracebackType
 
 from tfctl.checkpoints.values import restorable, unreadable
@@ -57,7 +57,7 @@ def import_plan(plan: Plan, device: str, host: Host | None = None) -> tuple[Grap
     try:
         graph, results = import_or_explain(subject, path, options, destination=lambda: Graph(host.graph_def))
     except TfctlError as failure:
-        findings = (replace(each, hint=host.failure_hint or each.hint) for each in failure.findings)
+        findings = (each.with_hint(host.failure_hint or each.hint_lines) for each in failure.findings)
         raise TfctlError(failure.status, *findings) from None
     return graph, [str(ref) for ref in results.tensors]
 
@@ -96,7 +96,7 @@ class Runner:
         if isinstance(problem, TensorFlowError):
             failure = failures.explain(self._plan, problem)
             hint = self._host.failure_hint if self._host else ""
-            raise TfctlError(failure.status, *(replace(f, hint=f.hint or hint) for f in failure.findings)) from None
+            raise TfctlError(failure.status, *(f.with_hint(f.hint_lines or hint) for f in failure.findings)) from None
 
     def _restore(self) -> None:
         restore = self._plan.setup.restore

@@ -137,10 +137,12 @@ class RecordFile:
         if not (name or request.says_record_size):
             data_bytes = self.size - request.sizes.get("header_bytes", 0) - request.sizes.get("footer_bytes", 0)
             hint = (
-                suggestions.for_no_layout(data_bytes) if data_bytes > 0 else "Give --record-bytes, --field or --preset."
+                suggestions.for_no_layout(data_bytes)
+                if data_bytes > 0
+                else ["Give --record-bytes, --field or --preset."]
             )
             what = f"is {known.name}, with no known record layout" if known else "has no header that tells its layout"
-            raise usage(f"{self.name} {what}", f"{known.advice}\n{hint}" if known else hint, self.path)
+            raise usage(f"{self.name} {what}", [known.advice, *hint] if known else hint, self.path)
         preset = presets.read_preset(name, self._read_at, self.name) if name else presets.Preset(())
         fields = request.fields or preset.fields
         record_bytes = request.sizes.get("record_bytes", sum(each.bytes for each in fields))
