@@ -76,17 +76,16 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # name without TF_: (result, *argum
     "DeviceListType": (c_char_p, P, c_int, P),
     "DeviceListMemoryBytes": (c_int64, P, c_int, P),
     "AllocateTensor": (P, c_int, P, c_int, c_size_t),
+    "TensorFromProto": (None, P, P, P),
     "DeleteTensor": (None, P),
     "TensorType": (c_int, P),
     "NumDims": (c_int, P),
     "Dim": (c_int64, P, c_int),
     "TensorByteSize": (c_size_t, P),
     "TensorData": (P, P),
-    "StringInit": (None, P),
     "StringCopy": (None, P, c_char_p, c_size_t),
     "StringGetDataPointer": (P, P),
     "StringGetSize": (c_size_t, P),
-    "StringDealloc": (None, P),
 }
 # Everything else returns at once. Giving up the GIL for such a call costs a thread switch and gains nothing.
 _SLOW = {

@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfctl.runtime import dtypes, settings
-from tfctl.runtime.capi import Handle, tf
+from tfctl.runtime import constants, dtypes, protos, settings
+from tfctl.runtime.capi import Handle, TensorFlowError, borrow, checked, tf
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,34 +21,45 @@ _STRING_BYTES = dtypes.size("string")
 class Tensor(Handle):
     def __init__(self, pointer: int) -> None:
         super().__init__(pointer, tf.DeleteTensor)
-        self._own_strings = 0
 
-    def __del__(self) -> None:
-        # A buffer from TF_AllocateTensor is freed as plain bytes, so the strings in it are ours to release.
-        for address in self._string_addresses(self._own_strings):
-            tf.StringDealloc(address)
-        super().__del__()
-
-    def _string_addresses(self, count: int) -> range:
+    def _string_addresses(self) -> range:
+        count = math.prod(self.shape)
         start = tf.TensorData(self) if count else 0
         return range(start, start + count * _STRING_BYTES, _STRING_BYTES)
 
     @classmethod
-    def allocate(cls, dtype: str, shape: Sequence[int]) -> Tensor:
+    def _allocate(cls, dtype: str, shape: Sequence[int]) -> Tensor:
         settings.reached(settings.Moment.CPU_ALLOCATION)
-        dims, size = (ctypes.c_int64 * len(shape))(*shape), math.prod(shape) * dtypes.size(dtype)
+        dims = (ctypes.c_int64 * len(shape))(*shape)
+        size = math.prod(shape) * dtypes.size(dtype)
         pointer = tf.AllocateTensor(dtypes.code(dtype), dims, len(shape), size)
         if not pointer or (size and not tf.TensorData(pointer)):
             raise MemoryError
         return cls(pointer)
 
     @classmethod
+    def _empty_strings(cls, shape: Sequence[int]) -> Tensor:
+        """A buffer that frees its strings when its last user lets go of it.
+
+        A string over 22 bytes lives on the heap, and an area, queue or variable goes on sharing a fed buffer after the
+        run. TF_AllocateTensor's buffer is plain bytes, whose strings nobody could free at the right time. One that
+        TensorFlow makes from a proto has their destructors.
+        """
+        proto = protos.TensorProto(dtype=dtypes.code("string"))
+        constants.write_shape(proto.tensor_shape, shape)
+        data = proto.SerializeToString()
+        tensor = cls._allocate("string", [0])
+        try:
+            checked(tf.TensorFromProto, borrow(data), tensor)
+        except TensorFlowError:  # all that it says of a failed allocation is that it cannot parse the proto
+            raise MemoryError from None
+        return tensor
+
+    @classmethod
     def from_strings(cls, strings: Sequence[bytes], shape: Sequence[int] = ()) -> Tensor:
-        tensor = cls.allocate("string", shape)
-        for address, string in zip(tensor._string_addresses(len(strings)), strings, strict=True):
-            tf.StringInit(address)
+        tensor = cls._empty_strings(shape)
+        for address, string in zip(tensor._string_addresses(), strings, strict=True):
             tf.StringCopy(address, string, len(string))
-        tensor._own_strings = len(strings)
         return tensor
 
     @classmethod
@@ -58,7 +69,7 @@ class Tensor(Handle):
         array = np.asarray(value, dtypes.to_numpy(dtype), order="C")
         if dtype == "string":
             return cls.from_strings(array.ravel().tolist(), array.shape)
-        tensor = cls.allocate(dtype, array.shape)
+        tensor = cls._allocate(dtype, array.shape)
         if array.size:
             ctypes.memmove(tf.TensorData(tensor), array.ctypes.data, array.nbytes)
         return tensor
@@ -72,7 +83,7 @@ class Tensor(Handle):
         return tuple(tf.Dim(self, axis) for axis in range(tf.NumDims(self)))
 
     def strings(self) -> list[bytes]:
-        addresses = self._string_addresses(math.prod(self.shape))
+        addresses = self._string_addresses()
         return [ctypes.string_at(tf.StringGetDataPointer(at), tf.StringGetSize(at)) for at in addresses]
 
     def _view(self, address: int, size: int, dtype: str) -> Array:
