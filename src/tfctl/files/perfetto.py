@@ -11,6 +11,11 @@ from typing import BinaryIO
 from tfctl.files.outputs import FileOutput, writing
 
 
+def _microseconds(seconds: float) -> float:
+    """Rounded to an eighth, which is exact both as a float and in Perfetto's nanoseconds."""
+    return round(seconds * 8e6) / 8
+
+
 class Trace:
     """Writes each event as it happens, so a long run costs no memory. Times are seconds from the start."""
 
@@ -25,19 +30,22 @@ class Trace:
             self._file.write((self._separator + json.dumps({"pid": 1, **event})).encode())
         self._separator = ",\n"
 
+    def _thread_of(self, lane: str) -> int:
+        if lane not in self._lanes:
+            self._lanes[lane] = len(self._lanes) + 1
+            self._write({"ph": "M", "name": "thread_name", "tid": self._lanes[lane], "ts": 0, "args": {"name": lane}})
+        return self._lanes[lane]
+
     def span(self, lane: str, name: str, start: float, end: float, details: Mapping[str, object]) -> None:
         with self._lock:
-            if lane not in self._lanes:
-                self._lanes[lane] = len(self._lanes) + 1
-                self._write(
-                    {"ph": "M", "name": "thread_name", "tid": self._lanes[lane], "ts": 0, "args": {"name": lane}}
-                )
-            times = {"ts": round(start * 1e6, 1), "dur": round((end - start) * 1e6, 1)}
-            self._write({"ph": "X", "name": name, "tid": self._lanes[lane], **times, "args": details})
+            thread = self._thread_of(lane)
+            # Rounding the length by itself could make a span end after the next one begins.
+            begins, ends = _microseconds(start), _microseconds(end)
+            self._write({"ph": "X", "name": name, "tid": thread, "ts": begins, "dur": ends - begins, "args": details})
 
     def counter(self, name: str, time: float, value: int) -> None:
         with self._lock:
-            self._write({"ph": "C", "name": name, "tid": 0, "ts": round(time * 1e6, 1), "args": {name: value}})
+            self._write({"ph": "C", "name": name, "tid": 0, "ts": _microseconds(time), "args": {name: value}})
 
 
 @contextmanager
