@@ -12,6 +12,7 @@ LAYERS = [
     "display",
     "tasks",
     "staging",
+    "pipelines",
     "memory",
     "graphs",
     "records",
@@ -22,6 +23,7 @@ LAYERS = [
     "findings",
     "__init__",
 ]
+GRAPH_LAYERS = ["execution", "passes", "analysis", "formats", "ir", "__init__"]
 SOURCE = ROOT / "src" / "tfctl"
 FILES = sorted(SOURCE.rglob("*.py"))
 
@@ -31,27 +33,30 @@ def imports(path):
         if isinstance(statement, ast.Import):
             yield from (alias.name for alias in statement.names)
         elif isinstance(statement, ast.ImportFrom):
+            assert statement.level == 0, f"{path} has a relative import, which these tests could not follow"
             yield from (f"{statement.module}.{alias.name}" for alias in statement.names)
 
 
-def layer(path):
-    return path.relative_to(SOURCE).parts[0].removesuffix(".py")
+def layer(path, within=SOURCE):
+    return path.relative_to(within).parts[0].removesuffix(".py")
 
 
 def users(*packages):
     return {layer(path) for path in FILES for name in imports(path) if name.split(".")[0] in packages}
 
 
-def test_imports_point_down():
+@pytest.mark.parametrize(("package", "order"), [("tfctl", LAYERS), ("tfctl.graphs", GRAPH_LAYERS)])
+def test_imports_point_down(package, order):
     # Display shows every layer's reports, so it sits above them all; they never import it.
-    upward = [
-        (path.name, name)
-        for path in FILES
-        for name in imports(path)
-        if name.startswith("tfctl.")
-        and name != "tfctl.__version__"
-        and LAYERS.index(name.split(".")[1]) < LAYERS.index(layer(path))
-    ]
+    folder = SOURCE.parent.joinpath(*package.split("."))
+    upward = []
+    for path in folder.rglob("*.py"):
+        own = order.index(layer(path, folder))
+        for name in imports(path):
+            if name.startswith(package + ".") and name != "tfctl.__version__":
+                imported = name.removeprefix(package + ".").split(".")[0]
+                if order.index(imported) < own:
+                    upward.append((path.name, name))
     assert upward == []
 
 
@@ -72,8 +77,18 @@ def test_tensorflow_is_imported_for_types_only():
     ]
 
 
+def beyond_the_standard_library(path):
+    return {name for name in imports(SOURCE / path) if name.split(".")[0] not in sys.stdlib_module_names}
+
+
 def test_the_supervisor_needs_only_the_standard_library():
-    assert {name.split(".")[0] for name in imports(SOURCE / "supervisor.py")} <= {*sys.stdlib_module_names, "tfctl"}
+    assert beyond_the_standard_library("supervisor.py") == {
+        "tfctl.files.scratch",
+        "tfctl.findings.error",
+        "tfctl.findings.lines",
+    }
+    for path in ("__init__.py", "files/__init__.py", "files/scratch.py", "findings.py"):
+        assert beyond_the_standard_library(path) == set()
 
 
 def test_only_alloc_depends_on_the_cpp_symbols():
