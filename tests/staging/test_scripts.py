@@ -1,5 +1,8 @@
+import os
 import threading
+import tracemalloc
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from driving import ROOT, cli, spawn_json, write
@@ -24,6 +27,59 @@ def test_partial_items_and_strings():
         (7, "get", 7, 0, 0),
     ]
     assert steps[-1]["values"] == [[1, 2], "seven"]
+
+
+def test_a_long_string_comes_back():
+    words = "a good deal longer than twenty-two bytes"
+    steps = script(f'put 1 "{words}"\npeek 1\nget 1', "--tensor", "string")["steps"]
+    assert [step["values"] for step in steps] == [[words]] * 3
+
+
+HUGE_PUTS = "".join(f"put {key} ones:100000000\n" for key in range(500))
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "code", "line"),
+    [
+        (HUGE_PUTS + "gte 1", 2, "parse-error", 501),
+        (HUGE_PUTS + "put 1 ones:2x2", 2, "shape-mismatch", 501),
+        (HUGE_PUTS + "put 1 @absent.npy", 2, "not-found", 501),
+        ("get 0\n" + HUGE_PUTS, 5, "deadlock", 1),
+        (HUGE_PUTS, 2, "too-large", 11),
+        ("put 1 random:600000000", 2, "too-large", 1),
+    ],
+    ids=["typo", "shape", "file", "deadlock", "too-much-held", "item"],
+)
+def test_a_value_is_not_built_before_its_step(source, status, code, line):
+    tracemalloc.start()
+    try:
+        report = script(source, "--tensor", "float32:?", status=status)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert [(f["code"], f["where"]) for f in report["findings"]] == [(code, f"s.txt:{line}")]
+    assert peak < 100e6  # one value is 400 MB
+
+
+def test_a_report_lists_only_so_much():
+    source = "put 1 ones:1000x1\nput 2 ones:5000000x1\nput 3 zeros:9000000000x0\nget 1\nget 2"
+    report = script(source, "--tensor", "uint8:?x?")
+    whole, first = [[1]] * 1000, [1] * 100
+    assert [step["values"] for step in report["steps"]] == [[whole], [first], [[]], [whole], [first]]
+    assert report.codes == ["too-large"] and report.said("too-large").startswith("info from line 2 on")
+
+
+def test_values_from_files_pipes_and_the_generator():
+    np.save("v.npy", [1.5, 2.5])
+    os.mkfifo("pipe")
+    threading.Thread(target=write, args=("pipe", "piped"), daemon=True).start()
+    steps = script("put 1 @v.npy @pipe\nput 2 random ones\npop\npop", *TWO)["steps"]
+    seeded_by_its_line = np.random.default_rng(2).random(2, np.float32).tolist()
+    assert [step["values"] for step in steps[2:]] == [[[1.5, 2.5], "piped"], [seeded_by_its_line, "1"]]
+
+
+def test_a_file_that_a_value_names_is_not_replaced():
+    script("put 1 @" + write("g.pb", "text"), "--tensor", "string", "--emit-graph", "g.pb", status=2)
 
 
 def test_as_people_type_it():

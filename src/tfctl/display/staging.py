@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tfctl.staging.area import Area
     from tfctl.staging.meter import Meter
     from tfctl.staging.report import StageReport, SweepRow
-    from tfctl.staging.scripts.interpreter import ScriptReport, StepResult
+    from tfctl.staging.scripts.report import ScriptReport, StepResult
     from tfctl.staging.watching import Sample
 
 _CHART_COLUMNS, _CHART_ROWS = 60, 4

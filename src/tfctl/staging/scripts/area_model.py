@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
-from tfctl.files.npy import Array
-from tfctl.runtime import dtypes
 from tfctl.staging.area import Area
-from tfctl.staging.scripts.parser import Step
+from tfctl.staging.scripts.parser import Script, Step
 
 _WRAP = 2**64  # TensorFlow's count is unsigned, and refunds can take it below zero
 
 
-def tensor_bytes(value: Array) -> int:
-    return sum(dtypes.size("string") + len(text) for text in value.flat) if value.dtype == object else value.nbytes
+class Wait(Enum):
+    KEY = auto()
+    CAPACITY = auto()
+    MEMORY = auto()
 
 
-def sizes(step: Step) -> dict[int, int]:
-    return {number: tensor_bytes(value) for number, value in enumerate(step.values) if value is not None}
+def identity(area: Area) -> Area:
+    """The same for every spelling of one area."""
+    return replace(area, container=area.container or "localhost")
 
 
 def charge(step: Step) -> int:
     """A put is charged for its last tensor only."""
-    return list(sizes(step).values())[-1]
+    return list(step.sizes.values())[-1]
 
 
 @dataclass
@@ -31,53 +33,71 @@ class AreaModel:
     #: By key, the bytes of each tensor that is present.
     held: dict[int, dict[int, int]] = field(default_factory=dict)
     incomplete: dict[int, dict[int, int]] = field(default_factory=dict)
+    true_bytes: int = 0
+    #: What TensorFlow takes `true_bytes` to be.
     counted: int = 0
-    #: Why `counted` has drifted from the truth.
+    #: Why `counted` has drifted from the truth, each reason once.
     miscounts: dict[str, None] = field(default_factory=dict)
 
-    @property
-    def true_bytes(self) -> int:
-        return sum(sum(item.values()) for items in (self.held, self.incomplete) for item in items.values())
-
-    def waits_for(self, step: Step) -> str | None:
-        """What the step would wait for: "key", "capacity" or "memory". None if it returns, if only with an error."""
-        if step.op in ("get", "peek", "pop"):
-            return None if (self.held if step.op == "pop" else step.key in self.held) else "key"
-        limit = self.area.memory_limit
-        if step.op != "put" or 0 < limit < charge(step):
+    def waits_for(self, step: Step) -> Wait | None:
+        """None if the step would return, if only with an error."""
+        if step.op == "pop" and not self.held:
+            return Wait.KEY
+        if step.op in ("get", "peek") and step.key not in self.held:
+            return Wait.KEY
+        if step.op != "put":
             return None
-        if len(sizes(step)) == len(step.values) and 0 < self.area.capacity <= len(
-            self.held
-        ):  # a partial put ignores it
-            return "capacity"
-        return "memory" if limit and (self.counted + charge(step)) % _WRAP > limit else None
+        limit = self.area.memory_limit
+        if 0 < limit < charge(step):
+            return None  # it is refused at once
+        if 0 < self.area.capacity <= len(self.held) and not step.is_partial:
+            return Wait.CAPACITY
+        if 0 < limit < (self.counted + charge(step)) % _WRAP:
+            return Wait.MEMORY
+        return None
 
     def apply(self, step: Step) -> bool:
         """Returns whether a duplicate key's value was dropped."""
-        key = min(self.held, default=0) if step.key is None and step.op == "pop" else step.key or 0
-        if step.op == "clear":
-            self.held, self.incomplete, self.counted, self.miscounts = {}, {}, 0, {}
-        elif step.op in ("get", "pop", "peek"):
-            item = self.held.get(key, {}) if step.op == "peek" else self.held.pop(key, {})
-            self.counted = (self.counted - sum(item.values())) % _WRAP
-            if step.op == "peek":
-                self.miscounts["a peek refunds bytes that stay in the area"] = None
-        elif step.op == "put":
+        key = step.key or 0
+        if step.op == "put":
             return self._put(key, step)
+        if step.op == "get":
+            self._take(key)
+        elif step.op == "pop":
+            self._take(min(self.held, default=0))
+        elif step.op == "peek":
+            self.counted -= sum(self.held.get(key, {}).values())
+            self.miscounts["a peek refunds bytes that stay in the area"] = None
+        elif step.op == "clear":
+            self.held, self.incomplete, self.miscounts = {}, {}, {}
+            self.true_bytes = self.counted = 0
         return False
 
+    def _take(self, key: int) -> None:
+        size = sum(self.held.pop(key, {}).values())
+        self.true_bytes -= size
+        self.counted -= size
+
     def _put(self, key: int, step: Step) -> bool:
-        item = sizes(step)
-        self.counted = (self.counted + charge(step)) % _WRAP
-        if charge(step) != sum(item.values()):
+        item = step.sizes
+        self.true_bytes += step.bytes
+        self.counted += charge(step)
+        if charge(step) != step.bytes:
             self.miscounts["a put is charged for its last tensor only, while a get refunds all"] = None
-        if len(item) < len(step.values):
+        if step.is_partial:
             item = self.incomplete.pop(key, {}) | item
             if len(item) < len(step.values):
                 self.incomplete[key] = item
                 return False
         if key in self.held:
+            self.true_bytes -= sum(item.values())
             self.miscounts["a duplicate key's bytes are never refunded"] = None
             return True
         self.held[key] = item
         return False
+
+
+def empty_models(script: Script) -> dict[Area, AreaModel]:
+    """One for each area that the script uses, by its identity."""
+    areas = dict.fromkeys(step.area for step in script.steps)
+    return {identity(area): AreaModel(identity(area)) for area in areas}

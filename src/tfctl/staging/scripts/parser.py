@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tfctl.files import formats
 from tfctl.files.inputs import decode_text, label, read_all
-from tfctl.files.npy import Array
 from tfctl.findings import Exit, Finding, TfctlError, bad_file, usage
-from tfctl.graphs.execution.values import parse_value
-from tfctl.notation import MIB, count, did_you_mean, parse_integer
+from tfctl.notation import MIB, count, did_you_mean, parse_integer, show_size
 from tfctl.runtime.graph import TensorSpec
 from tfctl.staging.area import Area
-from tfctl.staging.items import ItemTensor
+from tfctl.staging.items import MAX_ITEM_BYTES, ItemTensor
+from tfctl.staging.scripts.step_values import Value, ValueChecker
 
 MAX_BYTES = 16 * MIB
 MAX_AREAS = 256
+_MOST_MISTAKES = 20
 #: Each step, and the words that follow it.
 _FORMS = {
     "put": "KEY VALUE...",
@@ -29,95 +29,151 @@ _FORMS = {
     "clear": "",
     "use": "SHARED_NAME [CONTAINER]",
 }
+#: A string in double quotes, one in single quotes at the start of a value, a run of blanks, or any one character.
 _PIECE = re.compile(r""""(?:[^"\\]|\\.)*"|(?<![^\s\[,])'[^']*'|\s+|.""")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Step:
     line: int
     op: str
     area: Area
     key: int | None = None
     #: None stands for a tensor that is left out.
-    values: tuple[Array | None, ...] = ()
+    values: tuple[Value | None, ...] = ()
+
+    @property
+    def sizes(self) -> dict[int, int]:
+        """By its number, the bytes of each tensor that is put."""
+        return {number: value.bytes for number, value in enumerate(self.values) if value is not None}
+
+    @property
+    def bytes(self) -> int:
+        return sum(self.sizes.values())
+
+    @property
+    def is_partial(self) -> bool:
+        return any(value is None for value in self.values)
 
 
-def _words(line: str) -> Iterator[str]:
+@dataclass(frozen=True, kw_only=True)
+class Script:
+    path: str
+    #: The area that it starts in. Every other has the same capacity and memory limit.
+    area: Area
+    tensors: Sequence[ItemTensor]
+    steps: Sequence[Step]
+    #: Those that its values name.
+    files: Sequence[str]
+
+    def where(self, step: Step) -> str:
+        return f"{self.path}:{step.line}"
+
+
+def _double_quoted(single_quoted: str) -> str:
+    return '"' + single_quoted[1:-1].replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _words(line: str) -> list[str]:
     """Split at blanks, except inside quotes and brackets. A # outside quotes starts a comment."""
-    word, depth = "", 0
+    words: list[list[str]] = [[]]
+    depth = 0
     for piece in _PIECE.findall(line):
         if piece == "#":
             break
         if piece == '"':
             raise usage("a quote is never closed")
-        depth += (piece == "[") - (piece == "]")
+        if piece == "[":
+            depth += 1
+        elif piece == "]":
+            depth -= 1
         if piece.isspace() and depth <= 0:
-            yield from filter(None, [word])
-            word = ""
+            words.append([])
         elif len(piece) > 1 and piece[0] == "'":
-            word += '"' + piece[1:-1].replace("\\", "\\\\").replace('"', '\\"') + '"'
+            words[-1].append(_double_quoted(piece))
         else:
-            word += piece
+            words[-1].append(piece)
     if depth > 0:
         raise usage("a [ is never closed")
-    yield from filter(None, [word])
+    return ["".join(pieces) for pieces in words if pieces]
 
 
-def _step(number: int, words: list[str], current: Area, first: Area, tensors: Sequence[ItemTensor]) -> Step:
-    op, arguments = words[0].lower(), words[1:]
-    if op not in _FORMS:
-        raise usage(f"'{words[0][:40]}' is not a step", did_you_mean(op, _FORMS))
-    if op == "put" and len(arguments) != 1 + len(tensors):
-        hint = "Give one value for each --tensor; _ leaves a tensor out."
-        raise usage(
-            f"put takes a key and {count(len(tensors), 'value')}, not {count(max(0, len(arguments) - 1), 'value')}",
-            hint,
+class _StepParser:
+    def __init__(self, area: Area, tensors: Sequence[ItemTensor]) -> None:
+        self._first_area = self._area = area
+        self._specs = [TensorSpec(f"tensor {n}", tensor.dtype, tensor.shape) for n, tensor in enumerate(tensors)]
+        self.values = ValueChecker()
+
+    def parse(self, line: int, words: list[str]) -> Step:
+        op, arguments = words[0].lower(), words[1:]
+        if op not in _FORMS:
+            raise usage(f"'{words[0][:40]}' is not a step", did_you_mean(op, _FORMS))
+        if op == "put":
+            return self._put(line, arguments)
+        if op == "use" and len(arguments) in (1, 2):
+            return self._use(line, arguments)
+        if len(arguments) != len(_FORMS[op].split()):
+            raise usage(f"{op} takes {_FORMS[op] or 'nothing after it'}")
+        key = parse_integer(arguments[0], "the key") if arguments else None
+        return Step(line=line, op=op, area=self._area, key=key)
+
+    def _use(self, line: int, arguments: list[str]) -> Step:
+        name = arguments[0].strip('"')
+        container = arguments[1].strip('"') if len(arguments) == 2 else self._first_area.container
+        self._area = replace(self._first_area, shared_name=name, container=container).checked()
+        return Step(line=line, op="use", area=self._area)
+
+    def _put(self, line: int, arguments: list[str]) -> Step:
+        words = arguments[1:]
+        if len(words) != len(self._specs):
+            message = f"put takes a key and {count(len(self._specs), 'value')}, not {count(len(words), 'value')}"
+            raise usage(message, "Give one value for each --tensor; _ leaves a tensor out.")
+        key = parse_integer(arguments[0], "the key")
+        values = tuple(
+            None if word == "_" else self.values.check(word, spec, seed=line)
+            for word, spec in zip(words, self._specs, strict=True)
         )
-    if op != "put" and len(arguments) not in ((1, 2) if op == "use" else (len(_FORMS[op].split()),)):
-        raise usage(f"{op} takes {_FORMS[op] or 'nothing after it'}")
-    if op == "use":
-        name, container = (word.strip('"') for word in [*arguments, first.container][:2])
-        return Step(number, op, replace(first, shared_name=name, container=container).checked())
-    key = parse_integer(arguments[0], "the key") if arguments else None
-    specs = (TensorSpec(f"tensor {n}", tensor.dtype, tensor.shape) for n, tensor in enumerate(tensors))
-    values = tuple(
-        None if word == "_" else parse_value(word, spec, number)
-        for word, spec in zip(arguments[1:], specs, strict=False)
+        step = Step(line=line, op="put", area=self._area, key=key, values=values)
+        if not step.sizes:
+            raise usage("put leaves every tensor out", "Give at least one value.")
+        if step.bytes > MAX_ITEM_BYTES:
+            message = f"the item would take {show_size(step.bytes)}; the limit is {show_size(MAX_ITEM_BYTES)}"
+            raise usage(message, "Put a smaller value.", code="too-large")
+        return step
+
+
+def _mistake(failure: TfctlError, path: str, line: int) -> Finding:
+    finding = failure.findings[0]
+    return replace(
+        finding,
+        code="parse-error" if finding.code == "usage" else finding.code,
+        message=f"{label(path)}, line {line}: {failure}",
+        where=f"{path}:{line}",
     )
-    if op == "put" and all(value is None for value in values):
-        raise usage("put leaves every tensor out", "Give at least one value.")
-    return Step(number, op, current, key, values)
 
 
-def parse_script(text: str, name: str, area: Area, tensors: Sequence[ItemTensor]) -> list[Step]:
+def parse_script(text: str, path: str, area: Area, tensors: Sequence[ItemTensor]) -> Script:
+    parser = _StepParser(area, tensors)
     steps: list[Step] = []
     mistakes: list[Finding] = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
-            if words := list(_words(line.removeprefix("\ufeff"))):
-                steps.append(_step(number, words, steps[-1].area if steps else area, area, tensors))
+            if words := _words(line.removeprefix("\ufeff")):
+                steps.append(parser.parse(number, words))
         except TfctlError as failure:
-            code = {"usage": "parse-error"}.get(failure.findings[0].code, failure.findings[0].code)
-            mistakes.append(
-                replace(
-                    failure.findings[0],
-                    code=code,
-                    message=f"{label(name)}, line {number}: {failure}",
-                    where=f"{name}:{number}",
-                )
-            )
-            if len(mistakes) == 20:
-                break
+            mistakes.append(_mistake(failure, path, number))
+        if len(mistakes) == _MOST_MISTAKES:
+            break
     if mistakes:
         raise TfctlError(Exit.USAGE, *mistakes)
     if not steps:
-        raise bad_file("empty-file", f"{label(name)} has no steps", f"The steps are {', '.join(_FORMS)}.", name)
+        raise bad_file("empty-file", f"{label(path)} has no steps", f"The steps are {', '.join(_FORMS)}.", path)
     if len({step.area for step in steps}) > MAX_AREAS:
-        raise usage(f"{label(name)} uses more than {MAX_AREAS} areas", "", name, "too-large")
-    return steps
+        raise usage(f"{label(path)} uses more than {MAX_AREAS} areas", "", path, "too-large")
+    return Script(path=path, area=area, tensors=tensors, steps=steps, files=parser.values.files)
 
 
-def read_script(path: str, area: Area, tensors: Sequence[ItemTensor]) -> list[Step]:
+def read_script(path: str, area: Area, tensors: Sequence[ItemTensor]) -> Script:
     data = read_all(path, MAX_BYTES, "a script")
     formats.refuse_lfs_pointer(data, path)
     is_binary = bad_file("wrong-format", f"{label(path)} is binary data, not a script", "", path)

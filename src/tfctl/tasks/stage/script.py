@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from tfctl.graphs.formats.write_graph_def import save_graph
 from tfctl.runtime.devices import resolve
-from tfctl.staging.scripts.interpreter import ScriptGraph, ScriptReport, run_script
+from tfctl.staging.scripts.interpreter import check_memory, run_script
 from tfctl.staging.scripts.parser import read_script
+from tfctl.staging.scripts.report import ScriptReport
+from tfctl.staging.scripts.script_graph import ScriptGraph
 from tfctl.tasks.context import Context
 from tfctl.tasks.stage.request import ScriptRequest
 
 
 def stage_script(request: ScriptRequest, context: Context) -> ScriptReport:
     site = request.site
-    context.files.reads([request.path])
-    steps = read_script(request.path, site.area, request.tensors)
+    script = read_script(request.path, site.area, request.tensors)
+    context.files.reads([request.path, *script.files])
+    check_memory(script)
     place = resolve(site.device, site.target)
     if graph_file := context.files.file(request.emit_graph, evidence=True):
-        save_graph(ScriptGraph(steps, request.tensors, place.portable).graph_def, graph_file)
-    return run_script(steps, request.path, site.area, request.tensors, place, shared=site.shared)
+        save_graph(ScriptGraph(script, place.portable).graph_def, graph_file)
+    return run_script(script, place, shared=site.shared)
