@@ -236,10 +236,10 @@ def _report_crash(link: Link, status: int, log: int) -> int:
     cause = signal.Signals(-status).name if status < 0 else "an internal error"
     hint = [f"TensorFlow's last words: {line[:300]}" for line in fatal[-1:]]
     hint.append("No output file was changed. Run again with --verbose for TensorFlow's log, and please report this.")
-    return _report(link, 70, "crash", f"TensorFlow crashed ({cause})", "\n".join(hint))
+    return _report(link, 70, "crash", f"TensorFlow crashed ({cause})", hint)
 
 
-def _report(link: Link, status: int, code: str, message: str, hint: str) -> int:
+def _report(link: Link, status: int, code: str, message: str, hint: str | list[str]) -> int:
     import json
     from dataclasses import asdict
 
