@@ -11,6 +11,8 @@ from typing import Any
 from tfctl.checkpoints import slices, table
 from tfctl.checkpoints.locating import locate
 from tfctl.checkpoints.slices import Box
+from tfctl.files import formats
+from tfctl.files.inputs import open_input
 from tfctl.findings import Finding, bad_file, error, usage
 from tfctl.notation import did_you_mean, flag, listing, show_shape
 from tfctl.runtime import dtypes, protos
@@ -48,19 +50,26 @@ class Entry:
         if not self.slices:
             return []
         gaps, overlaps = slices.coverage(region or slices.whole(self.shape), (each.box for each in self.slices))
-        title, hint = (
-            f"'{self.name}' ({show_shape(self.shape)})",
-            "It was saved from an incomplete or conflicting set of parts.",
-        )
-        faults = [
-            ("slice-gap", f"no slice of {title} covers", gaps),
-            ("slice-overlap", f"slices of {title} overlap within", overlaps),
-        ]
-        return [
-            error(code, f"{text} {listing(slices.describe(box, self.shape) for box in boxes)}", hint, self.name)
-            for code, text, boxes in faults
-            if boxes
-        ]
+        title = f"'{self.name}' ({show_shape(self.shape)})"
+        hint = "It was saved from an incomplete or conflicting set of parts."
+        faults = []
+        if gaps:
+            faults.append(error("slice-gap", f"no slice of {title} covers {self._describe(gaps)}", hint, self.name))
+        if overlaps:
+            message = f"slices of {title} overlap within {self._describe(overlaps)}"
+            faults.append(error("slice-overlap", message, hint, self.name))
+        return faults
+
+    def _describe(self, boxes: list[Box]) -> str:
+        return listing(slices.describe(box, self.shape) for box in boxes)
+
+
+def _short_shard(path: str, needed: int) -> Finding:
+    with open_input(path) as file:
+        head = file.read(formats.HEAD_BYTES)
+    if formats.is_lfs_pointer(head):
+        return error("lfs-pointer", f"{path} is a Git LFS pointer", "Run: git lfs pull", path)
+    return error("truncated", f"{path} has {os.path.getsize(path):,} of its {needed:,} bytes", "Copy it again.", path)
 
 
 @dataclass(frozen=True)
@@ -79,49 +88,47 @@ class Checkpoint:
     def shard_faults(self) -> list[Finding]:
         faults = []
         if absent := [path for path in self.shards if not os.path.isfile(path)]:
-            faults.append(
-                error(
-                    "not-found",
-                    f"the data is missing: there is no {listing(absent, 3)}",
-                    "Copy every .data file along with the index.",
-                    absent[0],
-                )
-            )
+            message = f"the data is missing: there is no {listing(absent, 3)}"
+            faults.append(error("not-found", message, "Copy every .data file along with the index.", absent[0]))
         for path, needed in self.shards.items():
-            if os.path.isfile(path) and (size := os.path.getsize(path)) < needed:
-                with open(path, "rb") as file:
-                    pointer = file.read(24) == b"version https://git-lfs."
-                message = f"{path} is a Git LFS pointer" if pointer else f"{path} has {size:,} of its {needed:,} bytes"
-                faults.append(
-                    error(
-                        "lfs-pointer" if pointer else "truncated",
-                        message,
-                        "Run: git lfs pull" if pointer else "Copy it again.",
-                        path,
-                    )
-                )
+            if os.path.isfile(path) and os.path.getsize(path) < needed:
+                faults.append(_short_shard(path, needed))
         return faults
+
+    def coverage_faults(self) -> list[Finding]:
+        return [fault for entry in self.tensors.values() for fault in entry.coverage_faults()]
 
     def part(self, name: str) -> tuple[Entry, Slice | None] | None:
         """What a graph's variable `emb/part_3` is saved as: the fourth slice of `emb`."""
-        match = re.fullmatch(r"(.*)/part_([0-9]{1,9})(/.*)?", name)
-        entry = self.tensors.get(match[1] + (match[3] or "")) if match else None
-        if not match or not entry or int(match[2]) >= max(1, len(entry.slices)):
+        match = re.fullmatch(r"(.*)/part_([0-9]{1,9})(/.*|)", name)
+        if not match or not (entry := self.tensors.get(match[1] + match[3])):
             return None
-        return entry, entry.slices[int(match[2])] if entry.slices else None
+        number = int(match[2])
+        if number < len(entry.slices):
+            return entry, entry.slices[number]
+        if number == 0:  # a variable of one part is saved whole
+            return entry, None
+        return None
 
     def entry(self, name: str) -> Entry:
         for candidate in (name, name.removesuffix(":0"), name + "/.ATTRIBUTES/VARIABLE_VALUE"):
             if candidate in self.tensors:
                 return self.tensors[candidate]
-        hint = [did_you_mean(name, self.tensors)]
-        if part := self.part(name.removesuffix(":0")):
-            piece = " " + flag("--slice", part[1].spec) if part[1] else ""
-            hint = [
-                "A partitioned variable is saved under its full name.",
-                f"This part is: {flag('--tensor', part[0].name)}{piece}",
-            ]
-        raise usage(f"{self.prefix} has no tensor '{name}'", hint, name, "unknown-name")
+        raise usage(f"{self.prefix} has no tensor '{name}'", self._advice(name), name, "unknown-name")
+
+    def _advice(self, name: str) -> list[str]:
+        if not (part := self.part(name.removesuffix(":0"))):
+            return [did_you_mean(name, self.tensors)]
+        entry, piece = part
+        flags = flag("--tensor", entry.name)
+        if piece:
+            flags += " " + flag("--slice", piece.spec)
+        return ["A partitioned variable is saved under its full name.", f"This part is: {flags}"]
+
+
+def _slice(message: protos.TensorSliceProto, shape: tuple[int, ...]) -> Slice:
+    extent = tuple(Extent(start=start, length=length) for start, length in slices.box_of(message, shape))
+    return Slice(spec=slices.spec_of(message), extent=extent, proto=message.SerializeToString().hex())
 
 
 def _entry(
@@ -130,13 +137,10 @@ def _entry(
     shape = tuple(dim.size for dim in shape_proto.dim)
     if min(shape, default=0) < 0:
         raise ValueError("a negative dimension")
-    parts = [
-        Slice(slices.spec_of(m), tuple(Extent(*axis) for axis in slices.box_of(m, shape)), m.SerializeToString().hex())
-        for m in messages
-    ]
+    parts = sorted((_slice(message, shape) for message in messages), key=lambda part: part.box)
     if len(parts) == 1 and parts[0].box == slices.whole(shape):
         parts = []
-    return Entry(name, dtypes.name(dtype), shape, tuple(sorted(parts, key=lambda part: part.box)))
+    return Entry(name=name, dtype=dtypes.name(dtype), shape=shape, slices=tuple(parts))
 
 
 def _read_v2(path: str) -> Checkpoint:
@@ -152,9 +156,8 @@ def _read_v2(path: str) -> Checkpoint:
         if not key.startswith(b"\0"):  # those are the slices' own data
             name = key.decode(errors="surrogateescape")
             tensors[name] = _entry(name, message.dtype, message.shape, message.slices)
-    return Checkpoint(
-        "v2", prefix, tensors, [path], {f"{prefix}.data-{n:05}-of-{count:05}": end for n, end in enumerate(ends)}
-    )
+    shards = {f"{prefix}.data-{n:05}-of-{count:05}": end for n, end in enumerate(ends)}
+    return Checkpoint(format="v2", prefix=prefix, tensors=tensors, index_files=[path], shards=shards)
 
 
 def _read_v1(paths: list[str]) -> Checkpoint:
@@ -171,7 +174,7 @@ def _read_v1(paths: list[str]) -> Checkpoint:
         for meta in protos.SavedTensorSlices.FromString(value).meta.tensor:
             found.setdefault(meta.name, (meta, []))[1].extend(meta.slice)
     tensors = {name: _entry(name, meta.type, meta.shape, parts) for name, (meta, parts) in sorted(found.items())}
-    return Checkpoint("v1", paths[0], tensors, paths)
+    return Checkpoint(format="v1", prefix=paths[0], tensors=tensors, index_files=paths)
 
 
 def open_checkpoint(path: str) -> Checkpoint:

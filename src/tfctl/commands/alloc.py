@@ -41,11 +41,16 @@ def command(
     if (log is None) == (not size):
         raise usage("give either a LOG or --size requests", "For example: tfctl alloc --size 64MiB --limit 128MiB")
     from tfctl.display.runs import show_alloc
-    from tfctl.memory.events import read_log
-    from tfctl.memory.replay import Attributes, replay, requests
-    from tfctl.memory.usage import limit_in_mib
+    from tfctl.tasks.alloc import AllocRequest, alloc
 
-    mib = None if limit is None else limit_in_mib(parse_size(limit, "--limit"), "--limit")
-    events = requests([parse_size(text, "--size") for text in size or ()]) if log is None else list(read_log(log))
+    request = AllocRequest(
+        log=log,
+        sizes=[parse_size(text, "--size") for text in size or ()],
+        limit_bytes=None if limit is None else parse_size(limit, "--limit"),
+        find_limit=find_limit,
+        retry_on_failure=not no_retry_on_failure,
+        will_be_logged=will_be_logged,
+        freed_by=freed_by,
+    )
     job.view = show_alloc
-    return replay(events, mib, Attributes(not no_retry_on_failure, will_be_logged, freed_by), find_limit)
+    return alloc(request, job.context)

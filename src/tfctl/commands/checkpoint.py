@@ -37,10 +37,6 @@ def command(
       tfctl checkpoint train/model --tensor emb --slice '[3:6,:]' -o rows.npy
       tfctl checkpoint train/model --repartition emb=4 -o split/model
     """
-    from tfctl.checkpoints.index import open_checkpoint
-    from tfctl.display.checkpoints import show_checkpoint
-    from tfctl.tasks import checkpoint as report
-
     if tensor is None:
         refuse("without --tensor", slice=slice_spec)
     if repartition:
@@ -49,19 +45,17 @@ def command(
             raise usage(
                 "--repartition writes a new checkpoint", "Give its prefix with -o, such as -o split/model.", "-o"
             )
-    checkpoint = open_checkpoint(path)
-    job.context.files.reads(checkpoint.files)
-    if slice_spec and slice_spec.startswith("@"):
-        job.context.files.reads([slice_spec[1:]])
-    job.view = show_checkpoint
-    listed = report.list_checkpoint(checkpoint, verify)
-    if repartition and output:
-        from tfctl.checkpoints.repartition import CheckpointOutput
+    from tfctl.display.checkpoints import show_checkpoint
+    from tfctl.tasks.checkpoint import CheckpointRequest, checkpoint
 
-        return report.write_repartitioned(
-            checkpoint, repartition, job.context.files.writes(CheckpointOutput(output, overwrite))
-        )
-    file = job.context.files.file(output)
-    if tensor is not None:
-        return report.read_tensor(checkpoint, listed, tensor, slice_spec, file)
-    return report.export_all(checkpoint, listed, file) if file else listed
+    request = CheckpointRequest(
+        path=path,
+        tensor=tensor,
+        slice=slice_spec,
+        verify=verify,
+        partitions=repartition or (),
+        output=output,
+        overwrite=overwrite,
+    )
+    job.view = show_checkpoint
+    return checkpoint(request, job.context)

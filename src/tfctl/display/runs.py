@@ -10,8 +10,9 @@ from tfctl.notation import MIB, count, show_shape, show_size
 
 if TYPE_CHECKING:
     from tfctl.graphs.execution.profiles import Latency, Profile
-    from tfctl.memory.replay import Allocation, AllocReport
+    from tfctl.memory.replay import Allocation
     from tfctl.runtime.tensor_report import TensorReport
+    from tfctl.tasks.alloc import AllocReport
     from tfctl.tasks.devices import DevicesReport
     from tfctl.tasks.run import RunReport
 

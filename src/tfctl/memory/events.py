@@ -41,41 +41,79 @@ def _fields(line: str) -> dict[str, str]:
     return fields
 
 
+def _node_name(fields: dict[str, str]) -> str:
+    name = fields.get("kernel_name") or fields.get("operation", "")
+    if name in _NOT_NODES:
+        return _NOT_NODES[name]
+    return "(other)" if name.startswith("Unknown") else name
+
+
+class _LogReader:
+    """Joins the allocator's lines with LogMemory's."""
+
+    def __init__(self) -> None:
+        self.by_allocator: dict[str, list[Event]] = defaultdict(list)
+        self._at_address: dict[int, Event] = {}
+        self._by_native_id: dict[tuple[str, str], Event] = {}
+        #: A release line has only a size. It belongs to the block that LogMemory just named, else to an unnamed one.
+        self._releasable: dict[tuple[str, int], list[Event]] = defaultdict(list)
+        self._last_node = ""
+        self._failed_node = ""
+        self._requests = 0
+
+    def read(self, line: str) -> None:
+        if match := _ALLOCATE.search(line):
+            address = int(match[3], 16) if match[3].startswith("0x") else 0
+            self._allocate(match[1], int(match[2]), address)
+        elif match := _RELEASE.search(line):
+            self._release(match[1], int(match[2]))
+        elif "Allocation {" in line:
+            self._name_block(_fields(line))
+        elif "Deallocation {" in line:
+            self._expect_release(_fields(line))
+        elif match := _FAILED_OP.search(line):
+            self._failed_node = match[1]
+
+    def _allocate(self, allocator: str, size: int, address: int) -> None:
+        self._requests += 1
+        node = f"(scratch after {self._last_node})" if address else self._failed_node
+        event = Event(event="allocate", id=self._requests, bytes=size, node=node, ok=address != 0)
+        if size:
+            self.by_allocator[allocator].append(event)
+        if event.ok:
+            self._at_address[address] = event
+            self._releasable[allocator, size].append(event)
+
+    def _release(self, allocator: str, size: int) -> None:
+        if candidates := self._releasable[allocator, size]:
+            block = candidates.pop()
+            self.by_allocator[allocator].append(Event(event="release", id=block.id, bytes=size, node=block.node))
+
+    def _name_block(self, fields: dict[str, str]) -> None:
+        if "allocation_id" not in fields:
+            return
+        if block := self._at_address.pop(int(fields.get("ptr", 0)), None):
+            allocator = fields.get("allocator_name", "")
+            block.node = self._last_node = _node_name(fields)
+            self._by_native_id[allocator, fields["allocation_id"]] = block
+            same_size = self._releasable[allocator, block.bytes]
+            same_size[:] = [other for other in same_size if other is not block]
+
+    def _expect_release(self, fields: dict[str, str]) -> None:
+        allocator = fields.get("allocator_name", "")
+        if block := self._by_native_id.pop((allocator, fields.get("allocation_id", "")), None):
+            self._releasable[allocator, block.bytes].append(block)
+
+
 def from_native_log(lines: Iterable[str]) -> list[Event]:
     """The events of the allocator that matters: a GPU's if one was used, else the CPU's."""
-    events: dict[str, list[Event]] = defaultdict(list)
-    at_address: dict[int, Event] = {}
-    by_native_id: dict[tuple[str, str], Event] = {}
-    #: A release line has only a size. It belongs to the block that LogMemory just named, else to an unnamed one.
-    releasable: dict[tuple[str, int], list[Event]] = defaultdict(list)
-    node, failed_node, requests = "", "", 0
-    for line in map(str.rstrip, lines):
-        if match := _ALLOCATE.search(line):
-            ok, requests = match[3].startswith("0x") and int(match[3], 16) > 0, requests + 1
-            event = Event("allocate", requests, int(match[2]), f"(scratch after {node})" if ok else failed_node, ok)
-            if event.bytes:
-                events[match[1]].append(event)
-            if ok:
-                at_address[int(match[3], 16)] = event
-                releasable[match[1], event.bytes].append(event)
-        elif match := _RELEASE.search(line):
-            if candidates := releasable[match[1], int(match[2])]:
-                event = candidates.pop()
-                events[match[1]].append(Event("release", event.id, event.bytes, event.node))
-        elif "Allocation {" in line:
-            fields = _fields(line)
-            allocator, name = fields.get("allocator_name", ""), fields.get("kernel_name") or fields.get("operation", "")
-            if "allocation_id" in fields and (named := at_address.pop(int(fields.get("ptr", 0)), None)):
-                named.node = node = _NOT_NODES.get(name) or ("(other)" if name.startswith("Unknown") else name)
-                by_native_id[allocator, fields["allocation_id"]] = named
-                releasable[allocator, named.bytes] = [e for e in releasable[allocator, named.bytes] if e is not named]
-        elif "Deallocation {" in line:
-            fields = _fields(line)
-            if named := by_native_id.pop((fields.get("allocator_name", ""), fields.get("allocation_id", "")), None):
-                releasable[fields["allocator_name"], named.bytes].append(named)
-        elif match := _FAILED_OP.search(line):
-            failed_node = match[1]
-    return events[min(events, key=lambda name: not name.startswith("GPU"))] if events else []
+    reader = _LogReader()
+    for line in lines:
+        reader.read(line.rstrip())
+    for allocator, events in reader.by_allocator.items():
+        if allocator.startswith("GPU"):
+            return events
+    return next(iter(reader.by_allocator.values()), [])
 
 
 def write_log(events: Iterable[Event], output: FileOutput) -> None:
@@ -95,19 +133,20 @@ def _checked(line: str, live: dict[int, int]) -> Event:
     if record["event"] == "release":
         if record["id"] not in live:
             raise ValueError(f"it releases id {record['id']}, which is not allocated")
-        return Event("release", record["id"], live.pop(record["id"]))
+        return Event(event="release", id=record["id"], bytes=live.pop(record["id"]))
     if type(record.get("bytes")) is not int or not 0 < record["bytes"] <= MAX_REQUEST_BYTES:
         raise ValueError('"bytes" must be a whole number from 1 to 2^50')
     if record["id"] in live:
         raise ValueError(f"id {record['id']} is already allocated")
     live[record["id"]] = record["bytes"]
-    return Event("allocate", record["id"], record["bytes"], str(record.get("node") or ""))
+    return Event(event="allocate", id=record["id"], bytes=record["bytes"], node=str(record.get("node") or ""))
 
 
 def read_log(path: str) -> Iterator[Event]:
     data = read_all(path, GIB, "an allocation log")
     formats.refuse_lfs_pointer(data, path)
-    hint, live = "tfctl run --log-allocations FILE writes such a log.", dict[int, int]()
+    hint = "The --log-allocations flag of tfctl run writes such a log."
+    live: dict[int, int] = {}
     lines = [(number, line) for number, line in enumerate(re.split(r"\r\n?|\n", decode_text(data)), 1) if line.strip()]
     if not lines:
         raise bad_file("empty-file", f"{label(path)} has no allocations", hint, path)

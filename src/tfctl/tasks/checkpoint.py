@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from tfctl.checkpoints.index import Checkpoint, Entry, open_checkpoint
 from tfctl.checkpoints.slices import Selection, parse_slice, whole
@@ -13,9 +12,19 @@ from tfctl.findings import Exit, Finding, TfctlError, as_warnings, usage, warnin
 from tfctl.notation import listing
 from tfctl.runtime import dtypes
 from tfctl.runtime.tensor_report import TensorReport, report_tensor
+from tfctl.tasks.context import Context
 
-if TYPE_CHECKING:
-    from tfctl.checkpoints.repartition import CheckpointOutput
+
+@dataclass(frozen=True)
+class CheckpointRequest:
+    path: str
+    tensor: str | None = None
+    slice: str | None = None
+    verify: bool = False
+    #: Each as NAME=PARTS[@AXIS]. With any, `output` is the prefix of a new checkpoint.
+    partitions: Sequence[str] = ()
+    output: str | None = None
+    overwrite: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,60 +37,74 @@ class CheckpointReport:
     verified: bool = False
 
 
-def list_checkpoint(checkpoint: Checkpoint, verify: bool = False) -> CheckpointReport:
-    entries = list(checkpoint.tensors.values())
-    report = CheckpointReport(checkpoint.format, checkpoint.prefix, entries, [])
-    if not verify:
-        faults = checkpoint.shard_faults() + [fault for entry in entries for fault in entry.coverage_faults()]
-        return replace(report, findings=as_warnings(faults))
-    from tfctl.checkpoints import values as reading
+def checkpoint(request: CheckpointRequest, context: Context) -> CheckpointReport:
+    """Only the index is read, and neither NumPy nor TensorFlow is loaded, unless a value is needed."""
+    saved = open_checkpoint(request.path)
+    context.files.reads(saved.files)
+    if request.slice and request.slice.startswith("@"):
+        context.files.reads([request.slice[1:]])
+    report = _verify(saved) if request.verify else _list(saved)
+    if request.partitions and request.output:
+        return _repartition(saved, request.partitions, request.output, request.overwrite, context)
+    output = context.files.file(request.output)
+    if request.tensor is not None:
+        return replace(report, value=_read_tensor(saved, request.tensor, request.slice, output))
+    if output:
+        return replace(report, findings=report.findings + _export_all(saved, output))
+    return report
 
-    if faults := reading.verify(checkpoint):
+
+def _report(saved: Checkpoint, findings: list[Finding]) -> CheckpointReport:
+    entries = list(saved.tensors.values())
+    return CheckpointReport(format=saved.format, prefix=saved.prefix, tensors=entries, findings=findings)
+
+
+def _list(saved: Checkpoint) -> CheckpointReport:
+    return _report(saved, as_warnings(saved.shard_faults() + saved.coverage_faults()))
+
+
+def _verify(saved: Checkpoint) -> CheckpointReport:
+    from tfctl.checkpoints.values import verify
+
+    report = _report(saved, [])
+    if faults := verify(saved):
         raise TfctlError(Exit.BAD_FILE, *faults, report=report)
     return replace(report, verified=True)
 
 
-def read_tensor(
-    checkpoint: Checkpoint, listed: CheckpointReport, name: str, spec: str | None, output: FileOutput | None
-) -> CheckpointReport:
-    entry = checkpoint.entry(name)
+def _read_tensor(saved: Checkpoint, name: str, spec: str | None, output: FileOutput | None) -> TensorReport:
+    entry = saved.entry(name)
     selection = Selection(whole(entry.shape)) if spec is None else parse_slice(spec, entry.shape)
     from tfctl.checkpoints.values import Reader
     from tfctl.files.npy import save_arrays
 
-    with Reader(checkpoint) as reader:
+    with Reader(saved) as reader:
         value = reader.read(entry, selection.box)[selection.then]
     if output:
         save_arrays(output, [entry.name], [value])
-    return replace(listed, value=report_tensor(entry.name, entry.dtype, value))
+    return report_tensor(entry.name, entry.dtype, value)
 
 
-def export_all(checkpoint: Checkpoint, listed: CheckpointReport, output: FileOutput) -> CheckpointReport:
+def _export_all(saved: Checkpoint, output: FileOutput) -> list[Finding]:
     from tfctl.checkpoints.values import Reader
     from tfctl.files.npy import save_arrays
 
     if output.suffix != ".npz":
-        raise usage(
-            f"-o {output.path}: all the tensors go in an .npz file",
-            "End the name in .npz, or choose one with --tensor.",
-            "-o",
-        )
-    entries = [entry for entry in checkpoint.tensors.values() if entry.dtype not in dtypes.OPAQUE]
-    with Reader(checkpoint) as reader:
+        hint = "End the name in .npz, or choose one with --tensor."
+        raise usage(f"-o {output.path}: all the tensors go in an .npz file", hint, "-o")
+    entries = [entry for entry in saved.tensors.values() if entry.dtype not in dtypes.OPAQUE]
+    with Reader(saved) as reader:
         save_arrays(output, [entry.name for entry in entries], map(reader.read, entries))
-    left_out = [name for name, entry in checkpoint.tensors.items() if entry.dtype in dtypes.OPAQUE]
-    findings = (
-        [warning("not-exported", f"NumPy cannot hold variant tensors, so {listing(left_out)} is left out")]
-        if left_out
-        else []
-    )
-    return replace(listed, findings=listed.findings + findings)
+    if left_out := [name for name, entry in saved.tensors.items() if entry.dtype in dtypes.OPAQUE]:
+        return [warning("not-exported", f"NumPy cannot hold variant tensors, so {listing(left_out)} is left out")]
+    return []
 
 
-def write_repartitioned(
-    checkpoint: Checkpoint, partitions: Sequence[str], output: CheckpointOutput
+def _repartition(
+    saved: Checkpoint, partitions: Sequence[str], prefix: str, overwrite: bool, context: Context
 ) -> CheckpointReport:
-    from tfctl.checkpoints.repartition import parse_partitions, repartition
+    from tfctl.checkpoints.repartition import CheckpointOutput, parse_partitions, repartition
 
-    repartition(checkpoint, parse_partitions(partitions, checkpoint), output)
-    return replace(list_checkpoint(open_checkpoint(output.prefix)), prefix=output.path)
+    output = context.files.writes(CheckpointOutput(prefix, overwrite))
+    repartition(saved, parse_partitions(partitions, saved), output)
+    return replace(_list(open_checkpoint(output.prefix)), prefix=output.path)
