@@ -27,7 +27,8 @@ def group_members(group):
             state, _, process_group = path.read_text().rpartition(")")[2].split()[:3]
         except OSError:
             continue
-        members += [int(path.parent.name)] * (int(process_group) == group and state != "Z")
+        if int(process_group) == group and state != "Z":
+            members.append(int(path.parent.name))
     return members
 
 
@@ -225,9 +226,18 @@ def test_the_library_is_found_in_each_platforms_layout(platform, name, tmp_path)
     assert wheel.library_path(str(tmp_path), platform) == str(tmp_path / name)
 
 
-def test_shell_completion():
-    env = {**ENV, "_TFCTL_COMPLETE": "complete_bash", "COMP_WORDS": "tfctl stage --cap", "COMP_CWORD": "2"}
-    assert spawn(env=env).stdout.split() == [b"--capacity"]
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("stage --cap", "--capacity"),
+        ("read-records f --encoding ", "auto none gzip zlib"),
+        ("read-records f --endian b", "big"),
+        ("stage --preset ci", "cifar10 cifar100"),
+    ],
+)
+def test_shell_completion(line, offered):
+    words = {"COMP_WORDS": f"tfctl {line}", "COMP_CWORD": str(line.count(" ") + 1)}
+    assert spawn(env={**ENV, "_TFCTL_COMPLETE": "complete_bash", **words}).stdout.split() == offered.encode().split()
 
 
 def script(name, *args):

@@ -191,3 +191,11 @@ def test_fuzzed_headers_never_crash(original, data):
     damaged = damaged[: data.draw(st.sampled_from([None, None, 5, 11, 30]))]
     report = cli("read-records", write("f", damaged), "--stats", "-o", "out.jsonl", status=(0, 2, 3))
     assert report.status or report["bytes"] <= len(damaged)
+
+
+def test_choices_take_any_letter_case_and_their_other_spellings():
+    write("f", bytes(3073))
+    report = cli("read-records", "f", "--preset", "CIFAR-10", "--encoding", "", "--endian", "Big")
+    assert (report["records"], report["layout"]["encoding"], report["fields"][0]["big_endian"]) == (1, "", True)
+    assert exported(write("f", b"\0\0\x08\x01\0\0\0\x01\x07"), "--preset", "MNIST").tolist() == [7]
+    assert "cifar10" in cli("read-records", "f", "--preset", "cifar", status=2).said("usage")

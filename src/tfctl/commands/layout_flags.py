@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
+from tfctl.commands.choices import Encoding, Endian, Preset, choice
 from tfctl.commands.parsing import option
+from tfctl.files.compression import GZIP, ZLIB
 from tfctl.notation import parse_size
 
 if TYPE_CHECKING:
     from tfctl.records.layout import LayoutRequest
 
 LAYOUT = "Record layout"
+_READER_ENCODINGS = {Encoding.AUTO: None, Encoding.NONE: "", Encoding.GZIP: GZIP, Encoding.ZLIB: ZLIB}
 
 
 @dataclass
@@ -24,7 +27,9 @@ class LayoutFlags:
     hop_bytes: Annotated[
         str | None, option("--hop-bytes", "SIZE", "Bytes from one record's start to the next one's.", LAYOUT)
     ] = None
-    encoding: Annotated[str, option("--encoding", "NAME", "auto (by content), none, gzip or zlib.", LAYOUT)] = "auto"
+    encoding: Annotated[
+        str, choice("--encoding", Encoding, "NAME", "auto (by content), none, gzip or zlib.", LAYOUT)
+    ] = "auto"
     field: Annotated[
         list[str] | None,
         option(
@@ -32,20 +37,32 @@ class LayoutFlags:
         ),
     ] = None
     endian: Annotated[
-        str | None, option("--endian", "little|big", "The fields' byte order. Default: little.", LAYOUT)
+        str | None, choice("--endian", Endian, "little|big", "The fields' byte order. Default: little.", LAYOUT)
     ] = None
     preset: Annotated[
         str | None,
-        option(
-            "--preset", "NAME", "cifar10, cifar100, idx, wav or npy. The last three are recognised unaided.", LAYOUT
+        choice(
+            "--preset",
+            Preset,
+            "NAME",
+            "cifar10, cifar100, idx, wav or npy. The last three are recognised unaided.",
+            LAYOUT,
         ),
     ] = None
 
     def request(self) -> "LayoutRequest":
-        from tfctl.records.layout import LayoutRequest
+        """The flags stay text until here, so a command that has no use for them does not refuse a wrong word."""
+        from tfctl.records.layout import LayoutRequest, parse_field
 
-        names = ("record_bytes", "header_bytes", "footer_bytes", "hop_bytes")
-        sizes = {
-            n: parse_size(text, "--" + n.replace("_", "-")) for n in names if (text := getattr(self, n)) is not None
-        }
-        return LayoutRequest.parse(sizes, self.encoding, self.field or (), self.endian, self.preset)
+        sizes = {}
+        for name in ("record_bytes", "header_bytes", "footer_bytes", "hop_bytes"):
+            if (text := getattr(self, name)) is not None:
+                sizes[name] = parse_size(text, "--" + name.replace("_", "-"))
+        encoding = Encoding.parse(self.encoding or "none", "--encoding")  # TensorFlow's own word for none is ""
+        return LayoutRequest(
+            sizes=sizes,
+            encoding=_READER_ENCODINGS[encoding],
+            big_endian=None if self.endian is None else Endian.parse(self.endian, "--endian") is Endian.BIG,
+            preset=None if self.preset is None else Preset.parse(self.preset, "--preset").value,
+            fields=tuple(parse_field(text) for text in self.field or ()),
+        )

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from tfctl.files.compression import GZIP, ZLIB
 from tfctl.findings import NOT_IN_JSON, usage
-from tfctl.notation import GIB, did_you_mean, parse_full_shape, show_size
+from tfctl.notation import GIB, parse_full_shape, show_size
 from tfctl.runtime import dtypes
 
 if TYPE_CHECKING:
@@ -17,12 +16,10 @@ if TYPE_CHECKING:
 
     from tfctl.files.npy import Array
 
-PRESETS = ("cifar10", "cifar100", "idx", "wav", "npy")
 PADDING = "_"
 #: The reader op keeps record + footer in a 32-bit int.
 MAX_RECORD_BYTES = 2 * GIB - 1
 _ELEMENT_BYTES = {"string": 1, "int24": 3}
-_ENCODINGS = {"auto": None, "none": "", "": "", "gzip": GZIP, "zlib": ZLIB}
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,9 @@ class Field:
         if self.dtype == "bool":
             return np.asarray(raw != 0).reshape(shape)
         if self.dtype == "int24":
-            triples = raw.reshape(-1, 3)[:, :: -1 if self.big_endian else 1]
+            triples = raw.reshape(-1, 3)
+            if self.big_endian:
+                triples = triples[:, ::-1]
             words = np.ascontiguousarray(np.pad(triples, ((0, 0), (1, 0)))).view("<i4")
             return np.asarray(words >> 8, np.int32).reshape(shape)
         dtype: np.dtype[Any] = np.dtype(f"S{self.shape[-1]}") if self.dtype == "string" else dtypes.to_numpy(self.dtype)
@@ -77,7 +76,7 @@ def parse_field(text: str) -> Field:
     shape = parse_full_shape(rest[1], "--field") if len(rest) == 2 else ()
     if 0 in shape or (dtype == "string" and not shape):
         raise usage(f"--field: '{text}' takes no bytes", "A string needs its width, as in name:string:16.", "--field")
-    return Field(name, dtype, shape)
+    return Field(name=name, dtype=dtype, shape=shape)
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,9 @@ class Layout:
 
     def trailing(self, size: int) -> int:
         """The bytes of a last record that is not whole, which the reader drops without a word."""
-        used = self.count(size) and (self.count(size) - 1) * self.step + max(self.step, self.record_bytes)
+        used = 0
+        if records := self.count(size):
+            used = (records - 1) * self.step + max(self.step, self.record_bytes)
         return max(0, size - self.header_bytes - self.footer_bytes - used)
 
     def placed(self) -> list[tuple[Field, int]]:
@@ -140,33 +141,14 @@ class LayoutRequest:
     big_endian: bool | None = None
     preset: str | None = None
 
-    @classmethod
-    def parse(
-        cls, sizes: Mapping[str, int], encoding: str, fields: Sequence[str], endian: str | None, preset: str | None
-    ) -> LayoutRequest:
-        preset = preset and preset.lower().replace("-", "").replace("mnist", "idx")
-        for flag, word, choices in (
-            ("--encoding", encoding, _ENCODINGS),
-            ("--endian", endian, ("little", "big")),
-            ("--preset", preset, PRESETS),
-        ):
-            if word is not None and word.lower() not in choices:
-                raise usage(
-                    f"{flag}: '{word}' is not one of {', '.join(filter(None, choices))}",
-                    did_you_mean(word, filter(None, choices)),
-                    flag,
-                )
-        parsed = tuple(map(parse_field, fields))
-        names = [each.name for each in parsed if each.name != PADDING]
-        if len(set(names)) < len(names) or (parsed and not names):
+    def __post_init__(self) -> None:
+        """Refuse what is wrong whatever the file holds."""
+        names = [each.name for each in self.fields if each.name != PADDING]
+        if len(set(names)) < len(names) or (self.fields and not names):
             raise usage("--field: the names must differ, and one must be other than _", "", "--field")
-        if size := sizes.get("record_bytes", sum(each.bytes for each in parsed) or 1):
-            Layout(size, footer_bytes=sizes.get("footer_bytes", 0), fields=parsed).checked()
-        else:
-            Layout(0).checked()
-        return cls(
-            sizes, _ENCODINGS[encoding.lower()], parsed, None if endian is None else endian.lower() == "big", preset
-        )
+        least_size = max(1, sum(each.bytes for each in self.fields))
+        record_bytes = self.sizes.get("record_bytes", least_size)
+        Layout(record_bytes, footer_bytes=self.sizes.get("footer_bytes", 0), fields=self.fields).checked()
 
     @property
     def says_record_size(self) -> bool:
