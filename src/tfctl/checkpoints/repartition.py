@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from tfctl.checkpoints import slices
 from tfctl.checkpoints.index import Checkpoint, Entry
@@ -57,30 +58,27 @@ class CheckpointOutput(StagedOutput):
                     os.unlink(old)
 
 
+def _split(entry: Entry, parts: int, axis: int) -> list[Box]:
+    title = f"'{entry.name}' ({show_shape(entry.shape)})"
+    if not -len(entry.shape) <= axis < len(entry.shape):
+        raise usage(f"{title} has no axis {axis}", "", "--repartition")
+    most = min(entry.shape[axis], MAX_PARTS)
+    if not 1 <= parts <= most or 0 in entry.shape:
+        raise usage(f"axis {axis} of {title} splits into 1 to {most:,} parts, not {parts:,}", "", "--repartition")
+    return slices.split(entry.shape, parts, axis % len(entry.shape))
+
+
 def parse_partitions(texts: Sequence[str], checkpoint: Checkpoint) -> dict[str, list[Box]]:
     plans = {}
     for text in texts:
         if not (match := re.fullmatch(r"(.+)=([0-9]{1,9})(?:@(-?[0-9]{1,9}))?", text, re.DOTALL)):
-            raise usage(
-                f"--repartition wants NAME=PARTS[@AXIS], not '{text}'",
-                "For example: emb=4, or emb=2@1",
-                "--repartition",
-            )
-        entry, parts, axis = checkpoint.entry(match[1]), int(match[2]), int(match[3] or 0)
-        if parts == 1 and not match[3]:
+            hint = "For example: emb=4, or emb=2@1"
+            raise usage(f"--repartition wants NAME=PARTS[@AXIS], not '{text}'", hint, "--repartition")
+        entry, parts, axis = checkpoint.entry(match[1]), int(match[2]), match[3]
+        if parts == 1 and axis is None:
             plans[entry.name] = [slices.whole(entry.shape)]
-        elif not -len(entry.shape) <= axis < len(entry.shape):
-            raise usage(f"'{entry.name}' ({show_shape(entry.shape)}) has no axis {axis}", "", "--repartition")
-        elif not 1 <= parts <= min(entry.shape[axis], MAX_PARTS) or 0 in entry.shape:
-            most = min(entry.shape[axis], MAX_PARTS)
-            raise usage(
-                f"axis {axis} of '{entry.name}' ({show_shape(entry.shape)}) splits into 1 to {most:,} parts, not "
-                f"{parts:,}",
-                "",
-                "--repartition",
-            )
         else:
-            plans[entry.name] = slices.split(entry.shape, parts, axis % len(entry.shape))
+            plans[entry.name] = _split(entry, parts, int(axis or 0))
     return plans
 
 
@@ -108,36 +106,54 @@ def _run(
         raise bad_file("unwritable", f"cannot write {output.path}: {problem.summary}", "", output.path) from None
 
 
+@dataclass(frozen=True)
+class _Piece:
+    """What SaveV2 needs of a tensor, or of one slice of it."""
+
+    entry: Entry
+    shape_and_slice: str
+    tensor: str
+
+
+def _add_pieces(
+    builder: Builder, group: list[Entry], plans: Mapping[str, list[Box]], reader: Reader
+) -> tuple[list[_Piece], dict[str, object]]:
+    """The pieces, and their feeds. New parts are cut here and fed; the rest never leave TensorFlow."""
+    source = builder.constant("source", encode(reader.prefix), "string")
+    pieces: list[_Piece] = []
+    feeds: dict[str, object] = {}
+    for entry in group:
+        if entry.name not in plans:
+            for spec in entry.stored_pieces():
+                pieces.append(_Piece(entry, spec, add_restore(builder, source, entry, spec)))
+            continue
+        boxes = plans[entry.name]
+        for box in boxes:
+            part = builder.placeholder("part", entry.dtype, None)
+            feeds[part] = reader.read(entry, box)
+            spec = slices.shape_and_slice(entry.shape, box) if len(boxes) > 1 else ""
+            pieces.append(_Piece(entry, spec, part))
+    return pieces, feeds
+
+
+def _add_save(builder: Builder, prefix: bytes, pieces: list[_Piece]) -> str:
+    inputs = [
+        builder.constant("target", prefix, "string"),
+        builder.constant("names", [encode(piece.entry.name) for piece in pieces], "string"),
+        builder.constant("slices", [piece.shape_and_slice.encode() for piece in pieces], "string"),
+        *(piece.tensor for piece in pieces),
+    ]
+    return builder.add("SaveV2", "save", inputs, dtypes=Types([piece.entry.dtype for piece in pieces]))
+
+
 def repartition(checkpoint: Checkpoint, plans: Mapping[str, list[Box]], output: CheckpointOutput) -> None:
     prefixes: list[bytes] = []
     with Reader(checkpoint) as reader:
-        for group in _groups(checkpoint):
-            builder, feeds = Builder(), dict[str, object]()
-            source = builder.constant("source", encode(reader.prefix), "string")
-            pieces: list[tuple[Entry, str, str]] = []
-            for entry in group:
-                for piece in () if entry.name in plans else entry.stored_pieces():
-                    pieces.append((entry, piece, add_restore(builder, source, entry, piece)))
-                for box in plans.get(entry.name, ()):
-                    part = builder.placeholder("part", entry.dtype, None)
-                    feeds[part] = reader.read(entry, box)
-                    pieces.append(
-                        (entry, "" if len(plans[entry.name]) == 1 else slices.shape_and_slice(entry.shape, box), part)
-                    )
-            prefixes.append(encode(os.path.join(output.folder, f"part{len(prefixes)}")))
-            inputs = [
-                builder.constant("target", prefixes[-1], "string"),
-                builder.constant("names", [encode(entry.name) for entry, _, _ in pieces], "string"),
-                builder.constant("slices", [piece.encode() for _, piece, _ in pieces], "string"),
-                *(tensor for _, _, tensor in pieces),
-            ]
-            _run(
-                builder,
-                builder.add("SaveV2", "save", inputs, dtypes=Types([entry.dtype for entry, _, _ in pieces])),
-                feeds,
-                checkpoint,
-                output,
-            )
+        for number, group in enumerate(_groups(checkpoint)):
+            prefixes.append(encode(os.path.join(output.folder, f"part{number}")))
+            builder = Builder()
+            pieces, feeds = _add_pieces(builder, group, plans, reader)
+            _run(builder, _add_save(builder, prefixes[-1], pieces), feeds, checkpoint, output)
     builder = Builder()
     inputs = [
         builder.constant("parts", prefixes, "string"),

@@ -6,12 +6,17 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from tfctl.files.inputs import read_all
 from tfctl.findings import TfctlError, bad_file, usage
 from tfctl.notation import MIB, show_shape
 from tfctl.runtime import protos
+
+_NUMBER = "-?[0-9]{1,18}"
+_INDEX_OR_RANGE = re.compile(f"{_NUMBER}|({_NUMBER})?(:({_NUMBER})?){{1,2}}")
+_ZERO_STEP = re.compile(r".*:.*:-?0+")
 
 #: (start, length) on each axis.
 Box = tuple[tuple[int, int], ...]
@@ -46,18 +51,23 @@ def spec_of(message: protos.TensorSliceProto) -> str:
 
 def shape_and_slice(shape: Sequence[int], spec: Box | str) -> str:
     """The form that SaveV2 and RestoreV2 take."""
-    return " ".join(
-        [*map(str, shape), spec if isinstance(spec, str) else ":".join(f"{start},{length}" for start, length in spec)]
-    )
+    if not isinstance(spec, str):
+        spec = ":".join(f"{start},{length}" for start, length in spec)
+    return " ".join([*map(str, shape), spec])
+
+
+def _axis_name(axis: int, rank: int) -> str:
+    if axis == 0:
+        return "rows"
+    return "columns" if rank == 2 else f"axis {axis} entries"
 
 
 def describe(box: Box, shape: Sequence[int]) -> str:
-    partial = [(axis, start, length) for axis, (start, length) in enumerate(box) if length != shape[axis]]
-    names = ("rows", "columns") if len(shape) <= 2 else ("rows",)
-    parts = (
-        f"{names[axis] if axis < len(names) else f'axis {axis} entries'} {start}-{start + length - 1}"
-        for axis, start, length in partial
-    )
+    parts = [
+        f"{_axis_name(axis, len(shape))} {start}-{start + length - 1}"
+        for axis, (start, length) in enumerate(box)
+        if length != shape[axis]
+    ]
     return ", ".join(parts) or "all of it"
 
 
@@ -72,7 +82,8 @@ def _without(box: Box, hole: Box) -> list[Box]:
 
 def coverage(region: Box, boxes: Iterable[Box]) -> tuple[list[Box], list[Box]]:
     """The parts of `region` that no box covers, and the boxes that cover something already covered."""
-    gaps, overlapping = [region] if volume(region) else [], []
+    gaps = [region] if volume(region) else []
+    overlapping = []
     for box in sorted(boxes):
         remaining, covered = [], 0
         for gap in gaps:
@@ -110,9 +121,7 @@ def _numpy_slice(text: str, shape: Sequence[int]) -> Selection:
         raise _bad_slice(text, shape, "has too many axes")
     box, then = [], list[Any]()
     for part, size in zip([*parts, *[":"] * (len(shape) - len(parts))], shape, strict=True):
-        if not re.fullmatch(r"-?[0-9]{1,18}|(-?[0-9]{1,18})?(:(-?[0-9]{1,18})?){1,2}", part) or re.fullmatch(
-            r".*:.*:-?0+", part
-        ):
+        if not _INDEX_OR_RANGE.fullmatch(part) or _ZERO_STEP.fullmatch(part):
             raise _bad_slice(text, shape, f"has '{part}', which is not an index")
         if ":" not in part:
             if not -size <= int(part) < size:
@@ -126,25 +135,35 @@ def _numpy_slice(text: str, shape: Sequence[int]) -> Selection:
     return Selection(tuple(box), (*then, ...))
 
 
-def parse_slice(text: str, shape: Sequence[int]) -> Selection:
+def _read_proto(path: str) -> protos.TensorSliceProto:
     from google.protobuf.message import DecodeError
 
-    text = text.strip()
-    if text.startswith("[") and text.endswith("]"):
-        return _numpy_slice(text, shape)
+    try:
+        return protos.TensorSliceProto.FromString(read_all(path, MIB, "a slice"))
+    except DecodeError:
+        raise bad_file("wrong-format", f"{path} is not a serialized TensorSliceProto", "", path) from None
+
+
+def _tensorflow_slice(text: str, shape: Sequence[int]) -> protos.TensorSliceProto:
+    """`3,3:-`, with or without the shape before it. A scalar's is empty."""
     message = protos.TensorSliceProto()
-    if text.startswith("@"):
-        try:
-            message.ParseFromString(read_all(text[1:], MIB, "a slice"))
-        except DecodeError:
-            raise bad_file("wrong-format", f"{text[1:]} is not a serialized TensorSliceProto", "", text[1:]) from None
-    for part in text.removeprefix(" ".join(map(str, shape)) + " ").split(":") if text and text[0] != "@" else ():
+    if not text:
+        return message
+    for part in text.removeprefix(" ".join(map(str, shape)) + " ").split(":"):
         if match := re.fullmatch(r"\s*([0-9]{1,18})\s*,\s*([0-9]{1,18})\s*", part):
             message.extent.add(start=int(match[1]), length=int(match[2]))
         elif part.strip() == "-":
             message.extent.add()
         else:
             raise _bad_slice(text, shape, "is not a slice")
+    return message
+
+
+def parse_slice(text: str, shape: Sequence[int]) -> Selection:
+    text = text.strip()
+    if text.startswith("[") and text.endswith("]"):
+        return _numpy_slice(text, shape)
+    message = _read_proto(text[1:]) if text.startswith("@") else _tensorflow_slice(text, shape)
     if len(message.extent) != len(shape):
         raise _bad_slice(text, shape, f"has {len(message.extent)} of {len(shape)} axes")
     try:
@@ -157,4 +176,5 @@ def split(shape: Sequence[int], parts: int, axis: int) -> list[Box]:
     """As TensorFlow's partitioners do it: the first parts take the remainder."""
     size, extra = divmod(shape[axis], parts)
     full = whole(shape)
-    return [(*full[:axis], (n * size + min(n, extra), size + (n < extra)), *full[axis + 1 :]) for n in range(parts)]
+    starts = [n * size + min(n, extra) for n in range(parts + 1)]
+    return [(*full[:axis], (start, stop - start), *full[axis + 1 :]) for start, stop in pairwise(starts)]

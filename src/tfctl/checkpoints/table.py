@@ -70,8 +70,9 @@ def _not_a_table(path: str, head: bytes) -> TfctlError:
         return bad_file("empty-file", f"{path} is empty", "Copy it again, or use an earlier checkpoint.", path)
     if head.startswith(b"\0\0"):  # the first key is always the empty one
         return bad_file("truncated", f"{path} starts like a checkpoint, but its end is missing", "Copy it again.", path)
-    known = formats.identify(head)
-    message = f"{path} is {known.name + ', not' if known else 'not'} a TensorFlow checkpoint"
+    message = f"{path} is not a TensorFlow checkpoint"
+    if known := formats.identify(head):
+        message = f"{path} is {known.name}, not a TensorFlow checkpoint"
     return bad_file("wrong-format", message, "Name a prefix, an .index or .data file, a folder or a SavedModel.", path)
 
 
@@ -88,5 +89,7 @@ def entries(path: str) -> Iterator[tuple[bytes, bytes]]:
             offset, length, _ = _handle(footer, _handle(footer)[2])
             for _, handle in _pairs(_block(file, offset, length, size)):
                 yield from _pairs(_block(file, *_handle(handle)[:2], size))
-        except (ValueError, IndexError, struct.error) as problem:
-            raise damaged(path, str(problem) if isinstance(problem, ValueError) else "an entry is cut short") from None
+        except ValueError as problem:
+            raise damaged(path, str(problem)) from None
+        except (IndexError, struct.error):
+            raise damaged(path, "an entry is cut short") from None

@@ -104,19 +104,22 @@ def _within(inner: Box, outer: Box) -> tuple[slice, ...]:
 
 def verify(checkpoint: Checkpoint) -> list[Finding]:
     """Read everything, and return every fault."""
-    faults = [fault for entry in checkpoint.tensors.values() for fault in entry.coverage_faults()]
+    faults = checkpoint.coverage_faults()
     if missing := checkpoint.shard_faults():
         return faults + missing
-    for path in checkpoint.index_files if checkpoint.format == "v1" else ():
-        for _ in table.entries(path):  # TensorFlow does not check the checksums of a V1 file
-            pass
     overlapping = {fault.where for fault in faults if fault.code == "slice-overlap"}
-    if overlapping and checkpoint.format == "v1":
-        return faults
+    if checkpoint.format == "v1":
+        for path in checkpoint.index_files:
+            for _ in table.entries(path):  # TensorFlow does not check the checksums of a V1 file
+                pass
+        if overlapping:
+            return faults
     with Reader(checkpoint) as reader:
         for entry in checkpoint.tensors.values():
+            if entry.name in overlapping:
+                continue
             try:
-                for piece in entry.stored_pieces() if entry.name not in overlapping else ():
+                for piece in entry.stored_pieces():
                     reader.piece(entry, piece)
             except TfctlError as problem:
                 faults += problem.findings

@@ -27,11 +27,12 @@ def show_checkpoint(report: CheckpointReport) -> None:
     if report.value:
         show_tensor(report.value)
         return
-    sizes = [(math.prod(entry.shape), dtypes.size(entry.dtype)) for entry in report.tensors if entry.dtype != "string"]
-    size = f"{count(sum(n for n, _ in sizes), 'element')}, {show_size(sum(n * each for n, each in sizes))}"
+    numeric = [entry for entry in report.tensors if entry.dtype != "string"]
+    elements = sum(math.prod(entry.shape) for entry in numeric)
+    size = sum(math.prod(entry.shape) * dtypes.size(entry.dtype) for entry in numeric)
     facts(
         ("checkpoint", f"{report.prefix} ({report.format.upper()})"),
-        ("holds", f"{count(len(report.tensors), 'tensor')}, {size}"),
-        ("verified", "every value was read, and is sound" * report.verified),
+        ("holds", f"{count(len(report.tensors), 'tensor')}, {count(elements, 'element')}, {show_size(size)}"),
+        ("verified", "every value was read, and is sound" if report.verified else None),
     )
     table("Tensors", ["name", "dtype", "shape"], _rows(report))

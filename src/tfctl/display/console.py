@@ -38,26 +38,24 @@ def heading(text: str) -> None:
         say(text)
 
 
-def _grid(columns: Sequence[str], rows: list[list[str]], indent: int) -> None:
-    """A column whose name starts with > is aligned to the right. With no names there is no header."""
-    right = [column.startswith(">") for column in columns]
-    names = [column.lstrip(">") for column in columns]
-    if len(rows) <= _MOST_RICH_ROWS and (terminal := rich_console(sys.stdout)):
-        from rich.padding import Padding
-        from rich.table import Table
-        from rich.text import Text
+def _rich_grid(terminal: Console, names: list[str], right: list[bool], rows: list[list[str]], indent: int) -> None:
+    from rich.padding import Padding
+    from rich.table import Table
+    from rich.text import Text
 
-        grid = Table(box=None, show_header=any(names), header_style="dim", pad_edge=False)
-        for name, to_right in zip(names, right, strict=True):
-            style = "dim" if not any(names) and not grid.columns else ""
-            grid.add_column(
-                Text(printable(name)), justify="right" if to_right else "left", overflow="fold", style=style
-            )
-        for row in rows:
-            grid.add_row(*map(Text, row))
-        terminal.print(Padding(grid, (0, 0, 0, indent), expand=False))
-        return
-    rows = [list(map(printable, names)), *rows] if any(names) else rows
+    grid = Table(box=None, show_header=any(names), header_style="dim", pad_edge=False)
+    for name, to_right in zip(names, right, strict=True):
+        grid.add_column(Text(name), justify="right" if to_right else "left", overflow="fold")
+    if not any(names):
+        grid.columns[0].style = "dim"
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    terminal.print(Padding(grid, (0, 0, 0, indent), expand=False))
+
+
+def _plain_grid(names: list[str], right: list[bool], rows: list[list[str]], indent: int) -> None:
+    if any(names):
+        rows = [names, *rows]
     widths = [min(80, max(map(len, cells))) for cells in zip(*rows, strict=True)]
     for row in rows:
         cells = (
@@ -65,6 +63,16 @@ def _grid(columns: Sequence[str], rows: list[list[str]], indent: int) -> None:
             for cell, width, to_right in zip(row, widths, right, strict=True)
         )
         say((" " * indent + "  ".join(cells)).rstrip(), raw=True)
+
+
+def _grid(columns: Sequence[str], rows: list[list[str]], indent: int) -> None:
+    """A column whose name starts with > is aligned to the right. With no names there is no header."""
+    right = [column.startswith(">") for column in columns]
+    names = [printable(column.lstrip(">")) for column in columns]
+    if len(rows) <= _MOST_RICH_ROWS and (terminal := rich_console(sys.stdout)):
+        _rich_grid(terminal, names, right, rows, indent)
+    else:
+        _plain_grid(names, right, rows, indent)
 
 
 def _cells(rows: Iterable[Sequence[object]]) -> list[list[str]]:
@@ -76,12 +84,14 @@ def table(
 ) -> None:
     """A titled table. With no rows it shows `empty`, or nothing at all; past `most` rows it counts the rest."""
     cells = _cells(rows)
-    if cells or empty:
+    if cells:
         heading(title)
-        if cells:
-            _grid(columns, cells[: most or None], 2)
-        if not cells or 0 < most < len(cells):
-            say(f"  and {len(cells) - most:,} more (see --json)" if cells else f"  {empty}")
+        _grid(columns, cells[: most or None], 2)
+        if 0 < most < len(cells):
+            say(f"  and {len(cells) - most:,} more (see --json)")
+    elif empty:
+        heading(title)
+        say(f"  {empty}")
 
 
 def facts(*pairs: tuple[str, object]) -> None:
@@ -139,7 +149,8 @@ def show_number(value: object) -> str:
 
 
 def show_values(values: Sequence[object], total: int, most: int = 8) -> str:
-    return " ".join(map(show_number, values[:most])) + (" ..." if total > most else "")
+    text = " ".join(map(show_number, values[:most]))
+    return text + " ..." if total > most else text
 
 
 def show_seconds(seconds: float) -> str:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _FORMATS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".pdf": "pdf", ".svg": "svg"}
 _TILE, _GAP, _CAPTION = 96, 10, 18
+_TILES_A_ROW = 8
 
 
 def picture_output(output: FileOutput | None) -> FileOutput | None:
@@ -59,6 +60,13 @@ def _to_bytes(images: Array) -> Array:
         return (scaled * 255).round().astype(np.uint8)
 
 
+def _tile_scale(longest_side: int) -> float:
+    """A small image grows by a whole factor, and a large one shrinks."""
+    if longest_side > 2 * _TILE:
+        return 2 * _TILE / longest_side
+    return max(1, round(_TILE / longest_side))
+
+
 def _contact_sheet(sample: Sample, title: str, output: FileOutput) -> None:
     from PIL import Image, ImageDraw, ImageFont
 
@@ -70,50 +78,59 @@ def _contact_sheet(sample: Sample, title: str, output: FileOutput) -> None:
     images = as_images(arrays[sample.main.name])
     assert images is not None
     labels = [(f.name, to_lists(arrays[f.name])) for f in sample.fields if not f.value_shape][-2:]
+
     height, width = images.shape[1:3]
-    scale = (
-        max(1, round(_TILE / max(height, width))) if max(height, width) <= 2 * _TILE else 2 * _TILE / max(height, width)
-    )
-    size = (max(1, round(width * scale)), max(1, round(height * scale)))
-    cell = (max(size[0], _TILE) + _GAP, size[1] + _CAPTION * max(1, len(labels)) + _GAP)
-    sheet = Image.new("RGB", (8 * cell[0] + _GAP, math.ceil(len(images) / 8) * cell[1] + 2 * _CAPTION), "white")
+    scale = _tile_scale(max(height, width))
+    resampling = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
+    tile_width, tile_height = max(1, round(width * scale)), max(1, round(height * scale))
+    cell_width = max(tile_width, _TILE) + _GAP
+    cell_height = tile_height + _CAPTION * max(1, len(labels)) + _GAP
+    rows = math.ceil(len(images) / _TILES_A_ROW)
+
+    sheet = Image.new("RGB", (_TILES_A_ROW * cell_width + _GAP, rows * cell_height + 2 * _CAPTION), "white")
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(12)
     draw.text((_GAP, _GAP), printable(f"{title}: the first {len(images)} of {sample.records:,} records"), "black", font)
     for number, pixels in enumerate(_to_bytes(images)):
-        x, y = _GAP + number % 8 * cell[0], 2 * _CAPTION + number // 8 * cell[1]
-        resampling = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
-        sheet.paste(Image.fromarray(pixels.copy()).convert("RGB").resize(size, resampling), (x, y))
+        row, column = divmod(number, _TILES_A_ROW)
+        x, y = _GAP + column * cell_width, 2 * _CAPTION + row * cell_height
+        tile = Image.fromarray(pixels.copy()).convert("RGB").resize((tile_width, tile_height), resampling)
+        sheet.paste(tile, (x, y))
         lines = [printable(f"{name} {show_number(values[number])}")[:16] for name, values in labels] or [f"#{number}"]
-        draw.multiline_text((x, y + size[1] + 2), "\n".join(lines), "#333333", font)
+        draw.multiline_text((x, y + tile_height + 2), "\n".join(lines), "#333333", font)
     if output.suffix == ".svg":
         raise usage("a contact sheet cannot be saved as .svg", "Use .png.", output.path)
     with output.open() as file:
         sheet.save(file, _FORMATS.get(output.suffix, "png"))
 
 
-def save_preview(sample: Sample, title: str, output: FileOutput) -> None:
+def _plot_rows(sample: Sample, title: str, output: FileOutput) -> None:
+    with _figure(output, f"{title}: the first of {sample.records:,} records") as figure:
+        axes = figure.subplots()
+        for number, row in enumerate(sample.first_records()[sample.main.name]):
+            axes.plot(row.real.reshape(-1)[:100_000], linewidth=0.9, label=f"record {number}")
+        axes.set(xlabel="position in the record", ylabel=printable(sample.main.name))
+        if sample.records:
+            figure.legend(loc="outside right center", frameon=False)
+
+
+def _plot_series(sample: Sample, title: str, output: FileOutput) -> None:
     import numpy as np
 
-    title = title if len(title) < 70 else "..." + title[-66:]
-    if sample.kind == "images":
-        _contact_sheet(sample, title, output)
-    elif sample.kind == "rows":
-        with _figure(output, f"{title}: the first of {sample.records:,} records") as figure:
-            axes, values = figure.subplots(), sample.first_records()[sample.main.name]
-            for number, row in enumerate(values):
-                axes.plot(row.real.reshape(-1)[:100_000], linewidth=0.9, label=f"record {number}")
-            axes.set(xlabel="position in the record", ylabel=printable(sample.main.name))
-            if len(values):
-                figure.legend(loc="outside right center", frameon=False)
-    else:
-        with _figure(output, f"{title}: {sample.records:,} records", max(4.0, 1.6 * len(sample.lines))) as figure:
-            position = np.arange(len(sample.low)) * sample.per_point
-            rows = figure.subplots(len(sample.lines), sharex=True, squeeze=False)[:, 0]
-            for number, (axes, name) in enumerate(zip(rows, sample.lines, strict=True)):
-                zigzag = np.stack([sample.low[:, number], sample.high[:, number]], axis=1).reshape(-1)
-                axes.plot(position.repeat(2), zigzag, linewidth=0.8, color=f"C{number}")
-                axes.set_ylabel(printable(name))
-            rows[-1].set(xlabel="record", xlim=(0, max(1, sample.records - 1)))
+    with _figure(output, f"{title}: {sample.records:,} records", max(4.0, 1.6 * len(sample.lines))) as figure:
+        position = np.arange(len(sample.low)) * sample.per_point
+        rows = figure.subplots(len(sample.lines), sharex=True, squeeze=False)[:, 0]
+        for number, (axes, name) in enumerate(zip(rows, sample.lines, strict=True)):
+            zigzag = np.stack([sample.low[:, number], sample.high[:, number]], axis=1).reshape(-1)
+            axes.plot(position.repeat(2), zigzag, linewidth=0.8, color=f"C{number}")
+            axes.set_ylabel(printable(name))
+        rows[-1].set(xlabel="record", xlim=(0, max(1, sample.records - 1)))
+
+
+def save_preview(sample: Sample, title: str, output: FileOutput) -> None:
+    if len(title) >= 70:
+        title = "..." + title[-66:]
+    draw = {"images": _contact_sheet, "rows": _plot_rows, "series": _plot_series}[sample.kind]
+    draw(sample, title, output)
 
 
 def save_occupancy(report: StageReport, output: FileOutput) -> None:
@@ -121,7 +138,9 @@ def save_occupancy(report: StageReport, output: FileOutput) -> None:
 
     with _figure(output, f"Staging area '{report.area.shared_name}': {report.verdict}") as figure:
         axes = figure.subplots()
-        times, lows, highs = zip(*report.occupancy, strict=True) if report.occupancy else ((), (), ())
+        times = [time for time, _, _ in report.occupancy]
+        lows = [low for _, low, _ in report.occupancy]
+        highs = [high for _, _, high in report.occupancy]
         axes.fill_between(times, highs, step="post", alpha=0.25, linewidth=0)
         axes.fill_between(times, lows, highs, step="post", alpha=0.5, color="C0", linewidth=0)
         axes.step(times, highs, where="post", linewidth=1, label="items held")
@@ -147,9 +166,13 @@ def save_sweep(report: StageReport, output: FileOutput) -> None:
             [row.items_per_second or 0 for row in rows],
             color=colours,
         )
-        notes = [
-            "deadlock" if row.deadlock else "recommended" if row.capacity == report.recommended_capacity else ""
-            for row in rows
-        ]
+        notes = []
+        for row in rows:
+            if row.deadlock:
+                notes.append("deadlock")
+            elif row.capacity == report.recommended_capacity:
+                notes.append("recommended")
+            else:
+                notes.append("")
         axes.bar_label(bars, notes)
         axes.set(xlabel="capacity", ylabel="items per second")

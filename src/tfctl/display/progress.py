@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from tfctl.display.console import rich_console
 from tfctl.findings import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _QUIET_SECONDS = 0.3
 
@@ -38,35 +43,37 @@ def live_lines(render: Callable[[], list[str]]) -> Iterator[None]:
 
 
 @contextmanager
+def _bar(terminal: Console, unit: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """A function to call with the whole amount done so far."""
+    from rich import progress
+
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.completed:,} " + unit),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as bars:
+        task = bars.add_task(unit, total=total)
+        yield lambda done: bars.update(task, completed=done)
+
+
+@contextmanager
 def progress_bar(unit: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """A function to call with each amount done. The bar appears only once the work has lasted a moment."""
-    done, started = 0, time.monotonic()
-    waiting = sys.stderr.isatty()
+    done = 0
+    show_at = time.monotonic() + _QUIET_SECONDS
+    update: Callable[[int], None] | None = None
+
+    def advance(amount: int) -> None:
+        nonlocal done, show_at, update
+        done += amount
+        if time.monotonic() > show_at:
+            show_at = math.inf
+            if terminal := rich_console(sys.stderr):
+                update = stack.enter_context(_bar(terminal, unit, total))
+        if update:
+            update(done)
 
     with ExitStack() as stack:
-        update: Callable[[], None] | None = None
-
-        def advance(amount: int) -> None:
-            nonlocal done, waiting, update
-            done += amount
-            if waiting and time.monotonic() - started > _QUIET_SECONDS:
-                waiting = False
-                if terminal := rich_console(sys.stderr):
-                    from rich import progress
-
-                    counter = progress.TextColumn("{task.completed:,} " + unit)
-                    columns = (
-                        progress.BarColumn(),
-                        progress.TaskProgressColumn(),
-                        counter,
-                        progress.TimeRemainingColumn(),
-                    )
-                    bars = stack.enter_context(
-                        progress.Progress(*columns, console=terminal, transient=True, redirect_stdout=False)
-                    )
-                    task = bars.add_task(unit, total=total)
-                    update = lambda: bars.update(task, completed=done)  # noqa: E731
-            if update:
-                update()
-
         yield advance

@@ -7,76 +7,95 @@ import os
 from typing import TYPE_CHECKING
 
 from tfctl.display.console import bar, facts, show_number, show_seconds, show_values, table
-from tfctl.notation import count, show_shape, show_size
+from tfctl.notation import MIB, count, show_shape, show_size
 
 if TYPE_CHECKING:
     from tfctl.records.layout import Field, Layout
-    from tfctl.tasks.read_records import RecordsReport
+    from tfctl.records.stats import FieldStats
+    from tfctl.tasks.read_records import HeadRecord, RecordsReport
 
 
 def _layout(layout: Layout) -> str:
     sizes = {"header": layout.header_bytes, "footer": layout.footer_bytes, "hop": layout.hop_bytes}
-    parts = [f"{layout.record_bytes:,}-byte records", *(f"{name} {size:,}" for name, size in sizes.items() if size)]
-    return ", ".join([*parts, *filter(None, [layout.encoding.lower()])])
+    parts = [f"{layout.record_bytes:,}-byte records"]
+    parts += [f"{name} {size:,}" for name, size in sizes.items() if size]
+    if layout.encoding:
+        parts.append(layout.encoding.lower())
+    return ", ".join(parts)
 
 
 def _type(field: Field) -> str:
-    order = " big-endian" if field.big_endian and field.bytes > math.prod(field.shape) else ""
-    return f"{field.name} ({field.dtype}{order}{', ' + show_shape(field.shape) if field.shape else ''})"
+    text = field.dtype
+    if field.big_endian and field.bytes > math.prod(field.shape):
+        text += " big-endian"
+    if field.shape:
+        text += f", {show_shape(field.shape)}"
+    return f"{field.name} ({text})"
+
+
+def _amount(report: RecordsReport) -> str:
+    text = f"{count(report.records, 'record')}, {show_size(report.bytes)}, in {show_seconds(report.seconds)}"
+    if report.bytes >= 64 * MIB:
+        text += f" at {show_size(int(report.bytes / report.seconds))}/s"
+    return text
+
+
+def _hex_dump(record: HeadRecord) -> str:
+    dump = bytes.fromhex(record.hex[:32]).hex(" ")
+    return dump + " ..." if len(record.hex) > 32 else dump
+
+
+def _value_cells(record: HeadRecord, fields: tuple[Field, ...]) -> list[str]:
+    values_a_row = 12 if all("int" in field.dtype for field in fields) else 6
+    most = max(2, values_a_row // len(fields))
+    cells = []
+    for field, value in zip(fields, (record.values or {}).values(), strict=True):
+        if field.value_shape:
+            cells.append(show_values(value, math.prod(field.value_shape), most))
+        else:
+            cells.append(show_number(value))
+    return cells
+
+
+def _column_title(field: Field) -> str:
+    """A leading > would be taken as the column's alignment."""
+    return " " + field.name if field.name.startswith(">") else field.name
+
+
+def _show_head(report: RecordsReport) -> None:
+    rows = []
+    for record in report.head:
+        key = os.path.basename(record.key) if len(report.files) > 1 else record.key.rpartition(":")[2]
+        cells = _value_cells(record, report.fields) if report.fields else [_hex_dump(record)]
+        rows.append([key, *cells])
+    titles = [_column_title(field) for field in report.fields] or ["bytes"]
+    table("First records", [">record", *titles], rows)
+
+
+def _show_stats(stats: dict[str, FieldStats]) -> None:
+    rows = []
+    for name, figures in stats.items():
+        cells = ["" if value is None else show_number(value) for value in (figures.min, figures.max, figures.mean)]
+        rows.append([name, *cells, f"{figures.nan:,}"])
+    table("Statistics", ["field", ">min", ">max", ">mean", ">NaN"], rows)
+    for name, figures in stats.items():
+        if figures.histogram:
+            top = max(figures.histogram.values())
+            rows = [[value, f"{n:,}", bar(n / top, 30)] for value, n in figures.histogram.items()]
+            table(f"Values of {name}", [">value", ">records", " "], rows, most=20)
 
 
 def show_records(report: RecordsReport) -> None:
-    speed = f" at {show_size(int(report.bytes / report.seconds))}/s" if report.bytes >= 2**26 else ""
     facts(
-        (
-            "read",
-            f"{count(report.records, 'record')}, {show_size(report.bytes)}, in {show_seconds(report.seconds)}{speed}",
-        ),
+        ("read", _amount(report)),
         ("layout", _layout(report.layout)),
         ("fields", ", ".join(map(_type, report.fields))),
         ("device", report.device),
         ("sha256", report.sha256),
     )
     if len(report.files) > 1:
-        table(
-            "Files",
-            ["path", ">records", ">trailing bytes"],
-            ((f.path, f"{f.records:,}", f.trailing_bytes) for f in report.files),
-            most=20,
-        )
-    keys = [os.path.basename(r.key) if len(report.files) > 1 else r.key.rpartition(":")[2] for r in report.head]
-    if report.fields:
-        most = (
-            max(2, 12 // len(report.fields))
-            if all("int" in f.dtype for f in report.fields)
-            else max(2, 6 // len(report.fields))
-        )
-        rows = (
-            [
-                key,
-                *(
-                    show_values(v, math.prod(f.value_shape), most) if f.value_shape else show_number(v)
-                    for f, v in zip(report.fields, (r.values or {}).values(), strict=True)
-                ),
-            ]
-            for key, r in zip(keys, report.head, strict=True)
-        )
-        table("First records", [">record", *(" " * f.name.startswith(">") + f.name for f in report.fields)], rows)
-    else:
-        dumps = (bytes.fromhex(r.hex[:32]).hex(" ") + (" ..." if len(r.hex) > 32 else "") for r in report.head)
-        table("First records", [">record", "bytes"], zip(keys, dumps, strict=True))
-    stats = report.stats or {}
-    figures = (
-        [name, *("" if v is None else show_number(v) for v in (s.min, s.max, s.mean)), f"{s.nan:,}"]
-        for name, s in stats.items()
-    )
-    table("Statistics", ["field", ">min", ">max", ">mean", ">NaN"], figures)
-    for name, field_stats in stats.items():
-        histogram = field_stats.histogram or {}
-        top = max(histogram.values(), default=1)
-        table(
-            f"Values of {name}",
-            [">value", ">records", " "],
-            ((v, f"{n:,}", bar(n / top, 30)) for v, n in histogram.items()),
-            most=20,
-        )
+        rows = ((file.path, f"{file.records:,}", file.trailing_bytes) for file in report.files)
+        table("Files", ["path", ">records", ">trailing bytes"], rows, most=20)
+    _show_head(report)
+    if report.stats:
+        _show_stats(report.stats)

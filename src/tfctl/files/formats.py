@@ -77,5 +77,7 @@ def is_lfs_pointer(head: bytes) -> bool:
 
 def refuse_lfs_pointer(head: bytes, path: str) -> None:
     if is_lfs_pointer(head):
-        hint = "In its repository, run: git lfs pull" + ("" if path == "-" else f" --include {shlex.quote(path)}")
+        hint = "In its repository, run: git lfs pull"
+        if path != "-":
+            hint += f" --include {shlex.quote(path)}"
         raise bad_file("lfs-pointer", f"{label(path)} is a Git LFS pointer, not the file itself", hint, path)

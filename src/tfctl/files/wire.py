@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+_VARINT, _DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+
 
 def read_varint(data: bytes, at: int) -> tuple[int, int]:
     """The value at `at` and the offset after it. Raises IndexError past the end, ValueError if it is too long."""
@@ -25,13 +28,13 @@ def fields(data: bytes) -> Iterator[tuple[int, int, int]]:
         try:
             tag, start = read_varint(data, at)
             number, kind = tag >> 3, tag & 7
-            if kind == 0:
+            if kind == _VARINT:
                 at = read_varint(data, start)[1]
-            elif kind == 2:
+            elif kind == _DELIMITED:
                 length, start = read_varint(data, start)
                 at = start + length
-            elif kind in (1, 5):
-                at = start + (8 if kind == 1 else 4)
+            elif kind in _FIXED_BYTES:
+                at = start + _FIXED_BYTES[kind]
             else:
                 return
         except IndexError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 
 from tfctl.findings import TfctlError, bad_file
 from tfctl.notation import KIB
-from tfctl.records.layout import PADDING, Field
+from tfctl.records.layout import MAX_RECORD_BYTES, PADDING, Field
 from tfctl.runtime import dtypes
 
 #: Reads up to `size` bytes at `offset` of the decompressed file.
@@ -28,6 +27,8 @@ _WAV_TYPES = {
     (3, 64): "float64",
 }
 _MOST_WAV_CHUNKS = 200
+#: The presets that take the layout from the file.
+WITH_HEADER = ("idx", "wav", "npy")
 _CIFAR_IMAGE = Field("image", "uint8", (3, 32, 32))
 
 
@@ -54,7 +55,8 @@ def _idx(read: ReadAt, path: str) -> Preset:
     if len(dims := read(4, 4 * rank)) < 4 * rank:
         raise _cut_short(path, "IDX")
     count, *shape = struct.unpack(f">{rank}I", dims)
-    return Preset((Field("data", _IDX_TYPES[dtype], tuple(shape), big_endian=True),), 4 + 4 * rank, count)
+    field = Field("data", _IDX_TYPES[dtype], tuple(shape), big_endian=True)
+    return Preset(fields=(field,), header_bytes=4 + 4 * rank, count=count)
 
 
 def _wav_field(chunk: bytes, order: str, path: str) -> Field:
@@ -69,7 +71,7 @@ def _wav_field(chunk: bytes, order: str, path: str) -> Field:
         raise bad_file(
             "wrong-format", f"{path} is a WAV file of codec {codec} and {bits} bits, not plain PCM or float", hint, path
         )
-    return Field("data", _WAV_TYPES[codec, bits], () if channels == 1 else (channels,), order == ">")
+    return Field("data", _WAV_TYPES[codec, bits], () if channels == 1 else (channels,), big_endian=order == ">")
 
 
 def _wav(read: ReadAt, path: str) -> Preset:
@@ -87,7 +89,9 @@ def _wav(read: ReadAt, path: str) -> Preset:
         elif name == b"data" and field:
             if size == 0xFFFFFFFF:  # RF64 keeps the size elsewhere, and a program writing to a pipe does not know it
                 size = long_size
-            return Preset((field,), at) if size is None else Preset((field,), at, size // field.bytes, at + size)
+            if size is None:
+                return Preset(fields=(field,), header_bytes=at)
+            return Preset(fields=(field,), header_bytes=at, count=size // field.bytes, end=at + size)
         at += size + size % 2
     raise bad_file("corrupt", f"{path} is a WAV file with no format and data chunks in that order", "", path)
 
@@ -103,7 +107,23 @@ def _npy_field(name: str, dtype: Any, shape: tuple[int, ...], path: str) -> Fiel
         raise bad_file(
             "wrong-format", f"{path} holds values of dtype {dtype}, which are not plain numbers or bytes", hint, path
         )
-    return Field(name, dtype.name, shape, dtype.byteorder == ">")
+    return Field(name, dtype.name, shape, big_endian=dtype.byteorder == ">")
+
+
+def _npy_members(dtype: Any, names_are_utf8: bool, path: str) -> tuple[Field, ...]:
+    """A structured dtype's fields, with the gaps between them."""
+    fields, end = [], 0
+    for name in dtype.names:
+        member, offset = dtype.fields[name][:2]
+        if offset > end:
+            fields.append(Field(PADDING, "uint8", (offset - end,)))
+        if names_are_utf8:  # the header was read as Latin-1
+            name = name.encode("latin-1", "backslashreplace").decode(errors="backslashreplace")
+        fields.append(_npy_field(name, member, (), path))
+        end = offset + member.itemsize
+    if dtype.itemsize > end:
+        fields.append(Field(PADDING, "uint8", (dtype.itemsize - end,)))
+    return tuple(fields)
 
 
 def _npy(read: ReadAt, path: str) -> Preset:
@@ -117,9 +137,8 @@ def _npy(read: ReadAt, path: str) -> Preset:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             version = formats.read_magic(header)
-            shape, fortran, dtype = (
-                formats.read_array_header_1_0 if version == (1, 0) else formats.read_array_header_2_0
-            )(header)
+            read_header = formats.read_array_header_1_0 if version == (1, 0) else formats.read_array_header_2_0
+            shape, fortran, dtype = read_header(header)
     except Exception as problem:  # NumPy's header parser raises half a dozen kinds
         if "EOF: reading" in str(problem):
             raise _cut_short(path, "NPY") from None
@@ -127,24 +146,14 @@ def _npy(read: ReadAt, path: str) -> Preset:
     if min(shape, default=0) < 0:
         raise bad_file("corrupt", f"{path} has a damaged NPY header: its shape is {shape}", "", path)
     if fortran and sum(dim > 1 for dim in shape) > 1:
-        hint = "Save it again from numpy.ascontiguousarray(array)."
-        raise bad_file(
-            "wrong-format",
-            f"{path} is in Fortran order, so an entry of its first axis is not one run of bytes",
-            hint,
-            path,
-        )
-    count, inner = shape[0] if shape else 1, tuple(shape[1:])
-    if not dtype.names or inner:
-        return Preset((_npy_field("data", dtype, inner, path),), header.tell(), count)
-    fields, end = [], 0
-    for name in dtype.names:
-        member, offset = dtype.fields[name][:2]
-        fields += [Field(PADDING, "uint8", (offset - end,))] * (offset > end)
-        fields.append(_npy_field(name.encode("latin-1").decode() if version == (3, 0) else name, member, (), path))
-        end = offset + member.itemsize
-    fields += [Field(PADDING, "uint8", (dtype.itemsize - end,))] * (dtype.itemsize > end)
-    return Preset(tuple(fields), header.tell(), count)
+        message = f"{path} is in Fortran order, so an entry of its first axis is not one run of bytes"
+        raise bad_file("wrong-format", message, "Save it again from numpy.ascontiguousarray(array).", path)
+    count, *inner = shape or (1,)
+    if dtype.names and not inner:
+        fields = _npy_members(dtype, version == (3, 0), path)
+    else:
+        fields = (_npy_field("data", dtype, tuple(inner), path),)
+    return Preset(fields=fields, header_bytes=header.tell(), count=count)
 
 
 def recognise(head: bytes) -> str | None:
@@ -163,21 +172,15 @@ def read_preset(name: str, read: ReadAt, path: str) -> Preset:
     if name == "cifar100":
         return Preset((Field("coarse_label", "uint8"), Field("label", "uint8"), _CIFAR_IMAGE))
     if (found := recognise(read(0, 12))) != name:
-        hint = (
-            f"It looks like {found.upper()}; leave out --preset."
-            if found
-            else "Give the layout with --record-bytes or --field."
-        )
-        raise bad_file(
-            "wrong-format", f"{path} does not start with the header of the {name.upper()} format", hint, path
-        )
+        hint = "Give the layout with --record-bytes or --field."
+        if found:
+            hint = f"It looks like {found.upper()}; leave out --preset."
+        message = f"{path} does not start with the header of the {name.upper()} format"
+        raise bad_file("wrong-format", message, hint, path)
     preset = {"idx": _idx, "wav": _wav, "npy": _npy}[name](read, path)
-    if not all(math.prod(each.shape) for each in preset.fields) or preset.record_bytes >= 2**31:
-        size = preset.record_bytes
-        raise bad_file(
-            "too-large" if size else "corrupt",
-            f"the {name.upper()} header of {path} gives records of {size:,} bytes",
-            "A record has 1 byte to 2 GiB.",
-            path,
-        )
+    size = preset.record_bytes
+    if size > MAX_RECORD_BYTES or any(each.bytes == 0 for each in preset.fields):
+        code = "too-large" if size > MAX_RECORD_BYTES else "corrupt"
+        message = f"the {name.upper()} header of {path} gives records of {size:,} bytes"
+        raise bad_file(code, message, "A record has 1 byte to 2 GiB.", path)
     return preset

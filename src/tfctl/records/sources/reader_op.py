@@ -58,7 +58,8 @@ def add_reader(
         shared_name=shared_name,
     )
     # With the queue closed, a read past the last file fails instead of waiting for another.
-    return ReaderOps(reader, queue, builder.add("QueueCloseV2", "files/start", [queue, "^" + enqueue], host))
+    start = builder.add("QueueCloseV2", "files/start", [queue, "^" + enqueue], host)
+    return ReaderOps(reader=reader, queue=queue, start=start)
 
 
 def add_batch_reader(
@@ -86,7 +87,8 @@ def plan_blocks(records: int, layout: Layout) -> tuple[int, int]:
     """
     size = max(layout.step, layout.record_bytes)
     # Larger blocks are faster once their buffers have been paged in, which only a long read repays.
-    most = max(1, BLOCK_BYTES * (2 if records * size > 512 * BLOCK_BYTES else 1) // size)
+    block_bytes = 2 * BLOCK_BYTES if records * size > 512 * BLOCK_BYTES else BLOCK_BYTES
+    most = max(1, block_bytes // size)
     if records <= most:
         return records, records
     stride = min(range(most, max(most // 2, most - 512), -1), key=lambda rows: records % rows)
@@ -102,13 +104,15 @@ class _Stopwatch:
 
     def __enter__(self) -> None:
         with self._lock:
-            self.seconds -= 0.0 if self._inside else time.perf_counter()
+            if not self._inside:
+                self.seconds -= time.perf_counter()
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._inside -= 1
-            self.seconds += 0.0 if self._inside else time.perf_counter()
+            if not self._inside:
+                self.seconds += time.perf_counter()
 
 
 class Reader:
@@ -125,7 +129,9 @@ class Reader:
 
     def _add_lane(self, builder: Builder, block: Layout, file: str, lane: int) -> tuple[str, str]:
         """The node that starts a reader, and the tensor that is its next block."""
-        host, name = self._place.host, self._shared_name + f"/{lane}" * bool(lane and self._shared_name)
+        host, name = self._place.host, self._shared_name
+        if name and lane > 0:  # readers that share a name share their position
+            name += f"/{lane}"
         ops = add_reader(builder, block, [file], host, self._container, name)
         read = builder.add("ReaderReadV2", "read", [ops.reader, ops.queue], host) + ":1"
         if self._moved:
@@ -145,17 +151,19 @@ class Reader:
             hop_bytes=lanes * stride * layout.step if blocks > 1 else 0,
             footer_bytes=0,  # the count is known, so it has done its work; the op would copy it with every block
         )
-        headers = (layout.header_bytes + (first + lane * stride) * layout.step for lane in range(lanes))
-        nodes = [
-            self._add_lane(builder, replace(block, header_bytes=h), segment.file, n) for n, h in enumerate(headers)
-        ]
+        starts, tensors = [], []
+        for lane in range(lanes):
+            header_bytes = layout.header_bytes + (first + lane * stride) * layout.step
+            start, tensor = self._add_lane(builder, replace(block, header_bytes=header_bytes), segment.file, lane)
+            starts.append(start)
+            tensors.append(tensor)
         with (
             Session(Graph(builder.graph_def), place.config(), place.target) as session,
             ThreadPoolExecutor(lanes) as pool,
         ):
-            reads = [partial(self._next, Call(session, [tensor]), tensor) for _, tensor in nodes]
+            reads = [partial(self._next, Call(session, [tensor]), tensor) for tensor in tensors]
             try:
-                session.run([], targets=[start for start, _ in nodes])
+                session.run([], targets=starts)
                 ahead = deque(map(pool.submit, reads))
                 for number in range(blocks):
                     data = ahead.popleft().result()
@@ -173,7 +181,8 @@ class Reader:
                 (block,) = read.tensors()
             else:
                 (block,), metadata = read.traced()
-                self.device, self._placed = placed_on(metadata, Ref.parse(tensor).node) or self.device, True
+                self.device = placed_on(metadata, Ref.parse(tensor).node) or self.device
+                self._placed = True
         return block.array() if self._moved else block.string_view()
 
     def _explain(self, problem: TensorFlowError, name: str) -> TfctlError:
@@ -189,10 +198,8 @@ class Reader:
                 "corrupt", f"{name} does not decompress: {re.sub(r'^.*?: ', '', problem.summary)}", "", name
             )
         if problem.code == Code.NOT_FOUND:
-            hint = (
-                "The worker reads the file itself, so it needs it at the same absolute path."
-                if self._place.target
-                else ""
-            )
+            hint = ""
+            if self._place.target:
+                hint = "The worker reads the file itself, so it needs it at the same absolute path."
             return bad_file("not-found", f"TensorFlow cannot open {name}: {problem.summary}", hint, name)
         return problem

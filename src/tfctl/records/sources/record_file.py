@@ -12,10 +12,10 @@ from typing import BinaryIO
 from tfctl.files import compression, formats
 from tfctl.files.inputs import label, open_input, reading
 from tfctl.files.outputs import writing
-from tfctl.findings import Finding, bad_file, usage, warning
+from tfctl.findings import Finding, TfctlError, bad_file, usage, warning
 from tfctl.notation import KIB, MIB, count
 from tfctl.records import presets, suggestions
-from tfctl.records.layout import Layout, LayoutRequest
+from tfctl.records.layout import Field, Layout, LayoutRequest
 from tfctl.runtime import wheel
 
 _HEAD_BYTES = 64 * KIB
@@ -52,7 +52,7 @@ class RecordFile:
         self.is_pipe = path == "-" or not stat.S_ISREG(status.st_mode) or status.st_size < len(self._head)
         if self.is_pipe:
             self._file = os.path.join(scratch(), os.urandom(6).hex())
-            if may_stream and not self._encoding and self._preset_name(request) not in ("idx", "wav", "npy"):
+            if may_stream and not self._encoding and self._preset_name(request) not in presets.WITH_HEADER:
                 self._pipe = file
             else:
                 with writing(self._file), open(self._file, "wb") as copy:
@@ -74,6 +74,9 @@ class RecordFile:
     def trailing_bytes(self) -> int:
         return 0 if self._pipe else self.layout.trailing(self.size)
 
+    def _warn(self, code: str, message: str, hint: str = "") -> None:
+        self.findings.append(warning(code, message, hint, self.path))
+
     def _choose_encoding(self, asked: str | None) -> str:
         found = compression.detect_encoding(self._head)
         if asked and self._head and not compression.has_header(self._head.ljust(3, b"\x08"), asked):
@@ -81,17 +84,11 @@ class RecordFile:
             raise bad_file("wrong-format", f"{self.name} is not in {asked.lower()} format", hint, self.path)
         if asked == "" and found:
             message = f"{self.name} looks like {found.lower()} data, and is being read without decompressing"
-            self.findings.append(warning("wrong-format", message, "Leave out --encoding none.", self.path))
+            self._warn("wrong-format", message, "Leave out --encoding none.")
         elif asked is None and not found and self._head[:2] in (b"\x78\x9c", b"\x78\xda"):
             message = f"{self.name} starts like zlib data but does not decompress, so it is being read as it is"
-            self.findings.append(
-                warning(
-                    "wrong-format",
-                    message,
-                    "If it is meant to be compressed, it is damaged. If not, add --encoding none.",
-                    self.path,
-                )
-            )
+            hint = "If it is meant to be compressed, it is damaged. If not, add --encoding none."
+            self._warn("wrong-format", message, hint)
         return found if asked is None else asked
 
     def _measure(self) -> None:
@@ -107,9 +104,7 @@ class RecordFile:
                 self.size += len(chunk)
                 wheel.preload()  # only now: it would have held up the import of the decompressor
         if chunks.trailing_data:
-            self.findings.append(
-                warning("trailing-data", f"{self.name} has data after its zlib stream, which is ignored", "", self.path)
-            )
+            self._warn("trailing-data", f"{self.name} has data after its zlib stream, which is ignored")
 
     def _read_at(self, offset: int, size: int) -> bytes:
         if offset + size <= len(self._head) or len(self._head) < _HEAD_BYTES:
@@ -127,52 +122,49 @@ class RecordFile:
             return data
 
     def _preset_name(self, request: LayoutRequest) -> str | None:
-        return request.preset or (None if request.says_record_size else presets.recognise(self._head))
+        if request.preset or request.says_record_size:
+            return request.preset
+        return presets.recognise(self._head)
+
+    def _no_layout(self, request: LayoutRequest) -> TfctlError:
+        data_bytes = self.size - request.sizes.get("header_bytes", 0) - request.sizes.get("footer_bytes", 0)
+        hint = suggestions.for_no_layout(data_bytes)
+        if known := formats.identify(self._head):
+            return usage(f"{self.name} is {known.name}, with no known record layout", [known.advice, *hint], self.path)
+        return usage(f"{self.name} has no header that tells its layout", hint, self.path)
 
     def _lay_out(self, request: LayoutRequest) -> Layout:
         name = self._preset_name(request)
-        known = formats.identify(self._head)
-        if not self._head and (name in ("idx", "wav", "npy") or not (name or request.says_record_size)):
+        is_unknown = not name and not request.says_record_size
+        if not self._head and (is_unknown or name in presets.WITH_HEADER):
             raise bad_file("empty-file", f"{self.name} is empty", "", self.path)
-        if not (name or request.says_record_size):
-            data_bytes = self.size - request.sizes.get("header_bytes", 0) - request.sizes.get("footer_bytes", 0)
-            hint = (
-                suggestions.for_no_layout(data_bytes)
-                if data_bytes > 0
-                else ["Give --record-bytes, --field or --preset."]
-            )
-            what = f"is {known.name}, with no known record layout" if known else "has no header that tells its layout"
-            raise usage(f"{self.name} {what}", [known.advice, *hint] if known else hint, self.path)
-        preset = presets.read_preset(name, self._read_at, self.name) if name else presets.Preset(())
-        fields = request.fields or preset.fields
-        record_bytes = request.sizes.get("record_bytes", sum(each.bytes for each in fields))
-        if not request.fields and record_bytes != preset.record_bytes:
-            fields = ()  # the preset's fields no longer describe the record
-        if request.big_endian is not None or request.fields:
-            big = any(each.big_endian for each in preset.fields) if request.big_endian is None else request.big_endian
-            fields = tuple(replace(each, big_endian=big) for each in fields)
-        sizes = {
-            "header_bytes": preset.header_bytes,
-            "footer_bytes": max(0, self.size - preset.end) if preset.end else 0,
-        }
+        if is_unknown:
+            raise self._no_layout(request)
+        preset = presets.read_preset(name, self._read_at, self.name) if name else presets.Preset(fields=())
+        record_bytes = request.sizes.get("record_bytes", sum(each.bytes for each in request.fields or preset.fields))
+        preset_footer = max(0, self.size - preset.end) if preset.end else 0
         layout = Layout(
-            **{**sizes, **request.sizes, "record_bytes": record_bytes}, encoding=self._encoding, fields=fields
+            record_bytes=record_bytes,
+            header_bytes=request.sizes.get("header_bytes", preset.header_bytes),
+            footer_bytes=request.sizes.get("footer_bytes", preset_footer),
+            hop_bytes=request.sizes.get("hop_bytes", 0),
+            encoding=self._encoding,
+            fields=_fields(request, preset, record_bytes),
         ).checked()
-        if record_bytes == preset.record_bytes and not request.sizes.keys() - {"record_bytes"}:
+        if record_bytes == preset.record_bytes and request.sizes.keys() <= {"record_bytes"}:
             self._announced = preset.count
-        self._warn_of_format(layout, name, known)
+        self._warn_of_format(layout, name)
         return layout
 
-    def _warn_of_format(self, layout: Layout, preset: str | None, known: formats.Format | None) -> None:
-        own = presets.recognise(self._head)
-        if own and own != preset and not layout.header_bytes and (own != "idx" or self._head[4:6] == b"\0\0"):
-            message = f"{self.name} starts with a header in {own.upper()} format, which is being read as a record"
-            self.findings.append(
-                warning("wrong-format", message, f"Use --preset {own}, or give --header-bytes.", self.path)
-            )
-        elif known and not own and not self.findings:
+    def _warn_of_format(self, layout: Layout, preset: str | None) -> None:
+        if own := presets.recognise(self._head):
+            is_likely = own != "idx" or self._head[4:6] == b"\0\0"  # raw data often has IDX's four bytes by chance
+            if is_likely and own != preset and not layout.header_bytes:
+                message = f"{self.name} starts with a header in {own.upper()} format, which is being read as a record"
+                self._warn("wrong-format", message, f"Use --preset {own}, or give --header-bytes.")
+        elif not self.findings and (known := formats.identify(self._head)):
             message = f"{self.name} looks like {known.name}, so these records are probably junk"
-            self.findings.append(warning("wrong-format", message, known.advice, self.path))
+            self._warn("wrong-format", message, known.advice)
 
     def _check_fit(self) -> None:
         layout, size = self.layout, self.size
@@ -181,47 +173,55 @@ class RecordFile:
             raise bad_file("header-too-large", too_few, "Check --header-bytes.", self.path)
         if layout.header_bytes + layout.footer_bytes > size:
             message = f"{too_few} and a footer of {layout.footer_bytes:,}"
-            self.findings.append(warning("header-too-large", message, "Check --footer-bytes.", self.path))
+            self._warn("header-too-large", message, "Check --footer-bytes.")
         if size == 0:
-            self.findings.append(warning("empty-file", f"{self.name} is empty", "", self.path))
-        if self._announced not in (None, layout.count(size)):
-            message = (
-                f"the header of {self.name} announces {count(self._announced or 0, 'record')}, but it holds "
-                f"{layout.count(size):,}"
-            )
-            self.findings.append(
-                warning(
-                    "count-mismatch", message, "The file was cut short, or something was appended to it.", self.path
-                )
-            )
+            self._warn("empty-file", f"{self.name} is empty")
+        held = layout.count(size)
+        if self._announced is not None and self._announced != held:
+            message = f"the header of {self.name} announces {count(self._announced, 'record')}, but it holds {held:,}"
+            self._warn("count-mismatch", message, "The file was cut short, or something was appended to it.")
         if trailing := layout.trailing(size):
             message = f"{self.name} ends with {count(trailing, 'byte')} of a partial record, left unread"
             hint = suggestions.for_partial_record(layout, size) if self._announced is None else ""
-            self.findings.append(warning("partial-record", message, hint, self.path))
+            self._warn("partial-record", message, hint)
 
     def segments(self) -> Iterator[Segment]:
         if not self._pipe:
-            yield Segment(self._file, self.layout, self.layout.count(self.size))
+            yield Segment(file=self._file, layout=self.layout, records=self.layout.count(self.size))
             return
         layout = replace(self.layout, header_bytes=0)
-        pending, to_skip = bytearray(), self.layout.header_bytes
-        data, ended = self._head, False
-        while not ended:
-            ended = not data
-            self.size += len(data)
-            pending += data[min(to_skip, len(data)) :]
-            to_skip -= min(to_skip, len(data))
-            # The first piece goes out at once, so that a small --limit does not wait for a slow writer.
-            if (ended or len(pending) >= _SEGMENT_BYTES or data is self._head) and (
-                records := layout.count(len(pending))
-            ):
+        pending = bytearray()
+        to_skip = self.layout.header_bytes
+        for data in self._pipe_pieces(self._pipe):
+            pending += data[to_skip:]
+            to_skip = max(0, to_skip - len(data))
+            if records := layout.count(len(pending)):
                 with writing(self._file), open(self._file, "wb") as file:
                     file.write(pending)
-                yield Segment(self._file, layout, records)
+                yield Segment(file=self._file, layout=layout, records=records)
                 to_skip = max(0, records * layout.step - len(pending))
                 del pending[: records * layout.step]
-            with reading(self.path):
-                data = b"" if ended else self._pipe.read(MIB)
         self._pipe.close()
         self._pipe = None
         self._check_fit()
+
+    def _pipe_pieces(self, pipe: BinaryIO) -> Iterator[bytes]:
+        """The first piece is small and goes out at once, so that a small --limit does not wait for a slow writer."""
+        data = self._head
+        while data:
+            self.size += len(data)
+            yield data
+            with reading(self.path):
+                data = pipe.read(_SEGMENT_BYTES)
+
+
+def _fields(request: LayoutRequest, preset: presets.Preset, record_bytes: int) -> tuple[Field, ...]:
+    """The flags win over the preset."""
+    if not request.fields and record_bytes != preset.record_bytes:
+        return ()  # the preset's fields no longer describe the record
+    if not request.fields and request.big_endian is None:
+        return preset.fields
+    big_endian = request.big_endian
+    if big_endian is None:
+        big_endian = any(each.big_endian for each in preset.fields)
+    return tuple(replace(each, big_endian=big_endian) for each in request.fields or preset.fields)
