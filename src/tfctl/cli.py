@@ -11,9 +11,9 @@ import typer
 
 from tfctl import __version__
 from tfctl.commands.job import Job
-from tfctl.commands.parsing import GroupedHelp, adapt
+from tfctl.commands.parsing import Verb, adapt
 from tfctl.display import console
-from tfctl.findings import Exit, Finding, TfctlError, error, has_error, usage
+from tfctl.findings import Exit, Finding, TfctlError, error, has_error, no_effect, usage
 from tfctl.supervisor import Link
 
 #: Verb, and its file in `commands/`.
@@ -53,7 +53,9 @@ def build_app(job: Job, verbs: Sequence[str] = tuple(VERBS)) -> typer.Typer:
         version: Annotated[bool, typer.Option("--version", help="Show the versions of tfctl and TensorFlow.")] = False,
         as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
     ) -> None:
-        if version:
+        if version and context.invoked_subcommand:
+            job.context.findings.append(no_effect("--version", "before a command", "Run: tfctl --version"))
+        elif version:
             job.work = lambda: _version(job)
         elif context.invoked_subcommand is None:
             if not as_json:
@@ -62,7 +64,7 @@ def build_app(job: Job, verbs: Sequence[str] = tuple(VERBS)) -> typer.Typer:
 
     for verb in verbs:
         command = importlib.import_module(f"tfctl.commands.{VERBS[verb]}").command
-        app.command(verb, cls=GroupedHelp)(adapt(command, job))
+        app.command(verb, cls=Verb, context_settings={"obj": job})(adapt(command, job))
     return app
 
 

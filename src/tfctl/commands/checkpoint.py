@@ -45,6 +45,8 @@ def command(
             raise usage(
                 "--repartition writes a new checkpoint", "Give its prefix with -o, such as -o split/model.", "-o"
             )
+    else:
+        job.ignores(["--overwrite"], "without --repartition", "An .npy or .npz file is replaced in any case.")
     from tfctl.display.checkpoints import show_checkpoint
     from tfctl.tasks.checkpoint import CheckpointRequest, checkpoint
 

@@ -67,6 +67,8 @@ def command(
     to_saved_model = GraphFormat.parse(to, "--to") is GraphFormat.SAVED_MODEL
     if not freeze and not to_saved_model:
         refuse("without --freeze", checkpoint=checkpoint, init=init)
+    if not to_saved_model:
+        job.ignores(["--overwrite"], "without --to saved-model", "A file is replaced in any case.")
     if output == "-" and (job.json or to_saved_model):
         message = "standard output cannot take a SavedModel, or both a graph and --json"
         raise usage(message, "Name a file or folder.", "-o")

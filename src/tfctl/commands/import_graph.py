@@ -60,6 +60,14 @@ def command(
       tfctl import model.pb -m x=images -t probs -n probs
       tfctl import head.pb --into base.pb -m x=features --prefix head -o all.pb
     """
+    if output is None:
+        job.ignores(["--prune"], "without -o")
+    if not input_map:
+        job.ignores(["--allow-missing"], "without --input-map")
+    if prefix:
+        job.ignores(["--uniquify-names"], "with --prefix", "--uniquify-prefix avoids a clash under a prefix.")
+    else:
+        job.ignores(["--uniquify-prefix"], "without --prefix", "--uniquify-names avoids a clash with no prefix.")
     from tfctl.display.graphs import show_import
     from tfctl.tasks.import_graph.request import ImportRequest, parse_input_map, parse_placeholder, parse_return_tensor
     from tfctl.tasks.import_graph.task import import_graph

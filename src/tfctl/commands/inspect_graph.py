@@ -30,11 +30,13 @@ def command(
       tfctl inspect saved_model/
       tfctl inspect model.pb --deny-op PyFunc --strict
     """
+    if node is not None and not job.json:
+        job.ignores(["--nodes"], "with --node, except in --json")
     from tfctl.display.graphs import show_summary
     from tfctl.tasks.inspect_graph import InspectRequest, inspect_graph
 
     request = InspectRequest(
         graph=graph, loading=loading.options(), node=node, list_nodes=nodes, deny_ops=names_from(deny_op), dot=dot
     )
-    job.view = show_summary
+    job.view, job.view_flags = show_summary, ["--node", "--nodes"]
     return inspect_graph(request, job.context)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from tfctl.commands.job import Job
-from tfctl.findings import usage
+from tfctl.findings import note, usage
 
 
 def option(names: str, metavar: str | None, help: str, group: str = "Options", **settings: Any) -> Any:
@@ -23,6 +24,11 @@ def switch(name: str, help: str, group: str = "Options") -> Any:
 
 def argument(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
+def flags_of(group: Any) -> list[str]:
+    """The long names of the flags in a group."""
+    return ["--" + field.name.replace("_", "-") for field in dataclasses.fields(group)]
 
 
 def check_duration(value: float | None, flag: str, *, may_be_zero: bool = False) -> None:
@@ -91,7 +97,25 @@ def _help_row(parameter: Any) -> tuple[str, str]:
     return names, text
 
 
-class GroupedHelp(TyperCommand):
+class Verb(TyperCommand):
+    """A command whose help comes in sections, and which tells the job in `ctx.obj` what was typed."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # Only the parser knows how often a flag came, and it uses up the list that it is given.
+        values, _, typed = self.make_parser(ctx).parse_args(args=list(args))
+        rest = super().parse_args(ctx, args)
+        job: Job = ctx.obj
+        parameter: Any
+        for parameter, times in Counter(typed).items():
+            if parameter.param_type_name == "argument":
+                continue
+            flag = max(parameter.opts, key=len)
+            job.typed.append(flag)
+            if times > 1 and not (parameter.multiple or parameter.is_flag):
+                message = f"{flag} is given {times} times, and only the last has an effect: '{values[parameter.name]}'"
+                job.context.findings.append(note("no-effect", message, "Give it once.", flag))
+        return rest
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = [parameter for parameter in self.params if parameter.param_type_name == "argument"]
         return [*(str(parameter.metavar) for parameter in arguments), "[OPTIONS]"]

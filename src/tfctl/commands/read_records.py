@@ -75,5 +75,5 @@ def command(
         job.link.unwind_when_stopped()
     picture = picture_output(job.context.files.file(preview))
     draw = partial(save_preview, title=", ".join(files), output=picture) if picture else None
-    job.view = show_records
+    job.view, job.view_flags = show_records, ["--head", "--checksum", "--stats"]
     return read_records(request, job.context, partial(progress_bar, "records"), draw)

@@ -93,6 +93,7 @@ def command(
         allocation_log=log_allocations,
         output=output,
     )
+    job.view_flags = ["--repeat", "--profile", "--memory"]
     report = run_graph(request, job.context)
     job.view = show_run  # only now: a run that is out of memory has another report, for --json alone
     return report

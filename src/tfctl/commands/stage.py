@@ -18,7 +18,7 @@ from tfctl.commands.flags import (
 )
 from tfctl.commands.job import Job
 from tfctl.commands.layout_flags import LayoutFlags
-from tfctl.commands.parsing import check_duration, option, switch
+from tfctl.commands.parsing import check_duration, flags_of, option, switch
 from tfctl.findings import usage
 from tfctl.notation import parse_integer
 
@@ -236,9 +236,12 @@ def command(
             plot=plot,
             trace=trace,
         )
+        job.ignores([*flags_of(layout), *flags_of(loading)], "with --script, which has no records and no model")
         return _script(job, script, area, place, emit_graph)
     if model.graph is None:
         refuse("without --graph", **vars(model), **vars(loading))
+    if (what.keys or "").strip().lower() != "shuffled":
+        job.ignores(["--seed"], "without --keys shuffled")
     capacities = []
     if sweep_capacity is not None:
         refuse("with --sweep-capacity", output=output, trace=trace, capacity=area.capacity)

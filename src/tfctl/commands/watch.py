@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 from tfctl.commands.area_flags import AREA, AreaFlags
 from tfctl.commands.flags import GraphFlags, refuse
 from tfctl.commands.job import Job
-from tfctl.commands.parsing import argument, check_duration, option
+from tfctl.commands.parsing import argument, check_duration, flags_of, option
 
 if TYPE_CHECKING:
     from tfctl.tasks.watch import DescribedArea
@@ -46,7 +46,10 @@ def command(
           --tensor float32
     """
     check_duration(interval, "--interval")
-    if graph is not None:
+    if graph is None:
+        job.ignores(flags_of(loading), "without --graph")
+    else:
+        job.ignores(["--container"], "with --graph, which has the attributes")
         refuse(
             "with --graph, which has the attributes",
             capacity=area.capacity,
@@ -55,6 +58,8 @@ def command(
         )
     if count is None and job.json:
         count = 1
+    if count == 1:
+        job.ignores(["--interval"], "on a single sample", "Ask for more, as with --count 10.")
     from tfctl.display.staging import sample_printer
     from tfctl.tasks.watch import AreasOfGraph, DescribedArea, WatchRequest, watch
 

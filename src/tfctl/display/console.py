@@ -119,12 +119,14 @@ def _show_finding(finding: Finding, stream: TextIO) -> None:
         stream.write("\n".join([headline, *hint]) + "\n")
 
 
-def show_notes(findings: Iterable[Finding]) -> None:
-    """Notes belong to the results, so that a clean run leaves stderr empty."""
+def show_notes(findings: Iterable[Finding], *, with_results: bool = True) -> None:
+    """Notes belong to the results, so that a clean run leaves stderr empty. With none, or with data, they go there."""
     for finding in findings:
-        if finding.severity == "info":
+        if finding.severity != "info":
+            continue
+        if with_results:
             say()
-            _show_finding(finding, sys.stdout)
+        _show_finding(finding, sys.stdout if with_results else sys.stderr)
 
 
 def show_findings(findings: Iterable[Finding]) -> None:

@@ -37,6 +37,10 @@ class Field:
         return math.prod(self.shape) * element_bytes
 
     @property
+    def has_byte_order(self) -> bool:
+        return self.bytes > math.prod(self.shape)
+
+    @property
     def is_integer(self) -> bool:
         return "int" in self.dtype or self.dtype == "bool"
 

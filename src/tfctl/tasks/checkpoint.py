@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tfctl.checkpoints.index import Checkpoint, Entry, open_checkpoint
 from tfctl.checkpoints.slices import Selection, parse_slice, whole
 from tfctl.files.outputs import FileOutput
-from tfctl.findings import Exit, Finding, TfctlError, as_warnings, usage, warning
+from tfctl.findings import Exit, Finding, TfctlError, as_warnings, no_effect, usage, warning
 from tfctl.notation import listing
 from tfctl.runtime import dtypes
 from tfctl.runtime.tensor_report import TensorReport, report_tensor
@@ -106,5 +106,8 @@ def _repartition(
     from tfctl.checkpoints.repartition import CheckpointOutput, parse_partitions, repartition
 
     output = context.files.writes(CheckpointOutput(prefix, overwrite))
-    repartition(saved, parse_partitions(partitions, saved), output)
+    plans = parse_partitions(partitions, saved)
+    if len(plans) < len(partitions):
+        context.findings.append(no_effect("--repartition", "on a tensor that a later one names again"))
+    repartition(saved, plans, output)
     return replace(_list(open_checkpoint(output.prefix)), prefix=output.path)

@@ -91,7 +91,9 @@ def watch(
         areas, findings = _described(request.areas)
     place = resolve(request.device, request.target)
     context.findings += findings
-    if findings and context.strict:  # the warning is about what the first sample would do to the job
+    if context.strict and any(
+        finding.severity != "info" for finding in findings
+    ):  # the warning is about what the first sample would do to the job
         return None
     if request.count is None:  # such a watch has no end at which to say it
         context.warn_now(context.findings)

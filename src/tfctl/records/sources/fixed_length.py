@@ -11,7 +11,7 @@ import numpy as np
 
 from tfctl.files.npy import Array
 from tfctl.files.scratch import scratch_folder
-from tfctl.findings import Finding, bad_file, usage
+from tfctl.findings import Finding, bad_file, no_effect, usage
 from tfctl.records.layout import Field, LayoutRequest
 from tfctl.records.sources.graph_decoding import add_field
 from tfctl.records.sources.reader_op import Reader, add_batch_reader
@@ -41,6 +41,7 @@ class FixedLengthSource(ExitStack):
             self._check_alike()
             self.push(stack.pop_all())
         self.fields = [field for field, _ in self.layout.placed()]
+        self._endian_is_idle = request.big_endian is not None and not any(f.has_byte_order for f in self.fields)
         self.record_bytes = self.layout.record_bytes
         counts = [file.records for file in self.files if file.records is not None]
         available = sum(counts) if len(counts) == len(self.files) else None
@@ -55,7 +56,10 @@ class FixedLengthSource(ExitStack):
 
     @property
     def findings(self) -> list[Finding]:
-        return [finding for file in self.files for finding in file.findings]
+        findings = [finding for file in self.files for finding in file.findings]
+        if self._endian_is_idle:
+            findings.append(no_effect("--endian", "where no field has numbers of more than one byte"))
+        return findings
 
     def decode(self, batch: Array) -> Columns:
         return self.layout.decode(batch)
