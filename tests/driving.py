@@ -16,6 +16,7 @@ CLASSIFIER, SHAPES = GRAPHS / "classifier.pbtxt", GRAPHS / "shapes.bin"
 TRAINED = ROOT / "examples" / "checkpoint"
 SHAPE_FIELDS = ("--field", "label:uint8", "--field", "image:uint8:4x4")
 CORPUS = ROOT.parent / "shared" / "corpus"
+CONTRACT = json.loads((ROOT / "tests" / "contract.json").read_text())
 TFCTL = [sys.executable, "-m", "tfctl"]
 ENV = {**os.environ, "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
 
@@ -76,3 +77,11 @@ def spawn_json(*args, status=0, **options):
 def write(name, content):
     Path(name).write_bytes(content.encode() if isinstance(content, str) else bytes(content))
     return name
+
+
+def key_paths(value, path=""):
+    if isinstance(value, list):
+        return {found for item in value for found in key_paths(item, path)}
+    if not isinstance(value, dict) or path.endswith(("histogram.", "findings.")):
+        return set()
+    return {found for key, item in value.items() for found in (path + key, *key_paths(item, f"{path}{key}."))}

@@ -1,19 +1,17 @@
 """What scripts rely on. contract.json may gain entries, and must never lose one."""
 
-import json
 import re
-from pathlib import Path
 
 import pytest
 import typer
-from driving import CLASSIFIER, GRAPHS, ROOT, SHAPE_FIELDS, SHAPES, TRAINED, cli, spawn_json
+from code_scenarios import NEED_A_SERVER, SCENARIOS
+from driving import CLASSIFIER, CONTRACT, GRAPHS, ROOT, SHAPE_FIELDS, SHAPES, TRAINED, cli, key_paths, spawn_json
 
 from tfctl.cli import VERBS, build_app
 from tfctl.commands.job import Job
 from tfctl.findings import Exit
 from tfctl.supervisor import Link
 
-CONTRACT = json.loads(Path(__file__).with_name("contract.json").read_text())
 SCRIPT = b"put 1 2\npop"
 SAMPLES = {
     "import": ("import", CLASSIFIER, "-t", "probs", "-n", "probs"),
@@ -35,14 +33,6 @@ def flags(verb):
     return {name for parameter in parameters for name in parameter.opts if name.startswith("-")}
 
 
-def key_paths(value, path=""):
-    if isinstance(value, list):
-        return {found for item in value for found in key_paths(item, path)}
-    if not isinstance(value, dict) or path.endswith(("histogram.", "findings.")):
-        return set()
-    return {found for key, item in value.items() for found in (path + key, *key_paths(item, f"{path}{key}."))}
-
-
 def documented_codes():
     return set(re.findall(r"`([a-z-]+)`", (ROOT / "docs/scripting.md").read_text().partition("## Finding codes")[2]))
 
@@ -57,10 +47,23 @@ def test_json_keys(sample):
     assert set(CONTRACT["keys"][sample]) <= key_paths(spawn_json(*SAMPLES[sample], input=SCRIPT))
 
 
-def test_exit_and_finding_codes():
+def test_every_verb_has_a_sample():
+    # That of watch needs a server, and is in staging/cluster_cases.py.
+    assert set(VERBS) <= set(CONTRACT["keys"]) == {*SAMPLES, "watch"}
+
+
+def test_exit_codes():
     assert [int(code) for code in Exit] == [0, 1, 2, 3, 4, 5, 6, 70, 130, 141, 143]
-    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
-    assert [code for code in CONTRACT["codes"] if f'"{code}"' not in source or code not in documented_codes()] == []
+
+
+def test_finding_codes_are_documented():
+    assert set(CONTRACT["codes"]) <= documented_codes()
+
+
+@pytest.mark.parametrize("code", [code for code in CONTRACT["codes"] if code not in NEED_A_SERVER])
+def test_each_finding_code_can_be_provoked(code):
+    report = SCENARIOS[code]()
+    assert code in report.codes and set(report.codes) <= set(CONTRACT["codes"]), report["findings"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,21 @@ import time
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import CLASSIFIER, ENV, SHAPE_FIELDS, SHAPES, TFCTL, TRAINED, cli, spawn_json, text, write
+from code_scenarios import NEED_A_SERVER, tfctl
+from driving import (
+    CLASSIFIER,
+    CONTRACT,
+    ENV,
+    SHAPE_FIELDS,
+    SHAPES,
+    TFCTL,
+    TRAINED,
+    cli,
+    key_paths,
+    spawn_json,
+    text,
+    write,
+)
 from oracle import save, v1
 
 TARGET = "grpc://127.0.0.1:2222"
@@ -175,3 +189,45 @@ def test_unreachable_servers():
     assert spawn_json("stage", "--target", "grpc://127.0.0.1:2999", "--timeout", 10, status=6).codes == ["no-server"]
     with socket.create_server(("127.0.0.1", 2998)):  # accepts, and never answers
         assert spawn_json("watch", "grpc://127.0.0.1:2998", "--timeout", 10, status=6).codes == ["no-server"]
+
+
+def area_in_use():
+    Job("taken").put(1)
+    return tfctl("stage", "--target", TARGET, "--shared-name", "taken")
+
+
+SCENARIOS = {
+    "area-in-use": area_in_use,
+    "default-attrs": lambda: tfctl("watch", TARGET, "--shared-name", "undescribed"),
+    "no-server": lambda: tfctl("devices", "--target", "grpc://127.0.0.1:2999"),
+}
+DESCRIBED = ("--shared-name", "described", "--capacity", 1, "--tensor", "float32")
+
+
+@pytest.mark.parametrize("code", NEED_A_SERVER)
+def test_each_finding_code_can_be_provoked(code):
+    assert SCENARIOS[code]().codes == [code]
+
+
+def test_the_json_keys_of_watch():
+    assert set(CONTRACT["keys"]["watch"]) <= key_paths(spawn_json("watch", TARGET, *DESCRIBED))
+
+
+def test_flags_that_watch_ignores():
+    report = cli("watch", TARGET, *DESCRIBED, "--tags", "serve", "--clear-devices", "--interval", 2, "--strict")
+    assert [(f["code"], f["where"]) for f in report["findings"]] == [
+        ("no-effect", flag) for flag in ("--tags", "--clear-devices", "--interval")
+    ]
+    save(Job("graphed").graph.as_graph_def())
+    status, out, err = text("watch", TARGET, "--graph", "model.pb", "--container", "c", "--count", 1)
+    assert (status, err) == (0, "") and "note: --container has no effect" in out
+
+
+def test_an_endless_watch_says_its_findings_first():
+    process = subprocess.Popen(
+        [*TFCTL, "watch", TARGET, "--tags", "serve"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=ENV
+    )
+    first_sample = process.stdout.readline()
+    process.terminate()
+    err = process.communicate(timeout=10)[1]
+    assert b"tfctl" in first_sample and b"[default-attrs]" in err and b"[no-effect]" in err

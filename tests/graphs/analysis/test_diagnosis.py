@@ -154,7 +154,12 @@ def test_damaged_graphs_never_crash(seed):
             damage(graph, generator)
         imported = cli("import", save(graph), status=(0, 1))
         assert cli("inspect", "model.pb")["imports"] == (imported.status == 0)
-        assert "\x1b" not in "".join(text("convert", "model.pb", "--fix", "-o", "out.pb")[1:])
+        status, out, err = text("convert", "model.pb", "--fix", "-o", "out.pb")
+        assert status in (0, 1) and "\x1b" not in out + err, err
+        if status == 0:
+            cli("import", "out.pb")
+        else:
+            assert imported.status == 1, err  # mending never breaks a graph that imports
         cli("diff", "model.pb", "ckpt/model.meta", status=(0, 1))
 
 
