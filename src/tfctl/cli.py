@@ -118,7 +118,8 @@ def _outcome(arguments: list[str], job: Job) -> tuple[Exit, object, list[Finding
     try:
         try:
             _parse(arguments, job)
-            report = job.work() if job.work else None
+            with job.context.files.watching():
+                report = job.work() if job.work else None
         except TfctlError as failure:
             status, report, findings = failure.status, failure.report, list(failure.findings)
         findings = list(dict.fromkeys([*findings, *job.context.findings, *getattr(report, "findings", ())]))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfctl.checkpoints import slices, table
 from tfctl.checkpoints.locating import locate
 from tfctl.checkpoints.slices import Box
 from tfctl.files import formats
-from tfctl.files.inputs import open_input
+from tfctl.files.inputs import note_read, open_input
 from tfctl.findings import Finding, bad_file, error, usage
 from tfctl.notation import did_you_mean, flag, listing, show_shape
 from tfctl.runtime import dtypes, protos
@@ -80,6 +80,8 @@ class Checkpoint:
     index_files: list[str]
     #: Each data file of a V2 checkpoint, and the least size that it must have.
     shards: dict[str, int] = field(default_factory=dict)
+    #: Warnings that this may not be the checkpoint that was meant.
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def files(self) -> list[str]:
@@ -177,12 +179,17 @@ def _read_v1(paths: list[str]) -> Checkpoint:
     return Checkpoint(format="v1", prefix=paths[0], tensors=tensors, index_files=paths)
 
 
-def open_checkpoint(path: str) -> Checkpoint:
-    paths = locate(path)
+def open_checkpoint(path: str, meant: str | None = None) -> Checkpoint:
+    """`meant` is the prefix that `path`, such as its folder, stands in for."""
+    located = locate(path, meant)
+    first = located.files[0]
     protos.message_class("BundleEntryProto")
     from google.protobuf.message import DecodeError
 
     try:
-        return _read_v2(paths[0]) if paths[0].endswith(".index") else _read_v1(paths)
+        checkpoint = _read_v2(first) if first.endswith(".index") else _read_v1(located.files)
     except (DecodeError, ValueError, IndexError):
-        raise table.damaged(paths[0], "an entry does not describe a tensor") from None
+        raise table.damaged(first, "an entry does not describe a tensor") from None
+    for shard in checkpoint.shards:  # only TensorFlow opens these
+        note_read(shard)
+    return replace(checkpoint, findings=located.findings)

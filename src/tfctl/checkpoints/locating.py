@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 import re
 from contextlib import suppress
+from dataclasses import dataclass, field
 
-from tfctl.files.inputs import decode_text, not_found, read_all, reading
-from tfctl.findings import bad_file, usage
-from tfctl.notation import MIB, listing
-from tfctl.runtime import protos
+from tfctl.checkpoints import state_file
+from tfctl.files.formats import TABLE_MAGIC
+from tfctl.files.inputs import not_found, reading
+from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, warning
+from tfctl.notation import listing
 
 _V1_SHARD = re.compile(r"(.*)-(?:\d{5}|\?{5})-of-(\d{5})", re.DOTALL)
+_SUFFIX = re.compile(r"\.(index|meta|data-\d{5}-of-\d{5})$")
+#: Naming one of these files means its folder.
+_FOLDER_FILES = ("checkpoint", "saved_model.pb", "saved_model.pbtxt")
+
+
+@dataclass(frozen=True)
+class Located:
+    #: One .index file, or a V1 checkpoint's shards.
+    files: list[str]
+    #: Why these may not be the files that were meant.
+    findings: list[Finding] = field(default_factory=list)
 
 
 def _names(folder: str) -> list[str]:
@@ -21,91 +35,156 @@ def _names(folder: str) -> list[str]:
         return []
 
 
+def _is_v1(path: str) -> bool:
+    if path.endswith(".index") or not os.path.isfile(path):
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(-len(TABLE_MAGIC), os.SEEK_END)
+        return file.read() == TABLE_MAGIC
+    return False
+
+
+def _v1_prefix(path: str) -> str:
+    shard = _V1_SHARD.fullmatch(path)
+    return shard[1] if shard else path
+
+
+def _prefix_of(files: list[str]) -> str:
+    return _v1_prefix(files[0].removesuffix(".index"))
+
+
+def _with_v1_prefix(prefix: str) -> list[str]:
+    folder, name = os.path.split(prefix)
+    return [os.path.join(folder, each) for each in _names(folder) if _v1_prefix(each) == name]
+
+
+def v1_files(prefix: str) -> list[str]:
+    """The V1 files that answer to this prefix, unless a V2 checkpoint does."""
+    return [path for path in _with_v1_prefix(prefix) if _is_v1(path)]
+
+
+def _all_shards(path: str) -> list[str]:
+    """Those of the set that this name belongs to, or none if none of them exists."""
+    if not (shard := _V1_SHARD.fullmatch(path)):
+        return []
+    shards = [f"{shard[1]}-{n:05}-of-{shard[2]}" for n in range(int(shard[2]))]
+    return shards if any(map(os.path.isfile, shards)) else []
+
+
 def index_files(prefix: str) -> list[str]:
     """The files that list a checkpoint's tensors: one .index, or a V1 checkpoint's shards. Empty if there are none."""
     if os.path.isfile(prefix + ".index"):
         return [prefix + ".index"]
-    if not (shard := _V1_SHARD.fullmatch(prefix)):
-        if os.path.isfile(prefix):
-            return [prefix]
-        folder, name = os.path.split(prefix)
-        matches = (_V1_SHARD.fullmatch(os.path.join(folder, each)) for each in _names(folder) if each.startswith(name))
-        shard = next((match for match in matches if match and match[1] == os.path.join(folder, name)), None)
-    shards = [f"{shard[1]}-{n:05}-of-{shard[2]}" for n in range(int(shard[2]))] if shard else []
-    return shards if any(map(os.path.isfile, shards)) else []
-
-
-def _latest(folder: str) -> list[str]:
-    """The entry of the folder's `checkpoint` file. It is often an absolute path on another machine."""
-    from google.protobuf import text_format
-
-    state = os.path.join(folder, "checkpoint")
-    if not os.path.isfile(state):
-        return []
-    with suppress(text_format.ParseError):
-        text = decode_text(read_all(state, 16 * MIB, "a checkpoint state file"))
-        entry = text_format.Parse(
-            text, protos.message_class("CheckpointState")(), allow_unknown_field=True
-        ).model_checkpoint_path
-        if entry and "\0" not in entry:
-            nearby, as_written = (os.path.join(folder, each) for each in (re.split(r"[/\\]", entry)[-1], entry))
-            first, second = (nearby, as_written) if os.path.isabs(entry) else (as_written, nearby)
-            return index_files(first) or index_files(second)
+    if _V1_SHARD.fullmatch(prefix):
+        return _all_shards(prefix)
+    if os.path.isfile(prefix):
+        return [prefix]
+    for path in _with_v1_prefix(prefix):
+        if shards := _all_shards(path):
+            return shards
     return []
 
 
-def _in_folder(folder: str) -> list[str]:
+def _instead(reason: str, files: list[str], hint: str = "Name the checkpoint that you mean by its prefix.") -> Finding:
+    used = _prefix_of(files)
+    return warning("other-checkpoint", f"{reason}, so {used} is used", hint, used)
+
+
+def _by_prefix(prefix: str) -> Located | None:
+    if not (files := index_files(prefix)):
+        return None
+    if files[0].endswith(".index") and (hidden := v1_files(prefix)):
+        message = f"{files[0]} is used, and hides the V1 checkpoint {hidden[0]}, which has the same prefix"
+        hint = "Name the .index file to choose it, or rename the V1 checkpoint to read that."
+        return Located(files, [warning("other-checkpoint", message, hint, prefix)])
+    return Located(files)
+
+
+def _same_checkpoint(files: list[str], others: list[str]) -> bool:
+    """An index holds the checksum of every tensor, so a copy of it is a copy of the checkpoint."""
+    with reading(others[0]):
+        return filecmp.cmp(files[0], others[0], shallow=False)
+
+
+def _from_entry(folder: str, entry: str) -> Located | None:
+    """A state file keeps its absolute paths when the folder is copied, so a namesake in the folder comes first."""
+    as_written = os.path.join(folder, entry)
+    nearby = os.path.join(folder, re.split(r"[/\\]", entry)[-1])
+    if not os.path.isabs(entry):
+        return _by_prefix(as_written) or _by_prefix(nearby)
+    if not (found := _by_prefix(nearby)):
+        return _by_prefix(as_written)
+    if (named := index_files(as_written)) and not _same_checkpoint(found.files, named):
+        reason = f"the state file names {entry}, but the folder has a different checkpoint of that name"
+        return Located(found.files, [*found.findings, _instead(reason, found.files)])
+    return found
+
+
+def _only_checkpoint(folder: str, state_fault: str) -> Located:
     with reading(folder or "."):
         names = sorted(os.listdir(folder or "."))
-    if found := index_files(os.path.join(folder, "variables", "variables")) or _latest(folder):
-        return found
-    prefixes = [name.removesuffix(".index") for name in names if name.endswith(".index")]
-    if not prefixes:
-        tables = (name for name in names if _is_v1(os.path.join(folder, name)))
-        prefixes = list(dict.fromkeys(shard[1] if (shard := _V1_SHARD.fullmatch(name)) else name for name in tables))
+    v2 = [name.removesuffix(".index") for name in names if name.endswith(".index")]
+    v1 = list(dict.fromkeys(_v1_prefix(name) for name in names if _is_v1(os.path.join(folder, name))))
+    prefixes = [os.path.join(folder, name) for name in v2 or v1]
+    causes = [warning("other-checkpoint", state_fault, "", folder)] if state_fault else []
     if len(prefixes) > 1:
-        raise usage(
-            f"{folder or '.'} holds {len(prefixes)} checkpoints", f"Name one of them: {listing(prefixes, 8)}.", folder
-        )
-    if not prefixes:
-        hint = (
-            "This SavedModel has no variables folder."
-            if any(name.startswith("saved_model.pb") for name in names)
-            else ""
-        )
-        raise bad_file("not-found", f"there is no checkpoint in {folder or '.'}", hint, folder)
-    return index_files(os.path.join(folder, prefixes[0]))
+        message = f"{folder or '.'} holds {len(prefixes)} checkpoints"
+        hint = f"Name one of them: {listing(v2 or v1, 8)}."
+        raise TfctlError(Exit.USAGE, error("usage", message, hint, folder), *causes)
+    if not prefixes or not (files := index_files(prefixes[0])):
+        is_model = any(name.startswith("saved_model.pb") for name in names)
+        hint = "This SavedModel has no variables folder." if is_model else ""
+        message = f"there is no checkpoint in {folder or '.'}"
+        raise TfctlError(Exit.BAD_FILE, error("not-found", message, hint, folder), *causes)
+    findings = []
+    if state_fault:
+        findings.append(_instead(state_fault, files))
+    if v2 and v1:
+        findings.append(_instead(f"a V2 checkpoint comes before the V1 checkpoint {v1[0]} beside it", files))
+    return Located(files, findings)
 
 
-def _is_v1(path: str) -> bool:
-    from tfctl.files.formats import TABLE_MAGIC
-
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                file.seek(-len(TABLE_MAGIC), os.SEEK_END)
-                return file.read() == TABLE_MAGIC
-    return False
-
-
-def locate(path: str) -> list[str]:
-    if os.path.isdir(path) and not os.path.isfile(path + ".index"):
-        return _in_folder(path)
-    folder, name = os.path.split(path)
-    if (
-        name in ("checkpoint", "saved_model.pb", "saved_model.pbtxt")
-        and os.path.isfile(path)
-        and not index_files(path)[0].endswith(".index")
-        and not _is_v1(path)
-    ):
-        return _in_folder(folder)
-    prefix = re.sub(r"\.(index|meta|data-\d{5}-of-\d{5})$", "", path)
-    if found := index_files(path if os.path.isfile(path + ".index") else prefix):
+def _in_folder(folder: str) -> Located:
+    if found := _by_prefix(os.path.join(folder, "variables", "variables")):
         return found
-    if os.path.exists(path) or any(each.startswith(name + ".data-") for each in _names(folder)):
-        if path.endswith(".index"):
-            return [path]
-        raise bad_file(
-            "not-found", f"{prefix}.index does not exist", "A checkpoint's data cannot be read without its index.", path
-        )
-    raise not_found(path)
+    state = os.path.join(folder, "checkpoint")
+    if not os.path.lexists(state) or os.path.isdir(state) or _is_v1(state):
+        return _only_checkpoint(folder, "")
+    try:
+        entry = state_file.latest(state)
+    except state_file.UnreadableError as problem:
+        return _only_checkpoint(folder, f"the state file {state} {problem}")
+    if found := _from_entry(folder, entry):
+        return found
+    return _only_checkpoint(folder, f"the state file {state} names {entry}, which does not exist")
+
+
+def _locate(path: str) -> Located:
+    folder, name = os.path.split(path)
+    if os.path.isfile(path + ".index"):
+        prefix = path
+    elif os.path.isdir(path):
+        return _in_folder(path)
+    elif name in _FOLDER_FILES and os.path.isfile(path) and not _is_v1(path):
+        return _in_folder(folder)
+    else:
+        prefix = _SUFFIX.sub("", path)
+    if found := _by_prefix(prefix):
+        names_v2_file = prefix != path and not path.endswith(".meta")
+        return Located(found.files) if names_v2_file else found
+    has_data = any(each.startswith(name + ".data-") for each in _names(folder))
+    if not os.path.exists(path) and not has_data:
+        raise not_found(path)
+    if path.endswith(".index"):
+        return Located([path])
+    hint = "A checkpoint's data cannot be read without its index."
+    raise bad_file("not-found", f"{prefix}.index does not exist", hint, path)
+
+
+def locate(path: str, meant: str | None = None) -> Located:
+    """`meant` is a prefix that `path` stands in for. Finding any other checkpoint is then worth a warning."""
+    found = _locate(path)
+    if meant is None or os.path.realpath(_prefix_of(found.files)) == os.path.realpath(meant):
+        return found
+    hint = "Choose one with --checkpoint."
+    return Located(found.files, [_instead(f"there is no checkpoint {meant}", found.files, hint)])

@@ -5,12 +5,30 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
 from tfctl.findings import TfctlError, bad_file
 from tfctl.notation import MIB, nearest, show_size
+
+_listeners: list[Callable[[str], None]] = []
+
+
+@contextmanager
+def listening(listener: Callable[[str], None]) -> Iterator[None]:
+    """Within the block, this listener alone is told of every file that is read, in any thread."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.pop()
+
+
+def note_read(path: str) -> None:
+    """Keep the command's outputs from replacing this file. Call it for a file that TensorFlow opens on its own."""
+    if _listeners:
+        _listeners[-1](path)
 
 
 def label(path: str) -> str:
@@ -44,6 +62,7 @@ def reading(path: str) -> Iterator[None]:
 
 def open_input(path: str) -> BinaryIO:
     """Open a file, or standard input for `-`."""
+    note_read(path)
     with reading(path):
         if path != "-":
             return open(path, "rb")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from tfctl.files import inputs
 from tfctl.files.outputs import FileOutput, Output
 from tfctl.findings import usage
 
@@ -17,7 +19,7 @@ class Ledger:
     def __init__(self) -> None:
         #: Whether standard output is needed for the JSON object.
         self.stdout_is_taken = False
-        self._inputs: list[str] = []
+        self._inputs: set[str] = set()
         self._outputs: list[Output] = []
         self._evidence: list[FileOutput] = []
 
@@ -25,10 +27,16 @@ class Ledger:
     def writes_to_stdout(self) -> bool:
         return any(output.path == "-" for output in self._outputs)
 
+    def watching(self) -> AbstractContextManager[None]:
+        """Within the block, every file that tfctl opens counts as an input."""
+        return inputs.listening(lambda path: self.reads([path]))
+
     def reads(self, paths: Iterable[str]) -> None:
-        self._inputs += paths
+        """Count these as inputs now, even if they are opened only later."""
+        new = [path for path in paths if path not in self._inputs]
+        self._inputs.update(new)
         for output in self._outputs:
-            output.protect(self._inputs)
+            output.protect(new)
 
     def writes(self, output: AnOutput) -> AnOutput:
         """Take charge of an output."""
@@ -36,7 +44,7 @@ class Ledger:
         self._outputs.append(output)
         if any(path == output.path or output.replaces(path) for path in others):
             raise usage(f"{output.path} is named for two outputs", "Give each its own name.", output.path)
-        output.protect(self._inputs)
+        output.protect(sorted(self._inputs))
         return output
 
     def file(self, path: str | None, *, evidence: bool = False) -> FileOutput | None:

@@ -28,6 +28,8 @@ def writing(path: str) -> Iterator[None]:
 def same_file(a: str, b: str) -> bool:
     try:
         return os.path.samestat(os.fstat(0) if a == "-" else os.stat(a), os.stat(b))
+    except ValueError:  # a name from a graph may hold a zero byte
+        return False
     except OSError:
         return os.path.realpath(a) == os.path.realpath(b)
 

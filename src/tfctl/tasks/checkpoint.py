@@ -40,9 +40,7 @@ class CheckpointReport:
 def checkpoint(request: CheckpointRequest, context: Context) -> CheckpointReport:
     """Only the index is read, and neither NumPy nor TensorFlow is loaded, unless a value is needed."""
     saved = open_checkpoint(request.path)
-    context.files.reads(saved.files)
-    if request.slice and request.slice.startswith("@"):
-        context.files.reads([request.slice[1:]])
+    context.findings += saved.findings
     report = _verify(saved) if request.verify else _list(saved)
     if request.partitions and request.output:
         return _repartition(saved, request.partitions, request.output, request.overwrite, context)

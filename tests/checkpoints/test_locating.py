@@ -1,0 +1,111 @@
+"""No checkpoint is chosen silently."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+from driving import cli, write
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle import save_slices
+
+from tfctl.checkpoints.index import open_checkpoint
+
+STATE = 'model_checkpoint_path: "model-100"\nall_model_checkpoint_paths: "model-100"\nlast_preserved_timestamp: 1.5\n'
+
+
+@pytest.fixture(autouse=True)
+def train(in_scratch_folder):
+    save_slices("train/model-100", [("step", "", 100)])
+
+
+def step(path, *flags, status=0):
+    report = cli("checkpoint", path, "--tensor", "step", *flags, status=status)
+    return report["value"]["values"][0], report.codes
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [
+        ('model_checkpoint_path: "model-900"', "names model-900"),
+        ('model_checkpoint_path: "model-1', "does not parse"),
+        (b"\xff\xfe\x00", "does not parse"),
+        ("", "names no checkpoint"),
+        ("version https://git-lfs.github.com/spec/v1\n", "LFS"),
+    ],
+)
+def test_a_state_file_that_does_not_lead_to_the_checkpoint(state, reason):
+    write("train/checkpoint", state)
+    said = cli("checkpoint", "train").said("other-checkpoint")
+    assert reason in said and "train/model-100 is used" in said
+    assert step("train/checkpoint", "--strict", status=1) == (100, ["other-checkpoint"])
+    assert step("train/model-100") == (100, [])
+    save_slices("train/model-200", [("step", "", 200)])
+    assert reason in cli("checkpoint", "train", status=2).said("other-checkpoint")
+
+
+def test_the_last_entry_wins_as_in_tensorflow():
+    save_slices("train/model-200", [("step", "", 200)])
+    write("train/checkpoint", STATE + 'model_checkpoint_path: "model-200"')
+    assert tf.train.latest_checkpoint("train") == "train/model-200" and step("train") == (200, [])
+
+
+def test_a_copied_folder_warns_only_once_it_differs_from_the_original():
+    write("train/checkpoint", f'model_checkpoint_path: "{os.path.abspath("train/model-100")}"')
+    shutil.copytree("train", "copy")
+    assert step("train") == step("copy") == (100, [])
+    save_slices("copy/model-100", [("step", "", 101)])
+    assert step("copy") == (101, ["other-checkpoint"])
+    shutil.rmtree("train")
+    assert step("copy") == (101, [])
+
+
+def test_the_prefix_that_was_meant():
+    write("train/checkpoint", STATE)
+    assert open_checkpoint("train", meant="./train/model-100").findings == []
+    (finding,) = open_checkpoint("train", meant="train/model-900").findings
+    assert finding.code == "other-checkpoint" and "model-900" in finding.message and "model-100" in finding.message
+
+
+@pytest.mark.parametrize("v1_name", ["model-100", "model-100-00000-of-00001"])
+def test_a_hidden_v1_checkpoint(v1_name):
+    tf.raw_ops.Save(filename=f"train/{v1_name}", tensor_names=["step"], data=[1])
+    assert step("train/model-100") == step("train") == (100, ["other-checkpoint"])
+    assert step("train/model-100.index") == (100, [])
+
+
+def test_other_things_called_checkpoint():
+    os.mkdir("train/checkpoint")
+    assert step("train") == (100, [])
+    tf.raw_ops.Save(filename="train/checkpoint/checkpoint", tensor_names=["step"], data=[1])
+    assert step("train/checkpoint") == (1, [])
+
+
+@pytest.mark.parametrize("opening", ["a {", "a <", "a: [{"])
+def test_a_deeply_nested_state_file(opening):
+    write("train/checkpoint", opening * 5000)
+    assert cli("checkpoint", "train", status=3).codes == ["too-large"]
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, len(STATE)), st.binary(max_size=2) | st.sampled_from([b"\\", b"\\u", b"[", b"/"]))
+    )
+)
+def test_a_damaged_state_file_never_crashes(edits):
+    state = bytearray(STATE.encode())
+    for at, new in edits:
+        state[at : at + 1] = new
+    write("train/checkpoint", state)
+    assert cli("checkpoint", "train")["prefix"].endswith("model-100")
+
+
+@pytest.mark.parametrize("name", ["checkpoint", "model-100.index", "model-100.data-00000-of-00001"])
+def test_files_found_through_the_state_file_are_protected(name):
+    write("train/checkpoint", STATE)
+    before = Path("train", name).read_bytes()
+    os.symlink(f"train/{name}", "out.npz")
+    assert "would replace the input" in cli("checkpoint", "train", "-o", "out.npz", status=2).said("usage")
+    assert Path("train", name).read_bytes() == before
