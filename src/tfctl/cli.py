@@ -13,6 +13,7 @@ from tfctl import __version__
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import Verb, adapt
 from tfctl.display import console
+from tfctl.files.outputs import writing
 from tfctl.findings import Exit, Finding, TfctlError, error, has_error, no_effect, usage
 from tfctl.supervisor import Link
 
@@ -128,16 +129,13 @@ def _outcome(arguments: list[str], job: Job) -> tuple[Exit, object, list[Finding
         if status == Exit.OK and has_error(findings):
             status = Exit.NO
         if status == Exit.OK:
-            job.context.files.commit()
-        else:
-            job.context.files.commit_evidence()
+            job.context.files.prepare()
+        job.context.files.commit_evidence()
     except BrokenPipeError:
         raise
     except Exception as problem:
         explained = _explain(problem)
         status, report, findings = explained.status, None, [*explained.findings, *findings]
-    finally:
-        job.context.files.discard()
     return status, report, findings
 
 
@@ -146,8 +144,12 @@ def main(argv: Sequence[str], link: Link | None = None) -> int:
     job = Job(link or Link(), json="--json" in arguments)
     try:
         status, report, findings = _outcome(arguments, job)
-        job.answer(status == Exit.OK, report, findings)
-        sys.stdout.flush()
+        with writing("-"):
+            job.answer(status == Exit.OK, report, findings)
+            sys.stdout.flush()
+        if status == Exit.OK:  # only now is that certain, since a closed or full stdout is a failure too
+            job.link.finish_undisturbed()
+            job.context.files.commit()
     except BrokenPipeError:
         return Exit.CLOSED_PIPE
     except SystemExit as leaving:  # shell completion, or help sent to a closed pipe
@@ -156,6 +158,9 @@ def main(argv: Sequence[str], link: Link | None = None) -> int:
         return Exit.CLOSED_PIPE if isinstance(leaving.__context__, BrokenPipeError) else int(leaving.code or 0)
     except Exception as problem:
         failure = _explain(problem)
-        console.show_findings(failure.findings)
+        with suppress(BrokenPipeError):
+            console.show_findings(failure.findings)
         return failure.status
+    finally:
+        job.context.files.discard()
     return status

@@ -79,6 +79,11 @@ class Link:
         if self._send != self.receive:
             signal.signal(signal.SIGTERM, unwind)
 
+    def finish_undisturbed(self) -> None:
+        """Use the grace period to finish, so that a signal cannot fall between two renames."""
+        if self._send != self.receive:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
     def show_native_log(self) -> None:
         with suppress(OSError, ValueError):
             os.dup2(sys.stderr.fileno(), 2)

@@ -7,12 +7,13 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
-from tfctl.checkpoints import slices
+from tfctl.checkpoints import locating, slices
 from tfctl.checkpoints.index import Checkpoint, Entry
 from tfctl.checkpoints.slices import Box
 from tfctl.checkpoints.values import Reader, add_restore, unreadable
-from tfctl.files.outputs import StagedOutput, same_file, writing
+from tfctl.files.staged_outputs import StagedOutput
 from tfctl.findings import bad_file, usage
 from tfctl.notation import GIB, show_shape
 from tfctl.runtime import dtypes
@@ -32,30 +33,25 @@ class CheckpointOutput(StagedOutput):
     def __init__(self, path: str, overwrite: bool) -> None:
         path = path.removesuffix(".index")
         if os.path.isdir(path) or not os.path.basename(path):
-            raise usage(
-                f"-o {path} is a folder", f"Name a prefix inside it, such as {os.path.join(path, 'model')}.", "-o"
-            )
-        with writing(path):
-            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-            folder, name = os.path.split(os.path.realpath(path))
-            own = re.compile(re.escape(name) + r"\.(index|data-\d{5}-of-\d{5})")
-            self._old = [os.path.join(folder, each) for each in os.listdir(folder) if own.fullmatch(each)]
-        if self._old and not overwrite:
-            raise usage(f"the checkpoint {path} already exists", "Add --overwrite to replace it.", path)
-        super().__init__(path)
-        self.prefix = os.path.join(self.folder, "new")
+            hint = f"Name a prefix inside it, such as {os.path.join(path, 'model')}."
+            raise usage(f"-o {path} is a folder", hint, "-o")
+        folder, self._name = os.path.split(path)
+        self._overwrite = overwrite
+        super().__init__(path, folder or ".")
+        #: Where to write it.
+        self.prefix = os.path.join(self.folder, self._name)
 
-    def replaces(self, path: str) -> bool:
-        return any(same_file(path, old) for old in (*self._old, self.real_path))
+    def old_files(self, names: list[str]) -> list[str]:
+        """A V1 checkpoint of this prefix counts too: left in place, it would be hidden by the new one."""
+        own = re.compile(re.escape(self._name) + r"\.(index|data-\d{5}-of-\d{5})")
+        old = [name for name in reversed(names) if own.fullmatch(name)]  # the index first
+        old += [os.path.basename(path) for path in locating.v1_files(self.path)]
+        if old and not self._overwrite:
+            raise usage(f"the checkpoint {self.path} already exists", "Add --overwrite to replace it.", self.path)
+        return old
 
-    def commit(self) -> None:
-        with writing(self.path):
-            suffixes = sorted(name.removeprefix("new") for name in os.listdir(self.folder))  # the index comes last
-            for suffix in suffixes:
-                os.replace(self.prefix + suffix, self.real_path + suffix)
-            for old in self._old:
-                if old.removeprefix(self.real_path) not in suffixes:
-                    os.unlink(old)
+    def is_main_file(self, name: PurePath) -> bool:
+        return name.suffix == ".index"
 
 
 def _split(entry: Entry, parts: int, axis: int) -> list[Box]:
@@ -150,7 +146,7 @@ def repartition(checkpoint: Checkpoint, plans: Mapping[str, list[Box]], output: 
     prefixes: list[bytes] = []
     with Reader(checkpoint) as reader:
         for number, group in enumerate(_groups(checkpoint)):
-            prefixes.append(encode(os.path.join(output.folder, f"part{number}")))
+            prefixes.append(encode(os.path.join(output.workspace, f"part{number}")))
             builder = Builder()
             pieces, feeds = _add_pieces(builder, group, plans, reader)
             _run(builder, _add_save(builder, prefixes[-1], pieces), feeds, checkpoint, output)

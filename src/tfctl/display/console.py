@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
 from tfctl.findings import Finding, lines, printable
@@ -129,17 +130,25 @@ def show_notes(findings: Iterable[Finding], *, with_results: bool = True) -> Non
         _show_finding(finding, sys.stdout if with_results else sys.stderr)
 
 
+@contextmanager
+def _unless_full() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError:
+        pass
+
+
 def show_findings(findings: Iterable[Finding]) -> None:
+    """If stderr is full there is nowhere to say so, and the exit code still tells the outcome."""
     if problems := [finding for finding in findings if finding.severity != "info"]:
-        try:
+        with _unless_full():  # the caller flushes again, and reports it
             sys.stdout.flush()
-        except BrokenPipeError:
-            raise
-        except OSError:
-            pass  # the caller flushes again, and reports it
-        for finding in sorted(problems, key=lambda finding: finding.severity == "error"):
-            _show_finding(finding, sys.stderr)
-        sys.stderr.flush()
+        with _unless_full():
+            for finding in sorted(problems, key=lambda finding: finding.severity == "error"):
+                _show_finding(finding, sys.stderr)
+            sys.stderr.flush()
 
 
 def show_number(value: object) -> str:

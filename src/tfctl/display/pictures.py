@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import warnings
 from collections.abc import Iterator
@@ -43,8 +44,9 @@ def _figure(output: FileOutput, title: str, height: float = 4.5) -> Iterator[Any
         figure = Figure(figsize=(10, height), dpi=110, layout="constrained")
         figure.suptitle(printable(title))
         yield figure
-        with output.open() as file:
-            figure.savefig(file, format=_FORMATS.get(output.suffix, "png"))
+        picture = io.BytesIO()  # some formats seek, and the output may be a pipe
+        figure.savefig(picture, format=_FORMATS.get(output.suffix, "png"))
+        output.write(picture.getvalue())
 
 
 def _to_bytes(images: Array) -> Array:
@@ -99,8 +101,9 @@ def _contact_sheet(sample: Sample, title: str, output: FileOutput) -> None:
         draw.multiline_text((x, y + tile_height + 2), "\n".join(lines), "#333333", font)
     if output.suffix == ".svg":
         raise usage("a contact sheet cannot be saved as .svg", "Use .png.", output.path)
-    with output.open() as file:
-        sheet.save(file, _FORMATS.get(output.suffix, "png"))
+    picture = io.BytesIO()
+    sheet.save(picture, _FORMATS.get(output.suffix, "png"))
+    output.write(picture.getvalue())
 
 
 def _plot_rows(sample: Sample, title: str, output: FileOutput) -> None:

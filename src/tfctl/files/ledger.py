@@ -25,7 +25,7 @@ class Ledger:
 
     @property
     def writes_to_stdout(self) -> bool:
-        return any(output.path == "-" for output in self._outputs)
+        return any(output.is_stdout for output in self._outputs)
 
     def watching(self) -> AbstractContextManager[None]:
         """Within the block, every file that tfctl opens counts as an input."""
@@ -40,9 +40,11 @@ class Ledger:
 
     def writes(self, output: AnOutput) -> AnOutput:
         """Take charge of an output."""
-        others = [other.path for other in self._outputs]
+        others = list(self._outputs)
         self._outputs.append(output)
-        if any(path == output.path or output.replaces(path) for path in others):
+        if output.is_stdout and self.stdout_is_taken:
+            raise usage("standard output cannot hold both the data and --json", "Write the data to a file.")
+        if any(_clash(output, other) for other in others):
             raise usage(f"{output.path} is named for two outputs", "Give each its own name.", output.path)
         output.protect(sorted(self._inputs))
         return output
@@ -51,22 +53,36 @@ class Ledger:
         """An output file, if its flag was given. Evidence, such as a trace, is kept from a failed run too."""
         if path is None:
             return None
-        if path == "-" and self.stdout_is_taken:
-            raise usage("standard output cannot hold both the data and --json", "Write the data to a file.")
         output = self.writes(FileOutput(path))
         if evidence:
             self._evidence.append(output)
         return output
 
+    def _results(self) -> list[Output]:
+        return [output for output in self._outputs if output not in self._evidence]
+
+    def prepare(self) -> None:
+        """Raise now, while the report can still say so, if a result could not take its name."""
+        for output in self._results():
+            output.prepare()
+            output.protect(sorted(self._inputs))
+
     def commit(self) -> None:
-        for output in self._outputs:
+        for output in self._results():
             output.commit()
 
     def commit_evidence(self) -> None:
         for output in self._evidence:
             if output.complete:
+                output.prepare()
                 output.commit()
 
     def discard(self) -> None:
         for output in self._outputs:
             output.discard()
+
+
+def _clash(output: Output, other: Output) -> bool:
+    if output.is_stdout or other.is_stdout:
+        return output.is_stdout and other.is_stdout
+    return output.path == other.path or output.replaces(other.path)

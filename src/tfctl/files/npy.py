@@ -7,6 +7,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import Any, BinaryIO, cast
 
 import numpy as np
@@ -80,6 +81,15 @@ class NpyStream:
         self._write_header(self._first)
 
 
+def _in_order(file: BinaryIO) -> BinaryIO:
+    """NumPy and zipfile seek in whatever has the methods for it, which fails on a pipe and misleads on a device."""
+    return cast(BinaryIO, SimpleNamespace(write=file.write, flush=file.flush))
+
+
+def _archive(file: BinaryIO, output: FileOutput) -> zipfile.ZipFile:
+    return zipfile.ZipFile(_in_order(file) if output.direct else file, "w")
+
+
 def check_destination(output: FileOutput, names: Sequence[str]) -> None:
     """Refuse, before any work, an output that cannot hold these arrays."""
     if output.suffix not in (".npy", ".npz"):
@@ -101,7 +111,7 @@ def array_streams(output: FileOutput, names: Sequence[str]) -> Iterator[list[Npy
             stream.finish()
             stream.file.seek(0)
         if output.suffix == ".npz":
-            with zipfile.ZipFile(file, "w") as archive:
+            with _archive(file, output) as archive:
                 for name, stream in zip(names, streams, strict=True):
                     with archive.open(name + ".npy", "w", force_zip64=True) as member:
                         shutil.copyfileobj(stream.file, member, MIB)
@@ -114,9 +124,9 @@ def save_arrays(output: FileOutput, names: Sequence[str], arrays: Iterable[Array
     check_destination(output, names)
     with output.open() as file:
         if output.suffix == ".npy":
-            np.lib.format.write_array(file, storable(next(iter(arrays))), allow_pickle=False)
+            np.lib.format.write_array(_in_order(file), storable(next(iter(arrays))), allow_pickle=False)
             return
-        with zipfile.ZipFile(file, "w") as archive:
+        with _archive(file, output) as archive:
             for name, array in zip(names, arrays, strict=True):
                 with archive.open(name + ".npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, storable(array), allow_pickle=False)

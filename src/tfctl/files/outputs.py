@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import errno
 import os
-import stat
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from tfctl.files import scratch
-from tfctl.findings import bad_file, usage
+from tfctl.findings import TfctlError, bad_file, usage
+
+_STDOUT, _STDERR = 1, 2
+_MOST_LINKS = 40
+
+
+def unwritable(path: str, reason: str, hint: str = "") -> TfctlError:
+    name = "standard output" if path == "-" else path
+    return bad_file("unwritable", f"cannot write {name}: {reason}", hint, path)
 
 
 @contextmanager
@@ -22,7 +31,7 @@ def writing(path: str) -> Iterator[None]:
         raise
     except OSError as problem:
         hint = "Its folder does not exist." if isinstance(problem, FileNotFoundError) else ""
-        raise bad_file("unwritable", f"cannot write {path}: {problem.strerror or problem}", hint, path) from None
+        raise unwritable(path, str(problem.strerror or problem), hint) from None
 
 
 def same_file(a: str, b: str) -> bool:
@@ -34,6 +43,43 @@ def same_file(a: str, b: str) -> bool:
         return os.path.realpath(a) == os.path.realpath(b)
 
 
+def descriptor_of(path: str) -> int | None:
+    """The open file that a name such as -, /dev/stdout or /dev/fd/3 stands for, through any links."""
+    if path == "-":
+        return _STDOUT
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(path)
+        if re.fullmatch(r"[0-9]{1,9}", name) and os.path.realpath(folder) == os.path.realpath("/dev/fd"):
+            return int(name)
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return None
+
+
+def _open_descriptor(descriptor: int) -> BinaryIO:
+    if descriptor == _STDOUT:
+        descriptor = sys.stdout.fileno()
+    elif descriptor == _STDERR:  # number 2 itself collects TensorFlow's log
+        descriptor = sys.stderr.fileno()
+    elif not os.get_inheritable(descriptor):  # one of tfctl's own, not one that the caller passed
+        raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+    return open(descriptor, "wb", closefd=False)
+
+
+def keep_permissions(old: str, new: str) -> None:
+    """Give `new` the owner and mode of the file that it replaces. New contents never inherit setuid or setgid."""
+    try:
+        status = os.stat(old)
+    except FileNotFoundError:
+        return
+    if sys.platform != "win32":
+        with suppress(OSError):  # only a member may choose the group, and only root the owner
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
+    os.chmod(new, status.st_mode & 0o777)
+
+
 class Output:
     """Something that is prepared under a temporary name, and takes its real one on `commit`."""
 
@@ -41,6 +87,7 @@ class Output:
         self.path = path
         self.suffix = os.path.splitext(path)[1].lower()
         self.real_path = os.path.realpath(path)
+        self.is_stdout = descriptor_of(path) == _STDOUT
 
     def replaces(self, path: str) -> bool:
         return same_file(path, self.real_path)
@@ -50,6 +97,10 @@ class Output:
             if self.replaces(path):
                 raise usage(f"writing {self.path} would replace the input {path}", "Choose another name.", self.path)
 
+    def prepare(self) -> None:
+        """Do all that can be foreseen to fail, short of changing the destination."""
+        raise NotImplementedError
+
     def commit(self) -> None:
         raise NotImplementedError
 
@@ -57,23 +108,28 @@ class Output:
         raise NotImplementedError
 
 
+def _is_special(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
 class FileOutput(Output):
-    """One file. Standard output (`-`), devices and named pipes cannot be renamed onto, so they are written directly."""
+    """One file. A device, a named pipe or an open stream such as `-` is never replaced, but written directly."""
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self.complete = False
         self._temporary = ""
         self._unnamed = False
+        self._descriptor = descriptor_of(path)
         with writing(path):
             if path != "-" and (os.path.isdir(path) or not os.path.basename(path)):
-                raise bad_file("unwritable", f"cannot write '{path}': it is a folder", "Name a file.", path)
-            self.direct = path == "-" or (os.path.exists(path) and not os.path.isfile(path))
+                raise unwritable(path or "''", "it is a folder", "Name a file.")
+            self.direct = self._descriptor is not None or _is_special(path)
             self._file = self._open()
 
     def _open(self) -> BinaryIO:
-        if self.path == "-":
-            return open(sys.stdout.fileno(), "wb", closefd=False)
+        if self._descriptor is not None:
+            return _open_descriptor(self._descriptor)
         if self.direct:
             return open(self.path, "wb")
         folder = os.path.dirname(self.real_path)
@@ -87,6 +143,9 @@ class FileOutput(Output):
         return open(self._temporary, "x+b")
 
     def replaces(self, path: str) -> bool:
+        if self._descriptor is not None:  # the shell may have opened an input for it, as with >>
+            stream = f"/dev/fd/{self._descriptor}"
+            return os.path.isfile(stream) and same_file(path, stream)
         return not self.direct and super().replaces(path)
 
     @contextmanager
@@ -101,16 +160,22 @@ class FileOutput(Output):
         with self.open() as file:
             file.write(data)
 
-    def commit(self) -> None:
+    def prepare(self) -> None:
         with writing(self.path):
             if self._unnamed:
                 # Python only passes linkat the flag that follows /proc's link when it is given a directory descriptor.
                 descriptor = self._file.fileno()
                 os.link(f"/proc/self/fd/{descriptor}", self._temporary, src_dir_fd=descriptor, follow_symlinks=True)
             self._file.close()
-            if not self.direct:
-                with suppress(FileNotFoundError):
-                    os.chmod(self._temporary, stat.S_IMODE(os.stat(self.real_path).st_mode))
+            if self.direct:
+                return
+            if _is_special(self.real_path):
+                raise unwritable(self.path, "a folder, a pipe or a device took its name during the work")
+            keep_permissions(self.real_path, self._temporary)
+
+    def commit(self) -> None:
+        if not self.direct:
+            with writing(self.path):
                 os.replace(self._temporary, self.real_path)
 
     def discard(self) -> None:
@@ -118,43 +183,3 @@ class FileOutput(Output):
             self._file.close()
         if self._temporary:
             scratch.remove(self._temporary)
-
-
-class StagedOutput(Output):
-    """Several files, prepared in `folder` beside their destination."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
-        self.folder = scratch.temporary_name(os.path.dirname(self.real_path))
-        with writing(path):
-            os.mkdir(self.folder)
-
-    def discard(self) -> None:
-        scratch.remove(self.folder)
-
-
-class FolderOutput(StagedOutput):
-    """A whole folder. `marker` names the files by which an old folder is known to be of the same kind."""
-
-    def __init__(self, path: str, overwrite: bool, markers: Iterable[str]) -> None:
-        with writing(path):
-            old = os.listdir(path) if os.path.isdir(path) else []
-        if os.path.isfile(path):
-            raise bad_file("unwritable", f"cannot write the folder {path}: a file has that name", "", path)
-        if old and not overwrite:
-            raise usage(f"the folder {path} already exists", "Add --overwrite to replace it.", path)
-        if old and not set(old) & set(markers):
-            raise usage(f"{path} holds other files, which replacing it would delete", "Name a new folder.", path)
-        super().__init__(path)
-
-    def replaces(self, path: str) -> bool:
-        return (os.path.realpath(path) + os.sep).startswith(self.real_path + os.sep)
-
-    def commit(self) -> None:
-        # The supervisor is not told of this name: between the two renames it holds the only copy of the old folder.
-        old = self.folder + ".old"
-        with writing(self.path):
-            if os.path.exists(self.real_path):
-                os.rename(self.real_path, old)
-            os.rename(self.folder, self.real_path)
-        scratch.remove(old)

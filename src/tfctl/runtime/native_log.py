@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 class CapturedLog:
@@ -36,4 +36,5 @@ def capture() -> Iterator[CapturedLog]:
             os.dup2(original, 2)
             os.close(original)
             file.seek(max(0, file.seek(0, os.SEEK_END) - 2**20))
-            os.write(2, file.read())
+            with suppress(OSError):  # a full stderr must not fail the work
+                os.write(2, file.read())

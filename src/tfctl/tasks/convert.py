@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from tfctl.files.outputs import FileOutput, FolderOutput
+from tfctl.files.outputs import FileOutput
+from tfctl.files.staged_outputs import FolderOutput
 from tfctl.findings import Finding, note, warning
 from tfctl.graphs.analysis.buffers import table_initializers
 from tfctl.graphs.analysis.diagnosis import import_or_explain
@@ -19,8 +20,9 @@ from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.execution.variables import read_variables
 from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.model import NO_SIGNATURE, Model, Signature, keys_by_tensor
+from tfctl.graphs.formats.saved_model_files import own_files
 from tfctl.graphs.formats.write_graph_def import save_graph, serialize
-from tfctl.graphs.formats.write_saved_model import MARKERS, write_saved_model
+from tfctl.graphs.formats.write_saved_model import write_saved_model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.passes.bake_assets import bake_assets
@@ -205,7 +207,7 @@ def _keyed(keys: Mapping[Ref, str | None], specs: Sequence[TensorSpec]) -> dict[
 
 def _open_output(request: ConvertRequest) -> FileOutput | FolderOutput:
     if request.to_saved_model:
-        return FolderOutput(request.output, request.overwrite, MARKERS)
+        return FolderOutput(request.output, request.overwrite, own_files)
     return FileOutput(request.output)
 
 

@@ -7,7 +7,8 @@ import shutil
 from collections.abc import Collection, Mapping
 
 from tfctl.files.inputs import open_input
-from tfctl.files.outputs import FolderOutput, writing
+from tfctl.files.outputs import writing
+from tfctl.files.staged_outputs import FolderOutput
 from tfctl.graphs.formats.model import DEFAULT_SIGNATURE
 from tfctl.graphs.formats.write_graph_def import result_too_large
 from tfctl.graphs.ir.attributes import attribute
@@ -16,8 +17,6 @@ from tfctl.graphs.ir.index import GraphIndex
 from tfctl.runtime import constants, dtypes, protos, registry
 from tfctl.runtime.capi import encode
 from tfctl.runtime.graph import TensorSpec
-
-MARKERS = ("saved_model.pb", "saved_model.pbtxt")
 
 
 def _describe(info: protos.TensorInfo, spec: TensorSpec) -> None:
@@ -66,7 +65,7 @@ def write_saved_model(
     with writing(output.path):
         _add_assets(meta, assets, output.folder)
         os.mkdir(os.path.join(output.folder, "variables"))
-        with open(os.path.join(output.folder, MARKERS[0]), "wb") as file:
+        with open(os.path.join(output.folder, "saved_model.pb"), "wb") as file:
             try:
                 file.write(saved.SerializeToString(deterministic=True))
             except EncodeError:
