@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
@@ -101,3 +102,18 @@ def evaluate_edited(editor, fetch, feeds=None, init=None):
         assert (kept.ops, kept.inputs, kept.consumers) == (rebuilt.ops, rebuilt.inputs, rebuilt.consumers)
         assert all(kept.output_types(name) == rebuilt.output_types(name) for name in kept.nodes)
     return evaluate(save(editor.graph_def, "edited.pb"), fetch, feeds, init)
+
+
+def bare_saved_model(folder, outputs, assets=(), main_op=None):
+    """The default graph as a SavedModel. `assets` pairs a tensor with a file name, which is written as it is."""
+    saved = SavedModel(saved_model_schema_version=1)
+    meta = saved.meta_graphs.add(graph_def=v1.get_default_graph().as_graph_def(), meta_info_def={"tags": ["serve"]})
+    infos = {key: v1.saved_model.build_tensor_info(tensor) for key, tensor in outputs.items()}
+    meta.signature_def["serving_default"].CopyFrom(v1.saved_model.build_signature_def({}, infos))
+    for tensor, filename in assets:
+        meta.asset_file_def.add(tensor_info={"name": tensor.name}, filename=filename)
+    if main_op is not None:
+        meta.collection_def["saved_model_main_op"].node_list.value.append(main_op.name)
+    Path(folder, "assets").mkdir(parents=True)
+    save(saved, f"{folder}/saved_model.pb")
+    return folder

@@ -35,6 +35,9 @@ Checkpoint = Annotated[
     ),
 ]
 Init = Annotated[list[str] | None, option("--init", "NODE", "A node to run first, such as an initialiser.", LOADING)]
+DenyOp = Annotated[
+    list[str] | None, option("--deny-op", "OP", "Exit 1, before anything runs, if this op would run.", LOADING)
+]
 EmitGraph = Annotated[
     str | None, option("--emit-graph", "FILE", "Save the pipeline as a GraphDef (.pb or .pbtxt).", OUTPUT)
 ]

@@ -4,12 +4,14 @@ from tfctl.commands.flags import (
     OUTPUT,
     VALUE_HELP,
     Checkpoint,
+    DenyOp,
     GraphFlags,
     GraphPath,
     Init,
     PlaceFlags,
     Signature,
     feeds_from,
+    names_from,
     refuse,
 )
 from tfctl.commands.job import Job
@@ -33,6 +35,7 @@ def command(
     signature: Signature = None,
     checkpoint: Checkpoint = None,
     init: Init = None,
+    deny_op: DenyOp = None,
     loading: GraphFlags,
     place: PlaceFlags,
     repeat: Annotated[
@@ -92,6 +95,7 @@ def command(
         memory=memory,
         allocation_log=log_allocations,
         output=output,
+        deny_ops=names_from(deny_op),
     )
     job.view_flags = ["--repeat", "--profile", "--memory"]
     report = run_graph(request, job.context)

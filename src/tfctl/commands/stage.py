@@ -8,12 +8,14 @@ from tfctl.commands.choices import Take, choice
 from tfctl.commands.flags import (
     OUTPUT,
     Checkpoint,
+    DenyOp,
     EmitGraph,
     GraphFlags,
     Init,
     PlaceFlags,
     Signature,
     feeds_from,
+    names_from,
     refuse,
 )
 from tfctl.commands.job import Job
@@ -125,6 +127,7 @@ class ModelFlags:
     signature: Signature = None
     checkpoint: Checkpoint = None
     init: Init = None
+    deny_op: DenyOp = None
 
     def request(self, job: Job, loading: GraphFlags) -> "ModelBehind | None":
         if self.graph is None:
@@ -146,6 +149,7 @@ class ModelFlags:
             request=request,
             normalize=None if self.normalize is None else parse_normalize(self.normalize),
             channels_last=self.channels_last,
+            deny_ops=names_from(self.deny_op),
         )
 
 

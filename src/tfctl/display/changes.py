@@ -47,5 +47,12 @@ def show_diff(report: DiffReport) -> None:
         )
         table("Outputs", ["tensor", ">largest difference", "result"], rows)
         return
-    for title, part in (("Nodes", report), ("Functions", report.functions), ("Variables", report.variables)):
+    table("Nodes", ["", "", ""], _rows(report))
+    parts = {
+        "Functions": report.functions,
+        "Variables": report.variables,
+        "Signatures": report.signatures,
+        "Assets": report.assets,
+    }
+    for title, part in parts.items():
         table(title, ["", "", ""], _rows(part))

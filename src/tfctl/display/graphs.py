@@ -99,4 +99,9 @@ def show_summary(report: InspectReport) -> None:
         for reader in report.readers
     )
     table("Readers", ["node", "op", "attributes"], readers, most=8)
+    files = (
+        ("writes" if effect.writes else "reads", effect.path or "(named at run time)", effect.node, effect.op)
+        for effect in sorted(report.side_effects, key=lambda effect: not effect.writes)
+    )
+    table("Files", [" ", "path", "node", "op"], files, most=12)
     table("Nodes", ["name", "op", "inputs"], ((n.name, n.op, ", ".join(n.inputs)) for n in report.node_list or ()))

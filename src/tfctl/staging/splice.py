@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tfctl.findings import Finding, usage, warning
+from tfctl.graphs.analysis.endpoints import likely_endpoints
 from tfctl.graphs.analysis.shapes import describe
 from tfctl.graphs.execution.request import ModelRequest, resolve
 from tfctl.graphs.execution.runner import Host
 from tfctl.graphs.execution.values import parse_feeds
 from tfctl.graphs.formats.model import Model
-from tfctl.notation import compatible, show_shape
+from tfctl.notation import compatible, flag, show_shape
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.devices import Place
@@ -84,7 +85,9 @@ class Splice:
         self._parts = {ref: m[1] or "" for ref, (_, text) in resolved.feeds.items() if (m := _RECORD.fullmatch(text))}
         self.plan = resolved.plan(place, sample_value="record")
         if not self._parts:
-            raise usage("no input of the model takes the items", "Add --feed NAME=record.", "--feed")
+            inputs = [*resolved.feeds, *likely_endpoints(model).inputs]
+            hint = f"Feed them to one: {flag('--feed', f'{inputs[0]}=record')}" if inputs else "The model has no input."
+            raise usage("no input of the model takes the items", hint, "--feed")
         if normalize and not any(dtypes.is_float(self._spec(ref).dtype) for ref in self._parts):
             raise usage("--normalize applies to float inputs, and the records feed none", "", "--normalize")
         self._values = parse_feeds({ref: feed for ref, feed in resolved.feeds.items() if ref not in self._parts})

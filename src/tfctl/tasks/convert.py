@@ -11,12 +11,13 @@ from functools import partial
 from tfctl.files.outputs import FileOutput
 from tfctl.files.staged_outputs import FolderOutput
 from tfctl.findings import Finding, note, warning
-from tfctl.graphs.analysis.buffers import table_initializers
+from tfctl.graphs.analysis.buffers import set_up_by, table_initializers
 from tfctl.graphs.analysis.diagnosis import import_or_explain
 from tfctl.graphs.analysis.endpoints import default_outputs, likely_endpoints
 from tfctl.graphs.analysis.faults import Subject
 from tfctl.graphs.analysis.names import Names
 from tfctl.graphs.analysis.shapes import Specs
+from tfctl.graphs.analysis.side_effects import side_effects, write_warning
 from tfctl.graphs.execution.variables import read_variables
 from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.model import NO_SIGNATURE, Model, Signature, keys_by_tensor
@@ -37,6 +38,7 @@ from tfctl.graphs.passes.mend_resource_reads import mend_resource_reads
 from tfctl.notation import Namer, count, flag, listing
 from tfctl.runtime.devices import exists_here
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
+from tfctl.tasks.clearance import forbid_writes
 from tfctl.tasks.context import Context
 from tfctl.tasks.loading import LoadOptions, load_model
 
@@ -132,10 +134,11 @@ def _choose_ends(model: Model, request: ConvertRequest) -> _Ends:
     return _Ends(points=points, outputs=outputs, input_keys=keys_by_tensor(keyed.inputs), init=init)
 
 
-def _extract(model: Model, request: ConvertRequest) -> _Result:
+def _extract(model: Model, request: ConvertRequest, context: Context) -> _Result:
     index, specs, ends = model.index, Specs(model), _choose_ends(model, request)
     needed = index.needed_by(ends.outputs, ends.points)
-    initializers = [Ref(name, CONTROL) for name in table_initializers(index, needed)]
+    fillers = [*table_initializers(index, needed), *set_up_by(index, needed, model.main_op())]
+    initializers = [Ref(name, CONTROL) for name in dict.fromkeys(fillers)]
     kept = [*ends.outputs, *initializers]
     stand_ins = name_stand_ins(index, {ref: specs[ref] for ref in ends.points}, kept)
     moved = {ref: Ref.parse(spec.name) for ref, spec in stand_ins.items()}
@@ -143,7 +146,8 @@ def _extract(model: Model, request: ConvertRequest) -> _Result:
 
     passes: list[Pass] = [partial(cut, stand_ins=stand_ins, outputs=kept), partial(bake_assets, paths=assets(model))]
     if request.freeze or request.to_saved_model:
-        read_values = partial(read_variables, model=model, checkpoint=request.checkpoint, init=ends.init)
+        clear = partial(forbid_writes, context=context)
+        read_values = partial(read_variables, model=model, checkpoint=request.checkpoint, init=ends.init, clear=clear)
         others = [ref.node for ref in (*moved.values(), *initializers)]
         passes.append(partial(freeze, outputs=list(outputs), others=others, read_values=read_values))
     editor = copy_for_cut(index, stand_ins, kept)
@@ -163,7 +167,7 @@ def _extract(model: Model, request: ConvertRequest) -> _Result:
 def _keeps_whole_graph(model: Model, request: ConvertRequest) -> bool:
     if request.to_saved_model or request.inputs or request.outputs or request.signature:
         return False
-    has_state = bool(model.index.with_op(traits.VARIABLES | traits.TABLES))
+    has_state = any(scope.with_op(traits.VARIABLES | traits.TABLES) for scope in model.index.scopes)
     return not (request.freeze and (has_state or model.signatures))
 
 
@@ -182,13 +186,25 @@ def _behaviour_warnings(changes: Sequence[Change]) -> Iterator[Finding]:
         yield warning(code, f"{listing(names, 3)}: {text}", hint, ", ".join(names[:100]))
 
 
+def _kept_writers(model: Model, result: _Result, context: Context) -> list[Finding]:
+    roots = [ref.node for ref in result.outputs]
+    if result.init_op:
+        roots.append(result.init_op)
+    effects = side_effects(result.index, result.index.ancestors(roots), assets={})
+    context.files.reads(effect.path for effect in effects if effect.path and not effect.writes)
+    hint = "Nothing was written now. The result keeps that, because its outputs need it, and writes when it runs."
+    return write_warning(model.path, effects, hint)
+
+
 def _graph_def_notes(model: Model, result: _Result) -> Iterator[Finding]:
     """What a bare GraphDef cannot carry."""
     if init_op := result.init_op:
         hint = (
             f"Run the node {init_op} once in each session, before the outputs. In tfctl run: {flag('--init', init_op)}"
         )
-        yield note("table-init", "the result has lookup tables, and keeps their initialisers", hint, init_op)
+        yield note(
+            "table-init", "the result has lookup tables or iterators, and keeps their initialisers", hint, init_op
+        )
         if paths := sorted(set(assets(model).values())):
             message = f"the result may read {listing(paths)} by absolute path"
             yield note("assets", message, "--to saved-model takes the files along.")
@@ -215,7 +231,7 @@ def convert(request: ConvertRequest, context: Context) -> ConvertReport:
     model = load_model(request.graph, request.loading, context, request.checkpoint)
     output = context.files.writes(_open_output(request))
     mended = run_passes(model.edit(), MENDS) if request.fix else []
-    result = _whole(model) if _keeps_whole_graph(model, request) else _extract(model, request)
+    result = _whole(model) if _keeps_whole_graph(model, request) else _extract(model, request, context)
     changes = [change for change in mended if change.node in result.index.nodes or "@" in change.node] + result.changes
 
     graph_def = result.index.graph_def
@@ -225,10 +241,10 @@ def convert(request: ConvertRequest, context: Context) -> ConvertReport:
     inputs, outputs = list(map(graph.spec, result.inputs)), list(map(graph.spec, tensors))
     del graph  # it holds a copy of every weight
 
-    findings = [*result.findings, *_behaviour_warnings(changes)]
+    findings = [*result.findings, *_behaviour_warnings(changes), *_kept_writers(model, result, context)]
     if isinstance(output, FolderOutput):
         keyed_inputs, keyed_outputs = _keyed(result.inputs, inputs), _keyed(tensors, outputs)
-        write_saved_model(graph_def, keyed_inputs, keyed_outputs, result.init_op, assets(model).values(), output)
+        findings += write_saved_model(graph_def, keyed_inputs, keyed_outputs, result.init_op, model, output)
     else:
         save_graph(graph_def, output)
         findings += _graph_def_notes(model, result)

@@ -6,21 +6,25 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tfctl.findings import Finding, as_warnings, note, warning
+from tfctl.findings import Finding, as_warnings, note
 from tfctl.graphs.analysis.areas import GraphArea, survey
+from tfctl.graphs.analysis.buffers import table_initializers
 from tfctl.graphs.analysis.diagnosis import attempt_import
 from tfctl.graphs.analysis.endpoints import likely_endpoints
-from tfctl.graphs.analysis.faults import Fault, Subject, group
+from tfctl.graphs.analysis.faults import Subject
 from tfctl.graphs.analysis.names import Names
 from tfctl.graphs.analysis.shapes import Specs
+from tfctl.graphs.analysis.side_effects import SideEffect, side_effects
+from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.model import Model, Signature
 from tfctl.graphs.formats.write_dot import to_dot
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, dtype_attribute, show_attribute, text_attribute
 from tfctl.graphs.ir.index import GraphIndex
-from tfctl.notation import did_you_mean, flag
+from tfctl.notation import flag
 from tfctl.runtime import constants, dtypes, protos, registry
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
+from tfctl.tasks.clearance import denied_ops
 from tfctl.tasks.context import Context
 from tfctl.tasks.loading import LoadOptions, load_model
 
@@ -74,6 +78,7 @@ class InspectReport:
     node_list: list[NodeLine] | None
     findings: list[Finding]
     staging_areas: list[GraphArea]
+    side_effects: list[SideEffect]
 
 
 def _parameters(index: GraphIndex) -> Iterator[tuple[int, str]]:
@@ -102,14 +107,18 @@ def _readers(index: GraphIndex) -> Iterator[dict[str, object]]:
 
 def _denied(index: GraphIndex, ops: Sequence[str]) -> list[Finding]:
     hint = "tfctl convert --outputs cuts it out if the outputs do not need it."
-    faults, typos = [], []
-    for op in ops:
-        labels = [scope.label(name) for scope in index.scopes for name in scope.by_op.get(op, ())]
-        faults += [Fault("denied-op", "error", f"the graph uses the denied op {op}", hint, label) for label in labels]
-        if not labels and not registry.op_def(op):
-            message = f"--deny-op: no op is called '{op}'"
-            typos.append(warning("unknown-name", message, did_you_mean(op, registry.op_names()), op))
-    return group(faults) + typos
+    uses = [(scope, name) for op in ops for scope in index.scopes for name in scope.by_op.get(op, ())]
+    return denied_ops(index, ops, uses, hint)
+
+
+def _side_effects(model: Model, outputs: Sequence[Ref]) -> list[SideEffect]:
+    """Of the outputs and the set-up. That a restore op reads a checkpoint goes without saying."""
+    index = model.index
+    needed = index.needed_by(outputs)
+    running = needed | index.ancestors(model.main_op() or table_initializers(index, needed))
+    restoring = index.ancestors([Ref.parse(model.meta.saver_def.restore_op_name).node] if model.meta else [])
+    while_restoring = [effect for effect in side_effects(index, restoring - running, assets(model)) if effect.writes]
+    return side_effects(index, running, assets(model)) + while_restoring
 
 
 def _place_to_cut(subject: Subject, inputs: Sequence[Ref]) -> Iterator[Finding]:
@@ -176,4 +185,5 @@ def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
         node_list=list(map(_line, index.node_list)) if request.list_nodes else None,
         findings=findings,
         staging_areas=areas,
+        side_effects=_side_effects(model, endpoints.outputs),
     )

@@ -20,6 +20,7 @@ class LoadOptions:
 
 
 def load_model(path: str, options: LoadOptions, context: Context, checkpoint: str | None = None) -> Model:
+    from tfctl.graphs.analysis.declared_sizes import check_counts
     from tfctl.graphs.formats.opening import open_model
     from tfctl.graphs.passes.clear_devices import clear_devices
     from tfctl.runtime import registry
@@ -29,6 +30,7 @@ def load_model(path: str, options: LoadOptions, context: Context, checkpoint: st
         clear_devices(model.edit())
     for library in options.op_libraries:
         registry.load_op_library(library)
+    check_counts(model.index, model.path)
     context.files.reads([*model.files, *options.op_libraries])
     if checkpoint is not None:
         from tfctl.checkpoints.index import open_checkpoint

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tfctl.files.npy import Array, check_destination, save_arrays
@@ -24,6 +24,7 @@ from tfctl.runtime.graph import Ref
 from tfctl.runtime.session import placed_on
 from tfctl.runtime.settings import GpuOptions
 from tfctl.runtime.tensor_report import TensorReport, report_tensor
+from tfctl.tasks.clearance import let_write
 from tfctl.tasks.context import Context
 from tfctl.tasks.loading import LoadOptions, load_model
 
@@ -42,6 +43,7 @@ class RunRequest:
     memory: bool = False
     allocation_log: str | None = None
     output: str | None = None
+    deny_ops: Sequence[str] = ()
 
     @property
     def watches_memory(self) -> bool:
@@ -126,7 +128,9 @@ def _run(request: RunRequest, context: Context) -> RunReport:
         check_destination(output, list(dict.fromkeys(resolved.labels)))
     plan = resolved.plan(place)
     findings = list(_run_in_one_order(plan)) if request.watches_memory else []
-    runs = _execute(plan, parse_feeds(resolved.feeds), place, request)
+    values = parse_feeds(resolved.feeds)
+    let_write(plan, request.deny_ops, context)
+    runs = _execute(plan, values, place, request)
 
     steps = profiles.steps(runs.metadata, model.index.ops) if request.times_nodes else []
     with tracing(trace) as events:

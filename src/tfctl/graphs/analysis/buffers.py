@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import cached_property
 from typing import NamedTuple
 
 from tfctl.graphs.ir import traits
-from tfctl.graphs.ir.attributes import mentioned_functions, text_attribute
+from tfctl.graphs.ir.attributes import text_attribute
 from tfctl.graphs.ir.index import GraphIndex, Scope
 from tfctl.graphs.ir.traits import Role
 from tfctl.graphs.ir.walk import walk
@@ -73,21 +72,8 @@ class _Tracer:
     def __init__(self, graph: GraphIndex) -> None:
         self._graph = graph
 
-    @cached_property
-    def _callers(self) -> dict[str, list[tuple[Scope, str]]]:
-        callers: dict[str, list[tuple[Scope, str]]] = defaultdict(list)
-        for scope in self._graph.scopes:
-            for name, node in scope.nodes.items():
-                for function in mentioned_functions(node):
-                    if function in self._graph.functions:
-                        callers[function].append((scope, name))
-        return callers
-
-    def _calls_of(self, scope: Scope) -> list[tuple[Scope, str]]:
-        return self._callers[scope.function.signature.name] if scope.function else []
-
     def roots(self, scope: Scope, node: str) -> tuple[str, ...]:
-        reached = walk([(scope, node)], lambda place: self._calls_of(place[0]))
+        reached = walk([(scope, node)], lambda place: self._graph.calls_of(place[0]))
         return tuple(name for outer, name in reached if not outer.function)
 
     def _passed_on(self, handle: _Handle) -> Iterator[_Handle]:
@@ -105,7 +91,7 @@ class _Tracer:
                     yield _Handle(body, Ref(argument, 0), root if scope.function else edge.node)
         returned = [number for number, result in enumerate(scope.results()) if result == ref]
         for number in returned:
-            for outer, call in self._calls_of(scope):
+            for outer, call in self._graph.calls_of(scope):
                 if outer.function:
                     yield _Handle(outer, Ref(call, number), root)
                 elif call == root:
@@ -156,4 +142,13 @@ def table_initializers(graph: GraphIndex, needed: set[str]) -> list[str]:
     for buffer in find_buffers(graph):
         if any(maker.op in traits.STATIC_TABLES and needed.intersection(maker.roots) for maker in buffer.makers):
             roots += [root for use in buffer.uses if use.op in traits.TABLE_INITIALIZERS for root in use.roots]
+    return [name for name in dict.fromkeys(roots) if name not in needed]
+
+
+def set_up_by(graph: GraphIndex, needed: set[str], main_op: Sequence[str]) -> list[str]:
+    """The nodes of a SavedModel's main op that fill a buffer which the nodes in `needed` read."""
+    running, roots = graph.ancestors(main_op), list[str]()
+    for buffer in find_buffers(graph):
+        if any(needed.intersection(use.roots) for use in buffer.uses_that(Role.DRAIN, Role.PEEK)):
+            roots += [root for use in buffer.uses_that(Role.FILL) for root in use.roots if root in running]
     return [name for name in dict.fromkeys(roots) if name not in needed]

@@ -44,7 +44,7 @@ def _without_unknown_op(subject: Subject, op: str, suggest: bool) -> list[str]:
     elif outputs:
         cut = flag("--outputs", ",".join(map(str, outputs[:3])))
         hint.append(f"The outputs do not need it, so cut it out: {subject.command('convert')} {cut} -o cut.pb")
-    advice = "For a custom op, add --op-library FILE.so; a newer op needs a newer TensorFlow."
+    advice = "For a custom op, name its shared library with --op-library; a newer op needs a newer TensorFlow."
     if suggest and (close := nearest(op, registry.op_names(), 1)):
         advice += f" The nearest known op is {close[0]}."
     return [*hint, advice]
@@ -252,6 +252,15 @@ def bad_constants(subject: Subject, scope: Scope) -> Iterator[Fault]:
             yield Fault("corrupt", "warning", message, "Export the graph again.", scope.label(name))
 
 
+def mistyped_constants(subject: Subject, scope: Scope) -> Iterator[Fault]:
+    for name in scope.by_op.get("Const", ()):
+        node = scope.nodes[name]
+        if "dtype" in node.attr and "value" in node.attr and node.attr["dtype"].type != node.attr["value"].tensor.dtype:
+            said, held = dtypes.name(node.attr["dtype"].type), dtypes.name(node.attr["value"].tensor.dtype)
+            message = f"a constant of dtype {said} holds a value of dtype {held}"
+            yield Fault("corrupt", "error", message, "Export the graph again.", scope.label(name))
+
+
 #: What TensorFlow's importer accepts but will hurt later.
 WARNINGS: tuple[Check, ...] = (
     unknown_ops,
@@ -271,4 +280,7 @@ REJECTIONS: tuple[Check, ...] = (
     edge_types,
     cycles,
     stale_colocation,
+    mistyped_constants,
 )
+#: Those of them that it must never be shown, because they can abort it.
+ABORTS: tuple[Check, ...] = (mistyped_constants,)

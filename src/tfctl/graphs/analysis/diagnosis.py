@@ -124,7 +124,8 @@ def attempt_import(
     index, options = subject.index, options or ImportOptions()
     large = len(index.nodes) >= _LARGE_NODES
     # TensorFlow describes a cycle recursively, and a long one overflows its stack.
-    if large and not index.is_in_order() and any(checks.cycles(subject, index)):
+    has_long_cycle = large and not index.is_in_order() and any(checks.cycles(subject, index))
+    if has_long_cycle or _faults(subject, [index], checks.ABORTS):
         return _explain_refusal(subject, None, options, destination, explained())
     graph = destination()
     results = _start_import(graph, data, options, large)

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfctl.graphs.formats.companions import own_checkpoint
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir.attributes import show_attribute
 from tfctl.graphs.ir.index import Scope
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
 
 #: A note of inferred shapes that some exporters add. It changes nothing.
 _IGNORED = ("_output_shapes",)
+_MOST_REPEATS = 2**16
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,6 @@ def compare_values(a: Array, b: Array) -> Gap | None:
     """How two tensors of one dtype differ; None if they do not."""
     if a.shape != b.shape:
         return Gap(f"shape {show_shape(a.shape)} -> {show_shape(b.shape)}")
-    if a.size and not any(a.strides) and not any(b.strides):  # one value repeated, perhaps billions of times
-        a, b = a.flat[:1], b.flat[:1]
     if a.dtype == object:
         changed = int((a != b).sum())
         return Gap(f"{changed:,} of {a.size:,} strings differ") if changed else None
@@ -81,13 +79,29 @@ def compare_values(a: Array, b: Array) -> Gap | None:
     return Gap(f"differs by up to {largest:.6g} in {changed:,} of {gaps.size:,} elements", largest)
 
 
+def _compare_constants(a: protos.TensorProto, b: protos.TensorProto) -> Gap | None:
+    """A few listed values may stand for billions of repeats of the last, so no more is built than the files hold."""
+    shapes = [constants.read_shape(tensor.tensor_shape) for tensor in (a, b)]
+    if shapes[0] != shapes[1]:
+        return Gap(f"shape {show_shape(shapes[0])} -> {show_shape(shapes[1])}")
+    held = max(a.ByteSize(), b.ByteSize())
+    if constants.elements(a.tensor_shape) <= max(held, _MOST_REPEATS):
+        return compare_values(constants.read_tensor(a), constants.read_tensor(b))
+    starts = [protos.TensorProto.FromString(tensor.SerializeToString()) for tensor in (a, b)]
+    for start in starts:
+        start.ClearField("tensor_shape")
+        constants.write_shape(start.tensor_shape, [held])
+    gap = compare_values(*map(constants.read_tensor, starts))
+    return None if gap is None else Gap("its repeated values differ", gap.largest)
+
+
 def _attribute(a: protos.AttrValue | None, b: protos.AttrValue | None) -> Gap | None:
     if a is not None and b is not None:
         if a.SerializeToString(deterministic=True) == b.SerializeToString(deterministic=True):
             return None
         if a.HasField("tensor") and a.tensor.dtype == b.tensor.dtype:
             try:  # one value has several encodings
-                return compare_values(constants.read_tensor(a.tensor), constants.read_tensor(b.tensor))
+                return _compare_constants(a.tensor, b.tensor)
             except ValueError:
                 return Gap("its content differs")
     before, after = ("unset" if value is None else show_attribute(value) for value in (a, b))
@@ -104,7 +118,7 @@ def _attributes(a: protos.NodeDef, b: protos.NodeDef, definition: protos.OpDef |
             yield Gap(f"{key}: {gap.text}", gap.largest)
 
 
-def _lists(what: str, before: Sequence[object], after: Sequence[object]) -> Iterator[Gap]:
+def compare_lists(what: str, before: Sequence[object], after: Sequence[object]) -> Iterator[Gap]:
     if before != after:
         yield Gap(f"{what}: {listing(before) or 'none'} -> {listing(after) or 'none'}")
 
@@ -117,8 +131,8 @@ def _node(first: Scope, second: Scope, name: str) -> Iterator[Gap]:
         return
     if a.op != b.op:
         yield Gap(f"op: {a.op} -> {b.op}")
-    yield from _lists("inputs", first.data_inputs(name), second.data_inputs(name))
-    yield from _lists("control inputs", *(sorted(set(scope.control_inputs(name))) for scope in (first, second)))
+    yield from compare_lists("inputs", first.data_inputs(name), second.data_inputs(name))
+    yield from compare_lists("control inputs", *(sorted(set(scope.control_inputs(name))) for scope in (first, second)))
     if (DeviceName.parse(a.device) or a.device) != (DeviceName.parse(b.device) or b.device):
         yield Gap(f"device: {a.device or 'none'} -> {b.device or 'none'}")
     if a.op == b.op:
@@ -132,7 +146,7 @@ def changed_by(name: str, gaps: Iterable[Gap]) -> list[Changed]:
     return [Changed(name=name, differences=[gap.text for gap in found], max_abs_diff=largest)] if found else []
 
 
-def _with_changes(first: Collection[str], second: Collection[str], changed: list[Changed]) -> Differences:
+def with_changes(first: Collection[str], second: Collection[str], changed: list[Changed]) -> Differences:
     added, removed = [name for name in second if name not in first], [name for name in first if name not in second]
     return Differences(added=added, removed=removed, changed=changed)
 
@@ -147,7 +161,7 @@ def compare_nodes(first: Scope, second: Scope) -> Differences:
         for name, times in before.items():
             if after[name] not in (0, times):
                 changed += changed_by(name, [Gap(f"nodes of this name: {times} -> {after[name]}")])
-    return _with_changes(first.nodes, second.nodes, changed)
+    return with_changes(first.nodes, second.nodes, changed)
 
 
 def _arguments(arguments: Iterable[protos.OpDef.ArgDef]) -> list[str]:
@@ -157,8 +171,8 @@ def _arguments(arguments: Iterable[protos.OpDef.ArgDef]) -> list[str]:
 def _function(first: Scope, second: Scope) -> Iterator[Gap]:
     a, b = first.function, second.function
     assert a and b
-    yield from _lists("inputs", _arguments(a.signature.input_arg), _arguments(b.signature.input_arg))
-    yield from _lists("outputs", _arguments(a.signature.output_arg), _arguments(b.signature.output_arg))
+    yield from compare_lists("inputs", _arguments(a.signature.input_arg), _arguments(b.signature.input_arg))
+    yield from compare_lists("outputs", _arguments(a.signature.output_arg), _arguments(b.signature.output_arg))
     if dict(a.ret) != dict(b.ret) or dict(a.control_ret) != dict(b.control_ret):
         yield Gap("it returns other tensors")
     inside = compare_nodes(first, second)
@@ -176,24 +190,4 @@ def compare_functions(a: Model, b: Model) -> Differences:
     for name in first:
         if name in second:
             changed += changed_by(name, _function(first[name], second[name]))
-    return _with_changes(first, second, changed)
-
-
-def compare_variables(a: Model, b: Model) -> Differences:
-    """For two models that both come with a checkpoint."""
-    from tfctl.checkpoints.index import open_checkpoint
-    from tfctl.checkpoints.values import Reader
-
-    paths = [path for model in (a, b) if (path := own_checkpoint(model))]
-    if len(paths) < 2:
-        return NO_DIFFERENCES
-    first, second = map(open_checkpoint, paths)
-    changed: list[Changed] = []
-    with Reader(first) as old, Reader(second) as new:
-        for name in sorted(first.tensors.keys() & second.tensors.keys() - {"_CHECKPOINTABLE_OBJECT_GRAPH"}):
-            before, after = first.tensors[name], second.tensors[name]
-            if before.dtype != after.dtype:
-                changed += changed_by(name, [Gap(f"dtype: {before.dtype} -> {after.dtype}")])
-            elif before.dtype not in dtypes.OPAQUE and (gap := compare_values(old.read(before), new.read(after))):
-                changed += changed_by(name, [Gap(f"value: {gap.text}", gap.largest)])
-    return _with_changes(first.tensors, second.tensors, changed)
+    return with_changes(first, second, changed)

@@ -34,11 +34,14 @@ def _not_set_up(plan: Plan, problem: TensorFlowError) -> TfctlError:
         return index.ops[name] == "MakeIterator" or ("init" in name.lower() and "/" not in name)
 
     initializers = [name for name in index.with_op({"NoOp", "MakeIterator"}) if is_initializer(name)]
-    cures = [flag("--init", name) for name in initializers[:2]] or ["--init NODE"]
-    if plan.needed.intersection(index.with_op(traits.VARIABLES)):
-        cures.append("--checkpoint PATH")
+    hint = []
+    if initializers:
+        hint.append("Add: " + " or ".join(flag("--init", name) for name in initializers[:2]))
+    if plan.model.index.run_by(plan.needed, traits.VARIABLES):
+        hint.append("--checkpoint names where the values of its variables are.")
     message = f"the graph was not set up: {problem.summary.partition(' This could mean')[0]}"
-    return TfctlError(Exit.FAILED, error("uninitialized", message, f"Add: {' or '.join(cures)}", problem.node))
+    hint = hint or ["The graph has no initialiser that tfctl knows. If you know one, name it with --init."]
+    return TfctlError(Exit.FAILED, error("uninitialized", message, hint, problem.node))
 
 
 def explain(plan: Plan, problem: TensorFlowError) -> TfctlError:

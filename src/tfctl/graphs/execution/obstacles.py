@@ -28,8 +28,6 @@ def unfed(index: GraphIndex, nodes: set[str], given: Container[Ref]) -> list[Ref
 
 
 def _sample_value(spec: TensorSpec) -> str:
-    if spec.dtype == "string":
-        return "TEXT"
     if spec.shape and None in spec.shape:
         return f"ones:{show_shape([dim or 1 for dim in spec.shape])}"
     return "ones"

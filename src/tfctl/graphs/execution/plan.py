@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tfctl.graphs.analysis.declared_sizes import check_constants
 from tfctl.graphs.execution import obstacles
 from tfctl.graphs.execution.restore import Saver, Stored
 from tfctl.graphs.execution.setup import Setup, plan_setup
@@ -87,8 +88,9 @@ def make_plan(
         if not place.target:  # a server may well have the Python code
             obstacles.refuse_python_ops(index, needed)
 
-    # A fed tensor that the setup needs as it is, such as a variable, stays; TensorFlow overrides it for the one run.
     setup_nodes = index.ancestors(setup.roots)
+    check_constants(index, needed | setup_nodes, model.path)
+    # A fed tensor that the setup needs as it is, such as a variable, stays; TensorFlow overrides it for the one run.
     points = {ref: spec for ref, spec in feeds.items() if ref.node not in setup_nodes}
     kept = [*fetches, *(ref for ref in feeds if ref not in points), *(Ref(name, CONTROL) for name in setup.roots)]
     stand_ins, editor = name_stand_ins(index, points, kept), copy_for_cut(index, points, kept)

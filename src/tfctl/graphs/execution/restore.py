@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from tfctl.graphs.ir.walk import walk
 from tfctl.notation import compatible, count, listing, show_shape
 from tfctl.runtime import constants, dtypes
 from tfctl.runtime.graph import Ref
+
+_PIECE = re.compile(r"([0-9]{1,18} +)+[-0-9,:]+")
 
 
 class Stored(NamedTuple):
@@ -87,6 +90,10 @@ def _misfits(index: GraphIndex, variables: Mapping[str, Stored], prefix: str) ->
     for name, (entry, piece) in variables.items():
         node = index.nodes[name]
         dtype, shape = dtype_attribute(node), constants.read_shape(attribute(node, "shape").shape)
+        if piece and not _PIECE.fullmatch(piece):
+            message = f"the graph's saver asks for '{piece}' of the variable '{name}', which is not a slice"
+            yield error("corrupt", message, "The graph is damaged. Copy it again.", name)
+            continue
         if piece:
             shape = tuple(int(word) for word in piece.split()[:-1] if word.isdecimal())
         is_unsaid = node.op == "Variable" and shape == ()  # the oldest graphs write an unknown shape as a scalar's

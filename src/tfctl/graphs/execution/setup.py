@@ -27,8 +27,20 @@ class Setup:
     user_init: list[str] = field(default_factory=list)
 
     @property
+    def own_roots(self) -> list[str]:
+        """What runs without the user asking for it."""
+        return [*(self.restore.roots if self.restore else ()), *self.initializers]
+
+    @property
     def roots(self) -> list[str]:
-        return [*(self.restore.roots if self.restore else ()), *self.initializers, *self.user_init]
+        return [*self.own_roots, *self.user_init]
+
+
+def _initializers(model: Model, needed: set[str]) -> list[str]:
+    """A SavedModel's loader always runs its main op. A .meta file's is for a graph with state."""
+    if model.format != "saved_model" and not model.index.ops_needed_by(needed) & _USES_STATE:
+        return []
+    return model.main_op() or table_initializers(model.index, needed)
 
 
 def plan_setup(model: Model, needed: set[str], checkpoint: str | None = None, init: Sequence[str] = ()) -> Setup:
@@ -36,16 +48,15 @@ def plan_setup(model: Model, needed: set[str], checkpoint: str | None = None, in
     index = model.index
     initialized = index.ancestors(init)
     needed = needed | initialized
-    initializers = []
-    if index.ops_needed_by(needed) & _USES_STATE:
-        initializers = model.main_op() or [n for n in table_initializers(index, needed) if n not in initialized]
-        initialized |= index.ancestors(initializers)
-        needed |= initialized
-    if checkpoint is None and needed.intersection(index.with_op(_SAVED)):
-        checkpoint = own_checkpoint(model)
+    initializers = [name for name in _initializers(model, needed) if name not in initialized]
+    initialized |= index.ancestors(initializers)
+    needed |= initialized
+    source = None if checkpoint is None else open_checkpoint(checkpoint)
+    if source is None and needed.intersection(index.with_op(_SAVED)):
+        source = own_checkpoint(model)
         unset = (needed - initialized).intersection(index.with_op(traits.VARIABLES))
-        if checkpoint is None and model.format == "saved_model" and unset:
+        if source is None and model.format == "saved_model" and unset:
             message = f"the SavedModel {model.path} needs variables, but variables/variables.index is not beside it"
             raise bad_file("not-found", message, "Copy the whole folder, or add --checkpoint.", model.path)
-    restore = None if checkpoint is None else plan_restore(model, open_checkpoint(checkpoint), needed, initialized)
+    restore = None if source is None else plan_restore(model, source, needed, initialized)
     return Setup(restore=restore, assets=assets(model), initializers=initializers, user_init=list(init))

@@ -20,6 +20,7 @@ from tfctl.runtime import dtypes
 from tfctl.runtime.capi import encode
 from tfctl.runtime.graph import Ref, TensorSpec
 
+_GENERATED = re.compile(r"(ones|zeros|random)(?::(.*))?", re.IGNORECASE)
 _FORMS = "A value is JSON, @file.npy, @file, or ones, zeros or random with an optional :SHAPE."
 
 
@@ -153,10 +154,15 @@ def from_literal(text: str, spec: TensorSpec) -> Array:
     return flat.reshape(shape)
 
 
+def is_random(text: str) -> bool:
+    generated = _GENERATED.fullmatch(text)
+    return generated is not None and Fill(generated[1].lower()) is Fill.RANDOM
+
+
 def parse_value(text: str, spec: TensorSpec, seed: int = 0) -> Array:
     """The value, in the tensor's dtype and checked against its shape, which the C API would not do."""
     check_feedable(spec)
-    if generated := re.fullmatch(r"(ones|zeros|random)(?::(.*))?", text, re.IGNORECASE):
+    if generated := _GENERATED.fullmatch(text):
         shape = None if generated[2] is None else parse_full_shape(generated[2], spec.name)
         array = generate(Fill(generated[1].lower()), spec, seed, shape)
     elif text.startswith("@") and (text.lower().endswith(".npy") or spec.dtype != "string"):

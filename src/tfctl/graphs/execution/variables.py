@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tfctl.files.npy import Array
 from tfctl.findings import bad_file, usage
-from tfctl.graphs.execution.plan import make_plan
+from tfctl.graphs.execution.plan import Plan, make_plan
 from tfctl.graphs.execution.runner import Runner
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.passes.clear_devices import clear_devices
@@ -19,16 +19,25 @@ from tfctl.runtime.session import plain_config
 
 
 def read_variables(
-    types: Mapping[str, str], *, model: Model, checkpoint: str | None, init: Sequence[str]
+    types: Mapping[str, str],
+    *,
+    model: Model,
+    checkpoint: str | None,
+    init: Sequence[str],
+    clear: Callable[[Plan], None],
 ) -> list[Array]:
-    """The variables with these names and dtypes, as they are once the model is restored and initialised."""
+    """The variables with these names and dtypes, as they are once the model is restored and initialised.
+
+    `clear` gets the plan before anything runs.
+    """
     plan = make_plan(model, {}, [Ref(name, 0) for name in types], None, checkpoint, init)
     if plan.setup.restore is None and not plan.setup_nodes >= types.keys():
         message = f"there is no checkpoint for the {count(len(types), 'variable')} to freeze: {listing(types)}"
-        hint = "Add --checkpoint PATH, or --init NODE to freeze their initial values."
+        hint = "Name one with --checkpoint, or name an initialiser with --init to freeze their initial values."
         if model.format in ("graphdef", "events"):
             raise usage(message, hint)
         raise bad_file("not-found", message, hint, model.path)
+    clear(plan)
     clear_devices(plan.editor)
 
     def value_of(name: str) -> Ref:

@@ -4,48 +4,65 @@ from __future__ import annotations
 
 import glob
 import os
+from typing import TYPE_CHECKING
 
-from tfctl.checkpoints import locating
 from tfctl.graphs.formats.model import Model
 from tfctl.runtime import protos
 from tfctl.runtime.graph import Ref
+
+if TYPE_CHECKING:
+    from tfctl.checkpoints.index import Checkpoint
+
+
+def assets_folder(model: Model) -> str:
+    return os.path.join(os.path.dirname(os.path.abspath(model.path)), "assets")
 
 
 def neighbouring_files(model: Model) -> list[str]:
     if model.format == "saved_model":
         folder = glob.escape(os.path.dirname(model.path))
-        return [file for part in ("variables", "assets") for file in glob.glob(os.path.join(folder, part, "*"))]
+        files = [file for part in ("variables", "assets") for file in glob.glob(os.path.join(folder, part, "*"))]
+        return [*files, *assets(model).values()]
     if model.format == "metagraph" and model.path.endswith(".meta"):
         prefix = glob.escape(model.path.removesuffix(".meta"))
         return [file for suffix in ("", ".index", ".data-*") for file in glob.glob(prefix + suffix)]
     return []
 
 
-def own_checkpoint(model: Model) -> str | None:
+def own_checkpoint(model: Model) -> Checkpoint | None:
+    """A SavedModel's; or the one that a .meta file is named after, else the latest in its folder."""
+    from tfctl.checkpoints.index import open_checkpoint
+    from tfctl.checkpoints.locating import index_files
+
     if model.path == "-":
         return None
     folder = os.path.dirname(model.path)
     if model.format == "saved_model":
         prefix = os.path.join(folder, "variables", "variables")
-        return prefix if locating.index_files(prefix) else None
+        return open_checkpoint(prefix) if index_files(prefix) else None
     if model.format != "metagraph":
         return None
     name = model.path.removesuffix(".gz")
-    if name.endswith(".meta") and locating.index_files(name.removesuffix(".meta")):
-        return name.removesuffix(".meta")
+    meant = name.removesuffix(".meta") if name.endswith(".meta") else None
+    if meant and index_files(meant):
+        return open_checkpoint(meant)
     if os.path.isfile(os.path.join(folder, "checkpoint")):
-        return folder or "."
+        return open_checkpoint(folder or ".", meant)
     return None
 
 
-def assets(model: Model) -> dict[str, str]:
-    """The nodes that stand for an asset's path, and that path."""
+def asset_names(model: Model) -> dict[str, str]:
+    """The nodes that stand for an asset's path, and the asset's name as the model gives it."""
     if model.meta is None:
         return {}
     files = list(model.meta.asset_file_def)
     if not files and "saved_model_assets" in model.meta.collection_def:
         items = model.meta.collection_def["saved_model_assets"].any_list.value
-        files = [protos.AssetFileDef.FromString(item.value) for item in items]
-    folder = os.path.join(os.path.dirname(os.path.abspath(model.path)), "assets")
-    paths = {Ref.parse(file.tensor_info.name).node: os.path.join(folder, file.filename) for file in files}
-    return {node: path for node, path in paths.items() if node in model.index.nodes}
+        files = [file for item in items if (file := protos.parse(protos.AssetFileDef, item.value))]
+    names = {Ref.parse(file.tensor_info.name).node: file.filename for file in files if "\0" not in file.filename}
+    return {node: name for node, name in names.items() if node in model.index.nodes}
+
+
+def assets(model: Model) -> dict[str, str]:
+    """The same nodes, and the path that a loader would feed each."""
+    return {node: os.path.join(assets_folder(model), name) for node, name in asset_names(model).items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -13,6 +14,10 @@ from tfctl.runtime import protos
 MAX_DEPTH = 100
 #: Below this, Python's parser is done before a TensorFlow session has started.
 _NATIVE_FROM_BYTES = 100_000
+#: Escapes that Python's parser leaves as they are. TensorFlow's reading is the one that counts.
+_READ_DIFFERENTLY = re.compile(rb"\\[?X]")
+#: What only Python's parser takes: any blank or digit, an unknown escape, +1, 1_000, 0b1, 0o7 and inff.
+_PYTHON_MAY_TAKE = re.compile(r"[^ -~\t]|(?-i:\\[^0-7abfnrtvx\\'\"])|\+|\d_|\b0[bo]\d|(inf|nan|ity)f", re.IGNORECASE)
 _FIRST_FIELDS = {
     "GraphDef": ("node", "library", "versions", "version", "debug_info"),
     "MetaGraphDef": ("meta_info_def", "graph_def", "saver_def", "collection_def", "signature_def", "asset_file_def"),
@@ -54,11 +59,24 @@ def parse(text: str, kind: str, path: str) -> Any:
     depth, left_open = _nesting(data)
     if depth > MAX_DEPTH:
         raise bad_file("too-large", f"{label(path)} is nested {depth:,} deep; the limit is {MAX_DEPTH}", "", path)
-    try:
-        native = _parse_natively(data, message_class) if len(data) >= _NATIVE_FROM_BYTES else None
-        return _parse_in_python(text, message_class) if native is None else native
-    except _SyntaxError as problem:
-        raise _explain(problem, text, left_open, path) from None
+    # The two parsers differ in small ways. A text parses if either takes it, so that its size makes no difference.
+    parsers = [partial(_parse_in_python, text), partial(_parse_natively, data)]
+    if len(data) >= _NATIVE_FROM_BYTES or _READ_DIFFERENTLY.search(data):
+        parsers.reverse()
+    problems: list[_SyntaxError] = []
+    for parser in parsers:
+        try:
+            if (message := parser(message_class)) is not None:
+                return message
+        except _SyntaxError as problem:
+            problems.append(problem)
+            if len(data) >= _NATIVE_FROM_BYTES and not _PYTHON_MAY_TAKE.search(_line(text, problem.line)):
+                break  # Python would take long to fail on the same line
+    raise _explain(max(problems, key=lambda problem: problem.line), text, left_open, path)
+
+
+def _line(text: str, number: int) -> str:
+    return "".join(text.split("\n", number)[number - 1 : number])
 
 
 def _explain(problem: _SyntaxError, text: str, left_open: int, path: str) -> TfctlError:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping
 
 from tfctl.files.inputs import open_input
 from tfctl.files.outputs import writing
 from tfctl.files.staged_outputs import FolderOutput
-from tfctl.graphs.formats.model import DEFAULT_SIGNATURE
+from tfctl.findings import Finding, bad_file, note
+from tfctl.graphs.formats.companions import assets, assets_folder
+from tfctl.graphs.formats.model import DEFAULT_SIGNATURE, Model
 from tfctl.graphs.formats.write_graph_def import result_too_large
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.editor import Editor
@@ -24,20 +26,50 @@ def _describe(info: protos.TensorInfo, spec: TensorSpec) -> None:
     constants.write_shape(info.tensor_shape, spec.shape)
 
 
-def _add_assets(meta: protos.MetaGraphDef, paths: Collection[str], folder: str) -> None:
+def _is_inside(path: str, folder: str) -> bool:
+    return path.startswith(os.path.join(folder, ""))
+
+
+def _copy_asset(model: Model, path: str, folder: str) -> str:
+    """Returns its name in the new model. That is its old one, so two of one base name stay apart."""
+    plain, assets_root = os.path.normpath(path), assets_folder(model)
+    if not _is_inside(plain, os.path.dirname(assets_root)):
+        message = f"{model.path} names an asset outside its own folder, which tfctl does not copy: {plain}"
+        raise bad_file("assets", message, "Export the model again, or convert outputs that do not need it.", plain)
+    if os.path.exists(plain) and not os.path.isfile(plain):
+        raise bad_file("wrong-format", f"the asset {plain} is not a regular file", "", plain)
+    if _is_inside(plain, assets_root):
+        name = os.path.relpath(plain, assets_root)
+    else:  # elsewhere in the model's folder, such as ../assets.extra/words.txt
+        name = os.path.join("_beside", os.path.relpath(plain, os.path.dirname(assets_root)))
+    target = os.path.join(folder, "assets", name)
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    with open_input(plain) as source, open(target, "wb") as copy:
+        shutil.copyfileobj(source, copy)
+    return name
+
+
+def _link_note(model: Model, path: str) -> Iterator[Finding]:
+    real = os.path.realpath(os.path.normpath(path))
+    if not _is_inside(real, os.path.realpath(os.path.dirname(assets_folder(model)))):
+        message = f"the asset {path} is a link out of the model's folder, so the result holds a copy of {real}"
+        yield note("assets", message, "Check that it is a file that you want to pass on.", path)
+
+
+def _add_assets(meta: protos.MetaGraphDef, model: Model, folder: str) -> list[Finding]:
     """Copy each asset that a constant names, and have the loader feed that constant the copy's path."""
-    if not paths:
-        return
-    by_value, editor = {encode(path): path for path in paths}, Editor(GraphIndex(meta.graph_def))
+    by_value = {encode(path): path for path in assets(model).values()}
+    if not by_value:
+        return []
+    editor, copied = Editor(GraphIndex(meta.graph_def)), dict[str, str]()
     for node in editor.index.with_op({"Const"}):
         strings = attribute(editor.index.nodes[node], "value").tensor.string_val[:2]
         if len(strings) == 1 and (path := by_value.get(strings[0])):
-            name = os.path.basename(path)
-            os.makedirs(os.path.join(folder, "assets"), exist_ok=True)
-            with open_input(path) as source, open(os.path.join(folder, "assets", name), "wb") as copy:
-                shutil.copyfileobj(source, copy)
-            editor.replace_with_constant(node, encode(name), "string")
-            meta.asset_file_def.add(filename=name).tensor_info.name = node + ":0"
+            if path not in copied:
+                copied[path] = _copy_asset(model, path, folder)
+            editor.replace_with_constant(node, encode(copied[path]), "string")
+            meta.asset_file_def.add(filename=copied[path]).tensor_info.name = node + ":0"
+    return [finding for path in copied for finding in _link_note(model, path)]
 
 
 def write_saved_model(
@@ -45,9 +77,10 @@ def write_saved_model(
     inputs: Mapping[str, TensorSpec],
     outputs: Mapping[str, TensorSpec],
     init_op: str | None,
-    assets: Collection[str],
+    source: Model,
     output: FolderOutput,
-) -> None:
+) -> list[Finding]:
+    """`source` is the model that the graph was made from, which has its assets."""
     from google.protobuf.message import EncodeError
 
     saved = protos.SavedModel(saved_model_schema_version=1)
@@ -63,10 +96,11 @@ def write_saved_model(
     if init_op:
         meta.collection_def["saved_model_main_op"].node_list.value.append(init_op)
     with writing(output.path):
-        _add_assets(meta, assets, output.folder)
+        notes = _add_assets(meta, source, output.folder)
         os.mkdir(os.path.join(output.folder, "variables"))
         with open(os.path.join(output.folder, "saved_model.pb"), "wb") as file:
             try:
                 file.write(saved.SerializeToString(deterministic=True))
             except EncodeError:
                 raise result_too_large(sum(node.ByteSize() for node in graph_def.node)) from None
+    return notes

@@ -110,6 +110,7 @@ class Editor:
                     written.setdefault(ref, []).append(text)
         node.input[:] = [written[ref].pop(0) if written.get(ref) else self._spell(ref) for ref in refs]
         self.index.learn(node, refs)
+        self.graph.forget_calls()
 
     def insert(self, node: protos.NodeDef, name: str, inputs: Iterable[Ref] = ()) -> protos.NodeDef:
         """Add a copy of a node, under a name from `unique_name`."""
@@ -160,6 +161,7 @@ class Editor:
         for key, value in attrs.items():
             set_attr(node, key, value)
         index.learn(node, inputs)
+        self.graph.forget_calls()
         if index.function and index.named_outputs(name) != words:  # a body names an output by the op's word for it
             for user in dict.fromkeys(index.data_users(name)):
                 self.set_inputs(user, index.inputs[user])
@@ -196,6 +198,7 @@ class Editor:
         nodes = index.function.node_def if index.function else self.graph_def.node
         nodes.sort(key=lambda node: node.name in gone)
         del nodes[sum(node.name not in gone for node in nodes) :]
+        self.graph.forget_calls()
         self._drop_ties_to(gone)
 
     def keep_only(self, names: Container[str]) -> None:
@@ -216,6 +219,7 @@ class Editor:
         copy.CopyFrom(self.graph.functions[name])
         copy.signature.name = self._top._function_names.claim(wanted_name, suffix="_")
         self.graph.functions[copy.signature.name] = copy
+        self.graph.forget_calls()
         return copy.signature.name
 
     def remove_uncalled_functions(self) -> None:
@@ -223,6 +227,7 @@ class Editor:
         called = set(graph.functions_called_by(graph.nodes))
         for name in graph.functions.keys() - called:
             del graph.functions[name]
+        graph.forget_calls()
         for position in reversed(range(len(library.function))):
             if library.function[position].signature.name not in called:
                 del library.function[position]

@@ -13,7 +13,7 @@ from tfctl.graphs.ir.walk import walk
 from tfctl.runtime import dtypes, protos, registry
 from tfctl.runtime.graph import CONTROL, Ref
 
-_LONGEST_LIST = 2**20
+_LONGEST_LIST = 2**31 - 1
 
 
 class Edge(NamedTuple):
@@ -34,7 +34,8 @@ def argument_types(node: protos.NodeDef, argument: protos.OpDef.ArgDef, definiti
     else:
         types = [argument.type]
     if argument.number_attr:
-        types *= min(attribute(node, argument.number_attr, definition).i, _LONGEST_LIST)
+        number = attribute(node, argument.number_attr, definition).i
+        types *= number if number <= _LONGEST_LIST else 1  # TensorFlow refuses such a node
     if argument.is_ref:
         return [dtypes.reference_to(dtype) for dtype in types]
     return types
@@ -307,6 +308,22 @@ class GraphIndex(Scope):
             return [], 0
         names = [function.name for function in passed_functions(node) if function.name in self.functions]
         return names, traits.CALLING[node.op].first_argument
+
+    @cached_property
+    def _calls(self) -> dict[str, list[tuple[Scope, str]]]:
+        calls: dict[str, list[tuple[Scope, str]]] = defaultdict(list)
+        for scope in self.scopes:
+            for name, node in scope.nodes.items():
+                for function in self._functions_named_in([node]):
+                    calls[function].append((scope, name))
+        return calls
+
+    def calls_of(self, scope: Scope) -> list[tuple[Scope, str]]:
+        """The nodes, of any scope, that name this scope's function."""
+        return self._calls.get(scope.function.signature.name, []) if scope.function else []
+
+    def forget_calls(self) -> None:
+        self.__dict__.pop("_calls", None)
 
     def _functions_named_in(self, nodes: Iterable[protos.NodeDef]) -> list[str]:
         return [name for node in nodes for name in mentioned_functions(node) if name in self.functions]

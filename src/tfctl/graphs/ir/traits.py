@@ -202,6 +202,53 @@ def handles_dataset(op: str) -> bool:
     return takes or (makes and op not in _ops("EmptyTensorList EmptyTensorMap TensorListReserve"))
 
 
+# Files
+
+
+class FileOp(NamedTuple):
+    writes: bool
+    #: The input that holds the path, or the attribute that does. None if the op has neither.
+    path: int | str | None
+
+
+def _file_ops(writes: bool, path: int | str | None, *groups: Iterable[str]) -> dict[str, FileOp]:
+    return {op: FileOp(writes, path) for group in groups for op in group}
+
+
+#: With an empty path they keep their elements in memory.
+CACHES = _ops("CacheDataset", suffixes=_AND_V2)
+#: Their attribute holds URLs, of which those that start with file:// are files.
+PRINTS = _ops("PrintV2 DebugIdentity DebugIdentityV2 DebugIdentityV3 DebugNanCount DebugNumericSummary")
+#: They take a summary writer's handle.
+SUMMARY_WRITES = _ops("WriteSummary ImportEvent FlushSummaryWriter CloseSummaryWriter") | _ops(
+    "Audio Graph Histogram Image RawProto Scalar", prefixes=("Write",), suffixes=("Summary",)
+)
+#: They write the elements of the dataset that is their first input, and give the same elements.
+COPYING_DATASETS = CACHES | _ops("SnapshotDataset SnapshotDatasetV2 SaveDatasetV2")
+_FILE_DATASETS = _ops("CSVDataset FixedLengthRecordDataset TFRecordDataset", suffixes=_AND_V2) | _ops(
+    "TextLineDataset LMDBDataset MatchingFilesDataset LoadDataset SnapshotChunkDataset SnapshotDatasetReader "
+    "ListSnapshotChunksDataset ExperimentalCSVDataset ExperimentalLMDBDataset ExperimentalMatchingFilesDataset"
+)
+FILE_OPS = (
+    _file_ops(True, 0, SAVES, ["WriteFile"])
+    | _file_ops(True, 1, COPYING_DATASETS, _ops("SaveDataset DistributedSave MergeV2Checkpoints"))
+    | _file_ops(True, 1, _ops("DatasetToTFRecord ExperimentalDatasetToTFRecord"))
+    | _file_ops(True, 1, _ops("CreateSummaryFileWriter CreateSummaryDbWriter"))
+    | _file_ops(True, 1, _ops("SqlDataset ExperimentalSqlDataset"))  # SQLite makes the file, and a query can change it
+    | _file_ops(True, None, SUMMARY_WRITES, ["DatasetFromGraph"])  # the last runs a graph that comes as a string
+    | _file_ops(True, "debug_urls", PRINTS - {"PrintV2"})
+    | _file_ops(True, "output_stream", ["PrintV2"])
+    | _file_ops(True, "log_dir_path", ["DumpTensor"])
+    | _file_ops(True, "output_file_path", ["CalibrationStatisticsSaver"])
+    | _file_ops(False, 0, RESTORES, _FILE_DATASETS, _ops("ReadFile MatchingFiles GenerateVocabRemapping"))
+    | _file_ops(False, 0, ["LoadAndRemapMatrix"])
+    | _file_ops(False, 1, READS, _ops("InitializeTableFromTextFile", suffixes=_AND_V2))
+    | _file_ops(False, "file_pattern", ["RecordInput"])
+    | _file_ops(False, "filename", ["Skipgram"])
+    | _file_ops(False, "memory_region_name", ["ImmutableConst"])
+    | _file_ops(False, "vocab_file", ["FixedUnigramCandidateSampler"])
+)
+
 # The parts of a training graph
 
 SUMMARIES = (

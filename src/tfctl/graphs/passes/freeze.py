@@ -75,6 +75,8 @@ def freeze(
     editor.keep_only(needed | index.ancestors(others, assignments))
     editor.remove_uncalled_functions()
 
+    inside = [scope.label(name) for scope, name in index.run_by(index.nodes, traits.VARIABLES) if scope.function]
+    _refuse(error("not-freezable", f"the variable {label} is made inside a function", _KEEP, label) for label in inside)
     types = {name: dtype_attribute(index.nodes[name]) for name in index.with_op(traits.VARIABLES)}
     if not types:
         return []

@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tfctl.graphs.analysis.calls import require_fit
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, dtype_attribute, passed_functions
 from tfctl.graphs.ir.editor import Editor
@@ -133,6 +134,7 @@ class _Rewriter:
             _retype_list(node, "T", inputs)
             editor.update(name)
             return inputs
+        require_fit(editor.graph, editor.index, name)
         if op in editor.graph.functions:
             copy, outputs = self._copy(editor, op, inputs)
             editor.update(name, copy)

@@ -9,6 +9,7 @@ from tfctl.graphs.analysis import differences
 from tfctl.graphs.analysis.differences import NO_DIFFERENCES, Changed, Differences
 from tfctl.notation import count, listing
 from tfctl.tasks.context import Context
+from tfctl.tasks.diff import around
 from tfctl.tasks.diff.trial import OutputDifference, TrialRequest, compare_outputs
 from tfctl.tasks.loading import LoadOptions, load_model
 
@@ -29,23 +30,34 @@ class DiffReport:
     changed: list[Changed]
     functions: Differences
     variables: Differences
+    signatures: Differences
+    assets: Differences
     outputs: list[OutputDifference]
     findings: list[Finding]
+
+
+def _summed_up(part: Differences, noun: str) -> str:
+    if noun in ("node", "function"):
+        return count(len(part), noun)
+    names = [*part.removed, *part.added, *(change.name for change in part.changed)]
+    return f"{count(len(part), noun)} ({listing(names, 3)})"
 
 
 def diff(request: DiffRequest, context: Context) -> DiffReport:
     a, b = (load_model(path, request.loading, context) for path in (request.a, request.b))
     nodes, functions = differences.compare_nodes(a.index, b.index), differences.compare_functions(a, b)
-    variables, outputs, findings = NO_DIFFERENCES, list[OutputDifference](), list[Finding]()
+    variables = signatures = assets = NO_DIFFERENCES
+    outputs, findings = list[OutputDifference](), list[Finding]()
     if request.trial:
-        outputs, findings = compare_outputs((a, b), request.trial)
+        outputs, findings = compare_outputs((a, b), request.trial, context)
         if apart := [output.name for output in outputs if not output.close]:
             message = f"{count(len(apart), 'output differs', 'outputs differ')}: {listing(apart)}"
             findings.append(error("different", message, "", ", ".join(apart)))
     else:
-        variables = differences.compare_variables(a, b)
-        parts = {"node": nodes, "function": functions, "variable": variables}
-        if sizes := [count(len(part), noun) for noun, part in parts.items() if part]:
+        variables = around.compare_variables(a, b, context)
+        signatures, assets = around.compare_signatures(a, b), around.compare_assets(a, b)
+        parts = {"node": nodes, "function": functions, "variable": variables, "signature": signatures, "asset": assets}
+        if sizes := [_summed_up(part, noun) for noun, part in parts.items() if part]:
             hint = "--run compares what they compute instead."
             findings.append(error("different", f"the graphs differ in {listing(sizes)}", hint))
     return DiffReport(
@@ -54,6 +66,8 @@ def diff(request: DiffRequest, context: Context) -> DiffReport:
         changed=nodes.changed,
         functions=functions,
         variables=variables,
+        signatures=signatures,
+        assets=assets,
         outputs=outputs,
         findings=findings,
     )

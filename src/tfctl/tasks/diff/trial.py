@@ -14,12 +14,14 @@ from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.execution.generator import Fill, generate
 from tfctl.graphs.execution.plan import make_plan
 from tfctl.graphs.execution.runner import Runner
-from tfctl.graphs.execution.values import parse_value
+from tfctl.graphs.execution.values import is_random, parse_value
 from tfctl.graphs.formats.model import Model
 from tfctl.notation import Shape, compatible
 from tfctl.runtime import dtypes
 from tfctl.runtime.devices import LOCAL_CPU
 from tfctl.runtime.graph import Ref, TensorSpec
+from tfctl.tasks.clearance import forbid_writes
+from tfctl.tasks.context import Context
 from tfctl.tasks.diff.pairing import Pairing
 
 
@@ -52,8 +54,8 @@ def _joint_shape(name: str, a: Shape, b: Shape) -> Shape:
 
 
 class _Trial:
-    def __init__(self, models: Sequence[Model], request: TrialRequest) -> None:
-        self._models, self._request = models, request
+    def __init__(self, models: Sequence[Model], request: TrialRequest, context: Context) -> None:
+        self._models, self._request, self._context = models, request, context
         self.pairing = pairing = Pairing(models, request.signature, request.feeds, request.fetches)
         #: For each side, the spec of each input that it has.
         self._specs: list[dict[str, TensorSpec]] = []
@@ -63,7 +65,9 @@ class _Trial:
     def _value(self, number: int, name: str, side: int, fill: Fill) -> Array:
         spec, seed = self._specs[side][name], self._request.seed
         if name in self.pairing.given:
-            return parse_value(self.pairing.given[name], spec, seed)
+            # Inputs with the same values would hide that they are swapped. The first random one has the seed itself.
+            first = next((each for each, text in self.pairing.given.items() if is_random(text)), None)
+            return parse_value(self.pairing.given[name], spec, seed if name == first else seed + number)
         both = [specs[name] for specs in self._specs if name in specs]
         joint = TensorSpec(name, both[0].dtype, _joint_shape(name, both[0].shape, both[-1].shape))
         value = generate(fill, joint, seed + number if fill is Fill.RANDOM else [seed, number])
@@ -78,7 +82,9 @@ class _Trial:
         values = self._values(side, Fill.RANDOM)
         feeds = {Ref.parse(spec.name): spec for spec in self._specs[side].values()}
         fetches = list(self.pairing.tensors(self.pairing.outputs, side).values())
-        with Runner(make_plan(self._models[side], feeds, fetches, LOCAL_CPU), LOCAL_CPU, values=values) as runner:
+        plan = make_plan(self._models[side], feeds, fetches, LOCAL_CPU)
+        forbid_writes(plan, self._context)
+        with Runner(plan, LOCAL_CPU, values=values) as runner:
             rounds = [runner.run(values)]
             try:
                 if wide:
@@ -100,8 +106,10 @@ def _compare(name: str, a: Array, b: Array, request: TrialRequest) -> OutputDiff
     return OutputDifference(name=name, max_abs_diff=float(gaps.max(initial=0.0)), close=is_close)
 
 
-def compare_outputs(models: Sequence[Model], request: TrialRequest) -> tuple[list[OutputDifference], list[Finding]]:
-    trial = _Trial(models, request)
+def compare_outputs(
+    models: Sequence[Model], request: TrialRequest, context: Context
+) -> tuple[list[OutputDifference], list[Finding]]:
+    trial = _Trial(models, request, context)
     pairing = trial.pairing
     first = trial.run(0, wide=len(pairing.inputs) > len(pairing.given))
     second = trial.run(1, wide=len(first) > 1)

@@ -92,7 +92,7 @@ class _Import:
             scope, is_avoided = request.prefix.removesuffix("/") + "/", request.uniquify_prefix
             hint = "Add --uniquify-prefix, or choose another --prefix."
         else:
-            scope, is_avoided, hint = "", request.uniquify_names, "Add --prefix NAME, or --uniquify-names."
+            scope, is_avoided, hint = "", request.uniquify_names, "Add --prefix imported, or --uniquify-names."
         clashes = [scope + name for name in self._index.nodes if scope + name in self._destination.names]
         if clashes and not is_avoided:
             yield error("name-clash", f"the destination already has {listing(clashes)}", hint, ", ".join(clashes[:100]))
@@ -180,7 +180,9 @@ class _Import:
         if inputs := self._endpoints.inputs:
             hint.append(f"The graph's inputs are {self._specs.describe(inputs)}.")
         if better := self._better_key(key):
-            hint.append(f"Try: {flag('--input-map', f'{better}={self._input_map[key]}'.removesuffix(':0'))}")
+            target = self._request.input_map[key]
+            typed = f"@{target}" if isinstance(target, str) else str(target).removesuffix(":0")
+            hint.append(f"Try: {flag('--input-map', f'{better}={typed}')}")
         finding = error("missing-key", message, hint, str(key))
         return finding.at("warning") if self._request.allow_missing else finding
 

@@ -46,9 +46,12 @@ def _open_supply(items: GeneratedItems | RecordItems, context: Context) -> Itera
 
 def _splice(behind: ModelBehind, place: Place, context: Context) -> Splice:
     from tfctl.staging.splice import Splice
+    from tfctl.tasks.clearance import let_write
 
     model = load_model(behind.path, behind.loading, context, behind.request.checkpoint)
-    return Splice(model, behind.request, place, behind.normalize, behind.channels_last)
+    splice = Splice(model, behind.request, place, behind.normalize, behind.channels_last)
+    let_write(splice.plan, behind.deny_ops, context)
+    return splice
 
 
 def _run_and_save(pipeline: Pipeline, meter: Meter, output: FileOutput, trace: Trace | None) -> StageReport:

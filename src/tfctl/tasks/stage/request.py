@@ -50,6 +50,7 @@ class ModelBehind:
     request: ModelRequest
     normalize: tuple[float, float] | None = None
     channels_last: bool = False
+    deny_ops: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

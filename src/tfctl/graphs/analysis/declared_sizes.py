@@ -1,0 +1,53 @@
+"""Sizes that a graph merely declares. A few bytes can ask TensorFlow, or tfctl, for gigabytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfctl.findings import bad_file
+from tfctl.graphs.ir.attributes import attribute
+from tfctl.graphs.ir.index import GraphIndex, Scope
+from tfctl.notation import GIB, show_size
+from tfctl.runtime import constants, dtypes
+
+#: Inputs and outputs that are counted by an attribute, such as num_split or N, and have no text of their own.
+MOST_FOR_A_NODE, MOST_FOR_A_GRAPH = 100_000, 1_000_000
+MOST_CONSTANT_BYTES = 4 * GIB
+#: TensorFlow itself refuses a count above this, at once.
+_INT32_MAX = 2**31 - 1
+
+
+def _counts(scope: Scope) -> Iterator[tuple[str, str, int]]:
+    for op, names in scope.by_op.items():
+        if definition := scope.definition(op):
+            keys = {argument.number_attr for argument in (*definition.input_arg, *definition.output_arg)} - {""}
+            for key in sorted(keys):
+                for name in names:
+                    yield name, key, attribute(scope.nodes[name], key, definition).i
+
+
+def check_counts(index: GraphIndex, path: str) -> None:
+    total = 0
+    for scope in index.scopes:
+        for name, key, number in _counts(scope):
+            unwritten = number - len(scope.nodes[name].input)
+            if unwritten <= 0 or number > _INT32_MAX:
+                continue
+            total += unwritten
+            if unwritten > MOST_FOR_A_NODE or total > MOST_FOR_A_GRAPH:
+                label = scope.label(name)
+                message = f"{path}: the node {label} declares {number:,} tensors in its attribute {key}"
+                hint = f"The limit is {MOST_FOR_A_NODE:,} for a node, and {MOST_FOR_A_GRAPH:,} for all of a graph."
+                raise bad_file("too-large", message, hint, label)
+
+
+def check_constants(index: GraphIndex, nodes: set[str], path: str) -> None:
+    """For the nodes that are about to run. A constant that lists one value fills any shape with it."""
+    total = 0
+    for scope, name in index.run_by(nodes, {"Const"}):
+        value = attribute(scope.nodes[name], "value").tensor
+        total += constants.elements(value.tensor_shape) * dtypes.size(dtypes.name(value.dtype))
+        if total > MOST_CONSTANT_BYTES:
+            label = scope.label(name)
+            message = f"{path}: with {label}, the constants to be run would take {show_size(total)}"
+            raise bad_file("too-large", message, f"The limit is {show_size(MOST_CONSTANT_BYTES)}.", label)

@@ -1,0 +1,67 @@
+"""What a user's graph may do when a task runs it. A graph is a program, and can write files."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from tfctl.findings import Exit, Finding, TfctlError, has_error, warning
+from tfctl.graphs.analysis.faults import Fault, group
+from tfctl.graphs.analysis.side_effects import SideEffect, side_effects, write_warning
+from tfctl.graphs.execution.plan import Plan
+from tfctl.graphs.ir.index import GraphIndex, Scope
+from tfctl.graphs.passes.disarm import disarm
+from tfctl.notation import did_you_mean, flag
+from tfctl.runtime import registry
+from tfctl.tasks.context import Context
+
+
+def denied_ops(index: GraphIndex, ops: Sequence[str], uses: Collection[tuple[Scope, str]], hint: str) -> list[Finding]:
+    """An error for the `uses` of each op of --deny-op, and a warning for a name that is no op's."""
+    faults = [
+        Fault("denied-op", "error", f"the graph uses the denied op {scope.ops[name]}", hint, scope.label(name))
+        for scope, name in uses
+    ]
+    findings = group(faults)
+    for op in ops:
+        if not registry.op_def(op) and not any(op in scope.by_op for scope in index.scopes):
+            message = f"--deny-op: no op is called '{op}'"
+            findings.append(warning("unknown-name", message, did_you_mean(op, registry.op_names()), op))
+    return findings
+
+
+def _effects(plan: Plan, nodes: set[str]) -> list[SideEffect]:
+    return side_effects(plan.model.index, nodes, plan.setup.assets, plan.feeds)
+
+
+def _note_inputs(plan: Plan, context: Context) -> None:
+    effects = _effects(plan, plan.needed | plan.setup_nodes)
+    context.files.reads(effect.path for effect in effects if effect.path and not effect.writes)
+    if plan.setup.restore:
+        context.findings += plan.setup.restore.checkpoint.findings
+
+
+def let_write(plan: Plan, deny_ops: Sequence[str], context: Context) -> None:
+    """For `run` and `stage`: warn before anything runs, or stop there. What --init writes was asked for."""
+    _note_inputs(plan, context)
+    index = plan.model.index
+    uses = index.run_by(plan.needed | plan.setup_nodes, set(deny_ops))
+    findings = denied_ops(index, deny_ops, uses, "Nothing has run. Fetch outputs that do not need it.")
+    unasked = _effects(plan, plan.needed | index.ancestors(plan.setup.own_roots))
+    if not has_error(findings):
+        denials = " ".join(flag("--deny-op", op) for op in dict.fromkeys(each.op for each in unasked if each.writes))
+        hint = "Nothing has run." if context.strict else f"To refuse such a graph before it runs, add: {denials}"
+        findings += write_warning(plan.model.path, unasked, hint)
+    if has_error(findings) or (findings and context.strict):
+        raise TfctlError(Exit.NO, *findings)
+    context.findings += findings
+    context.warn_now(findings)
+
+
+def forbid_writes(plan: Plan, context: Context) -> None:
+    """For `convert` and `diff`, which only look at values."""
+    _note_inputs(plan, context)
+    disarm(plan.editor)
+    effects = _effects(plan, plan.needed | plan.setup_nodes)
+    context.findings += write_warning(
+        plan.model.path, effects, "tfctl ran the graph without that, and it wrote nothing."
+    )
