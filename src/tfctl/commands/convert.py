@@ -22,13 +22,16 @@ def command(
     graph: GraphPath,
     *,
     inputs: Annotated[
-        list[str] | None, option("--inputs", "A,B", "Cut here: these tensors become placeholders.")
+        list[str] | None,
+        option("--inputs", "A,B", "Cut here: these tensors become placeholders. NAME=TENSOR names one."),
     ] = None,
     outputs: Annotated[
         list[str] | None,
-        option("--outputs", "A,B", "Keep only what these need. Default: the signature's or the likely ones."),
+        option("--outputs", "A,B", "Keep only what these need. NAME=TENSOR names one. Default: the signature's."),
     ] = None,
-    freeze: Annotated[bool, switch("--freeze", "Fold the variables in as constants.")] = False,
+    freeze: Annotated[bool, switch("--freeze", "Fold the variables in as constants, and inline calls.")] = False,
+    keep_functions: Annotated[bool, switch("--keep-functions", "Freeze without inlining.")] = False,
+    inline: Annotated[bool, switch("--inline", "Replace calls by the nodes of their functions.")] = False,
     fix: Annotated[
         bool,
         switch(
@@ -72,8 +75,11 @@ def command(
     if output == "-" and (job.json or to_saved_model):
         message = "standard output cannot take a SavedModel, or both a graph and --json"
         raise usage(message, "Name a file or folder.", "-o")
+    if keep_functions:
+        refuse("with --keep-functions", inline=inline)
     from tfctl.display.changes import show_conversion
-    from tfctl.tasks.convert import ConvertRequest, convert
+    from tfctl.tasks.convert.request import ConvertRequest
+    from tfctl.tasks.convert.task import convert
 
     request = ConvertRequest(
         graph=graph,
@@ -88,6 +94,8 @@ def command(
         checkpoint=checkpoint,
         init=init or (),
         fix=fix,
+        inline=inline,
+        keep_functions=keep_functions,
     )
     job.view = show_conversion
     return convert(request, job.context)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from tfctl.display.console import say, show_number, table
 from tfctl.display.graphs import show_specs
-from tfctl.notation import count
+from tfctl.notation import count, listing
 
 if TYPE_CHECKING:
     from tfctl.graphs.analysis.differences import Differences
-    from tfctl.tasks.convert import ConvertReport
+    from tfctl.tasks.convert.task import ConvertReport
     from tfctl.tasks.diff.task import DiffReport
 
 
@@ -19,14 +19,17 @@ def show_conversion(report: ConvertReport) -> None:
     say(f"The result has {count(report.nodes, 'node')}, and imports.")
     show_specs("Inputs", report.inputs)
     show_specs("Outputs", report.outputs)
-    frozen = [change for change in report.changes if change.code == "frozen"]
-    table("Changes", ["", ""], ((change.node, change.change) for change in report.changes if change.code != "frozen"))
-    table(
-        f"Froze {count(len(frozen), 'variable')}",
-        ["", ""],
-        ((change.node, change.change) for change in frozen),
-        most=10,
-    )
+    summed_up = ("frozen", "inlined")
+    table("Changes", ["", ""], ((each.node, each.change) for each in report.changes if each.code not in summed_up))
+    frozen, inlined = (sum(change.code == code for change in report.changes) for code in summed_up)
+    done = []
+    if frozen:
+        done.append(f"froze {count(frozen, 'variable')}")
+    if inlined:
+        done.append(f"inlined {count(inlined, 'call')}")
+    if done:
+        say()
+        say(listing(done).capitalize() + ".")
 
 
 def _rows(part: Differences | DiffReport) -> Iterator[tuple[str, str, str]]:

@@ -49,6 +49,12 @@ class DeviceName:
         numbers = {key: str(int(value)) for key, value in parts.items() if value.isdigit()}
         return DeviceName(**parts | numbers | {"type": parts.get("type", "").upper()})
 
+    def __str__(self) -> str:
+        parts = [f"/{name}:{getattr(self, name)}" for name in ("job", "replica", "task") if getattr(self, name)]
+        if self.type or self.index:
+            parts.append(f"/device:{self.type or '*'}:{self.index or '*'}")
+        return "".join(parts)
+
     def overlaps(self, other: DeviceName | None) -> bool:
         """Whether some device could answer to both names."""
         if other is None:

@@ -12,9 +12,9 @@ from tfctl.graphs.analysis.buffers import table_initializers
 from tfctl.graphs.analysis.diagnosis import attempt_import
 from tfctl.graphs.analysis.endpoints import likely_endpoints
 from tfctl.graphs.analysis.faults import Subject
-from tfctl.graphs.analysis.names import Names
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.analysis.side_effects import SideEffect, side_effects
+from tfctl.graphs.execution.names import Names
 from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.model import Model, Signature
 from tfctl.graphs.formats.write_dot import to_dot
@@ -133,9 +133,12 @@ def _line(node: protos.NodeDef) -> NodeLine:
 
 
 def _detail(model: Model, name: str, specs: Specs) -> NodeDetail:
-    index, names = model.index, Names(model)
-    (name,) = names.nodes([name], "node")
+    names = Names(model, model.signature())
+    name = names.node(name, "node")
     names.check()
+    index = names.model.index
+    if names.model.is_inner(name):
+        specs = Specs(names.model)
     node = index.nodes[name]
     return NodeDetail(
         **vars(_line(node)),

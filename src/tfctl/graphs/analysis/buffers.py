@@ -136,6 +136,12 @@ def find_buffers(graph: GraphIndex) -> list[Buffer]:
     return list(buffers.values())
 
 
+def variable_uses(graph: GraphIndex) -> dict[str, list[Use]]:
+    """The ops that get each top-level variable, inside functions too."""
+    tracer = _Tracer(graph)
+    return {name: list(tracer.uses(Use(graph, name, Role.OTHER, (name,)))) for name in graph.with_op(traits.VARIABLES)}
+
+
 def table_initializers(graph: GraphIndex, needed: set[str]) -> list[str]:
     """The top-level nodes that fill the static lookup tables which the nodes in `needed` use."""
     roots: list[str] = []

@@ -10,6 +10,7 @@ from functools import partial
 
 from tfctl.findings import Exit, Finding, TfctlError, as_warnings, error
 from tfctl.graphs.analysis import checks
+from tfctl.graphs.analysis.calls import check_expansion
 from tfctl.graphs.analysis.faults import MOST_FINDINGS, Check, Fault, Subject, group
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex, Scope
@@ -122,6 +123,7 @@ def attempt_import(
 ) -> Attempt:
     """TensorFlow judges; the checks explain. If the caller knows why it fails, `explained` gives the nodes to blame."""
     index, options = subject.index, options or ImportOptions()
+    check_expansion(index, index.node_list, subject.path)
     large = len(index.nodes) >= _LARGE_NODES
     # TensorFlow describes a cycle recursively, and a long one overflows its stack.
     has_long_cycle = large and not index.is_in_order() and any(checks.cycles(subject, index))

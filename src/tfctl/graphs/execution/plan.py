@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tfctl.graphs.analysis.calls import check_expansion
 from tfctl.graphs.analysis.declared_sizes import check_constants
 from tfctl.graphs.execution import obstacles
 from tfctl.graphs.execution.restore import Saver, Stored
@@ -89,6 +90,7 @@ def make_plan(
             obstacles.refuse_python_ops(index, needed)
 
     setup_nodes = index.ancestors(setup.roots)
+    check_expansion(index, (index.nodes[name] for name in needed | setup_nodes), model.path, to_run=True)
     check_constants(index, needed | setup_nodes, model.path)
     # A fed tensor that the setup needs as it is, such as a variable, stays; TensorFlow overrides it for the one run.
     points = {ref: spec for ref, spec in feeds.items() if ref.node not in setup_nodes}

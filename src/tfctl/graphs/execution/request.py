@@ -8,10 +8,13 @@ from dataclasses import dataclass
 
 from tfctl.findings import usage
 from tfctl.graphs.analysis.endpoints import default_outputs
-from tfctl.graphs.analysis.names import Names
 from tfctl.graphs.analysis.shapes import Specs
+from tfctl.graphs.execution.flat import loosen
+from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.execution.plan import Plan, make_plan
 from tfctl.graphs.formats.model import NO_SIGNATURE, Model, keys_by_tensor
+from tfctl.graphs.ir import traits
+from tfctl.graphs.passes.inline import inlined
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Ref, TensorSpec
 
@@ -48,15 +51,21 @@ class Resolved:
         return make_plan(self.model, specs, fetches, place, self.checkpoint, self.init, sample_value)
 
 
-def resolve(model: Model, request: ModelRequest) -> Resolved:
-    signature, names, specs = model.signature(request.signature), Names(model), Specs(model)
-    keyed = signature or NO_SIGNATURE
-    fed = [(names.tensor(name, "feed", keyed.inputs, may_dangle=True), text) for name, text in request.feeds]
-    keys, fetches = keys_by_tensor(keyed.outputs), []
+def _makes_variable_in_function(model: Model, needed: set[str]) -> bool:
+    """Only at the top level can a checkpoint reach it."""
+    return any(scope.function for scope, _ in model.index.run_by(needed, traits.VARIABLES))
+
+
+def resolve(model: Model, request: ModelRequest, *, inline: bool = False) -> Resolved:
+    """The result's model has calls inlined if a name needs that, or if `inline` asks for it."""
+    signature = model.signature(request.signature)
+    names, outputs = Names(model, signature), (signature or NO_SIGNATURE).outputs
+    fed = [(names.tensor(name, "feed", Side.INPUT), text) for name, text in request.feeds]
+    keys, fetches = keys_by_tensor(outputs), []
     for name in request.fetches:
-        ref = names.tensor(name, "fetch", keyed.outputs)
-        fetches.append((ref, name if name in keyed.outputs else keys.get(ref)))
-    init = names.nodes(request.init, "init node")
+        ref = names.tensor(name, "fetch", Side.OUTPUT)
+        fetches.append((ref, name if name in outputs else keys.get(ref)))
+    init = [names.node(name, "init node") for name in request.init]
     names.check()
     for ref, times in Counter(ref for ref, _ in fed).items():
         if times > 1:
@@ -64,7 +73,15 @@ def resolve(model: Model, request: ModelRequest) -> Resolved:
     if not fetches:
         fetches = default_outputs(model, signature)
         for ref, _ in fetches:
-            names.tensor(str(ref), "the signature's output")
+            names.tensor(str(ref), "the signature's output", Side.OUTPUT)
         names.check()
+
+    model, wanted, given = names.model, [ref for ref, _ in fetches], [ref for ref, _ in fed]
+    needed = model.index.needed_by(wanted, given)
+    if inline or (request.checkpoint and _makes_variable_in_function(model, needed)):
+        model = inlined(model, needed)
+    specs = Specs(model)
     feeds = {ref: (specs[ref], text) for ref, text in fed}
+    if any(model.is_inner(ref.node) for ref in given):
+        loosen(model, wanted, given)
     return Resolved(model=model, feeds=feeds, fetches=fetches, init=init, checkpoint=request.checkpoint)

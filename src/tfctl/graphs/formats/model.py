@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tfctl.findings import Finding, usage
+from tfctl.graphs.ir.attributes import Origin, origin_of
 from tfctl.graphs.ir.editor import Editor
-from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.ir.index import GraphIndex, Scope
 from tfctl.notation import did_you_mean
 from tfctl.runtime import constants, dtypes, protos
 from tfctl.runtime.graph import Ref, TensorSpec
@@ -63,6 +64,32 @@ class Model:
     #: Every file that belongs to the model.
     files: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    #: The model as its file has it, if this is a copy with calls inlined.
+    inlined_from: Model | None = None
+
+    @property
+    def original(self) -> Model:
+        return self.inlined_from or self
+
+    def is_inner(self, name: str) -> bool:
+        """Whether a node came out of a function."""
+        return name in self.index.nodes and name not in self.original.index.nodes
+
+    def origin(self, name: str, scope: Scope | None = None) -> Origin:
+        """Where in the file a node of the graph, or of a loop's or branch's body, was written."""
+        scope, original = scope or self.index, self.original.index
+        function = scope.function.signature.name if scope.function else ""
+        if name in (original.body(function) if function else original).nodes:
+            return Origin(name, function)
+        return origin_of(scope.nodes[name])
+
+    def is_glue(self, name: str, scope: Scope | None = None) -> bool:
+        """Whether a node is only what inlining left of a call: its stand-in, or what hands on its inputs."""
+        scope, original = scope or self.index, self.original.index
+        if self.inlined_from is None or scope.ops[name] not in ("Identity", "IdentityN", "NoOp"):
+            return False
+        node, function = self.origin(name, scope)
+        return not node or (original.body(function) if function else original).ops[node] != scope.ops[name]
 
     @cached_property
     def index(self) -> GraphIndex:

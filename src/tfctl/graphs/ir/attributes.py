@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfctl.notation import show_shape
 from tfctl.runtime import constants, dtypes, protos, registry
@@ -36,6 +36,22 @@ def colocated_with(node: protos.NodeDef) -> list[str]:
         return []
     entries = node.attr["_class"].list.s
     return [entry.removeprefix(COLOCATED).decode(errors="replace") for entry in entries if entry.startswith(COLOCATED)]
+
+
+class Origin(NamedTuple):
+    """A node of a function. Both are empty where they do not apply."""
+
+    node: str
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.node}@{self.function}" if self.function else self.node
+
+
+def origin_of(node: protos.NodeDef) -> Origin:
+    """What an inlined node remembers, in the field that TensorFlow keeps for that."""
+    info = node.experimental_debug_info
+    return Origin("".join(info.original_node_names[:1]), "".join(info.original_func_names[:1]))
 
 
 def unknown_attributes_of(node: protos.NodeDef, known: set[str]) -> list[str]:

@@ -60,6 +60,10 @@ class Editor:
     def graph_def(self) -> protos.GraphDef:
         return self.graph.graph_def
 
+    @property
+    def _node_list(self) -> Any:
+        return self.index.function.node_def if self.index.function else self.graph_def.node
+
     def body(self, function: str) -> Editor:
         scope, editors = self.graph.body(function), self._top._bodies
         if function not in editors or editors[function].index is not scope:
@@ -195,11 +199,16 @@ class Editor:
             index.forget(name)
             del index.nodes[name], index.ops[name], index.inputs[name]
         # Deleting one at a time would shift the rest each time. Sorting moves the messages without copying them.
-        nodes = index.function.node_def if index.function else self.graph_def.node
+        nodes = self._node_list
         nodes.sort(key=lambda node: node.name in gone)
         del nodes[sum(node.name not in gone for node in nodes) :]
         self.graph.forget_calls()
         self._drop_ties_to(gone)
+
+    def sort(self) -> None:
+        """Put each node after its inputs, as other tools expect."""
+        order = {name: number for number, name in enumerate(self.index.order)}
+        self._node_list.sort(key=lambda node: order.get(node.name, len(order)))
 
     def keep_only(self, names: Container[str]) -> None:
         self.remove([name for name in self.index.nodes if name not in names])

@@ -57,6 +57,7 @@ class Scope:
         self.ops = {name: node.op for name, node in self.nodes.items()}
         self.arguments = {argument.name: argument for argument in function.signature.input_arg} if function else {}
         self._output_types: dict[str, list[int] | None] = {}
+        self._named_outputs: dict[str, dict[str, range]] = {}
 
     def label(self, name: str) -> str:
         """A node's name for messages; TensorFlow writes one inside a function as node@function."""
@@ -69,10 +70,13 @@ class Scope:
 
     def named_outputs(self, name: str) -> dict[str, range]:
         """The numbers of a node's outputs under each of the op's own words for them. Empty if the op is unknown."""
+        if name in self._named_outputs:
+            return self._named_outputs[name]
         definition = self.definition(self.ops[name]) if name in self.ops else None
         if definition is None:
             return {}
-        numbers, start = {}, 0
+        numbers = self._named_outputs[name] = {}
+        start = 0
         for argument in definition.output_arg:
             length = len(argument_types(self.nodes[name], argument, definition))
             numbers[argument.name] = range(start, start + length)
@@ -268,6 +272,7 @@ class Scope:
                 del consumers[source]
         self.inputs[name] = []
         self._output_types.pop(name, None)
+        self._named_outputs.pop(name, None)
         for derived in ("by_op", "order"):
             self.__dict__.pop(derived, None)
 

@@ -202,6 +202,32 @@ def handles_dataset(op: str) -> bool:
     return takes or (makes and op not in _ops("EmptyTensorList EmptyTensorMap TensorListReserve"))
 
 
+# State
+
+#: TensorFlow marks them as stateful, but running one changes nothing.
+_ONLY_LOOK = (
+    VARIABLES
+    | VARIABLE_READS
+    | INITIALIZED_TESTS
+    | TABLES
+    | _ops("LookupTableFind LookupTableSize LookupTableExport", suffixes=_AND_V2)
+    | _ops("ReadFile _Arg _Retval")
+)
+#: They pass or fail, and keep nothing.
+CHECKS = _ops("Assert CheckNumerics CheckNumericsV2")
+#: They read something that another op can change.
+READS_STATE = _ONLY_LOOK - {"_Arg", "_Retval"}
+
+
+@cache
+def has_effect(op: str) -> bool:
+    """Whether it can matter that an op runs, apart from its outputs. For a call, what is inside decides."""
+    if op in VARIABLE_WRITES or op in PYTHON:
+        return True
+    definition = registry.op_def(op)
+    return definition is None or (definition.is_stateful and op not in _ONLY_LOOK and op not in CALLING)
+
+
 # Files
 
 

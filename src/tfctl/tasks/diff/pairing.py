@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tfctl.findings import Finding, usage, warning
 from tfctl.graphs.analysis.endpoints import likely_endpoints
-from tfctl.graphs.analysis.names import Names
+from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.execution.obstacles import unfed
 from tfctl.graphs.formats.model import NO_SIGNATURE, Model, Signature
 from tfctl.notation import listing
@@ -64,7 +64,7 @@ class Pairing:
     @staticmethod
     def _refuse(model: Model, name: str, role: str) -> None:
         names = Names(model)
-        names.tensor(name, role)
+        names.tensor(name, role, Side.OUTPUT)
         names.check()
 
     def _fetched(self, name: str) -> Pair:

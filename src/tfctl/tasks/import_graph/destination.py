@@ -9,27 +9,28 @@ from collections.abc import Iterator
 from tfctl.findings import Exit, Finding, TfctlError, error
 from tfctl.graphs.analysis.diagnosis import import_or_explain
 from tfctl.graphs.analysis.faults import Subject
-from tfctl.graphs.analysis.names import wrong_name
 from tfctl.graphs.analysis.shapes import Specs
-from tfctl.graphs.formats.model import Model
+from tfctl.graphs.execution.names import Names, Side
 from tfctl.notation import Namer, did_you_mean
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.graph import CONTROL, Graph, Ref, TensorSpec
+from tfctl.tasks.import_graph.naming import Named
 from tfctl.tasks.import_graph.request import ImportRequest, check_new_name
 
 
 class Destination:
-    def __init__(self, model: Model, request: ImportRequest, base: Model | None, specs: Specs) -> None:
+    def __init__(self, named: Named, request: ImportRequest, specs: Specs) -> None:
+        model, base = named.model, named.base
         self._model, self._base, self._specs, self._builder = model, base, specs, Builder()
-        self.input_map = {key: target for key, target in request.input_map.items() if isinstance(target, Ref)}
+        self.input_map = {key: target for key, target in named.input_map.items() if isinstance(target, Ref)}
         self.control_deps = [name.removeprefix("^") for name in request.control_deps]
         self.names = set(base.index.nodes) if base else set()
         for spec in request.placeholders:
             self._declare(spec)
         if base is None:
             self._imply_placeholders()
-        for key, target in request.input_map.items():
+        for key, target in named.input_map.items():
             if isinstance(target, str):
                 self.input_map[key] = Ref(self._add_constant(target), 0)
         self._base_data = base.serialized() if base else b""
@@ -80,9 +81,11 @@ class Destination:
 
     def _absent(self, name: str, ref: Ref, role: str) -> Finding:
         if self._base and ref.node in self._base.index.nodes:
-            return wrong_name(self._base, name, ref, role)
+            return Names(self._base).explain(name, ref, role, Side.OUTPUT)
         if ref.index > 0 and not self._base:
             hint = "A placeholder has only output 0."
+        elif self._base and self._base.signature():
+            hint = Names(self._base, self._base.signature()).explain(name, None, role, Side.OUTPUT).hint
         elif self.names:
             hint = did_you_mean(ref.node, sorted(self.names))
         else:

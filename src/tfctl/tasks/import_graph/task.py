@@ -11,19 +11,19 @@ from tfctl.findings import Exit, Finding, TfctlError, error, has_error, warning
 from tfctl.graphs.analysis.diagnosis import Attempt, attempt_import
 from tfctl.graphs.analysis.endpoints import Endpoints, likely_endpoints
 from tfctl.graphs.analysis.faults import Subject
-from tfctl.graphs.analysis.names import wrong_name
 from tfctl.graphs.analysis.shapes import Specs, describe
-from tfctl.graphs.formats.model import Model
+from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.formats.write_graph_def import save_graph
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.passes.cut import cut
 from tfctl.graphs.passes.mend_colocation import mend_colocation
-from tfctl.notation import Shape, compatible, count, flag, listing, nearest
+from tfctl.notation import Shape, compatible, count, flag, listing
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, ImportResults, Ref
 from tfctl.tasks.context import Context
 from tfctl.tasks.import_graph.destination import Destination
+from tfctl.tasks.import_graph.naming import Named, find_names
 from tfctl.tasks.import_graph.request import ImportRequest
 from tfctl.tasks.loading import load_model
 
@@ -60,30 +60,21 @@ class ImportReport:
 
 
 class _Import:
-    """One import. Wrong names are left out of it, so that it can still report on everything else."""
-
-    def __init__(self, model: Model, base: Model | None, request: ImportRequest) -> None:
-        self._model, self._index, self._request, self._specs = model, model.index, request, Specs(model)
-        self._destination = destination = Destination(model, request, base, self._specs)
+    def __init__(self, named: Named, request: ImportRequest) -> None:
+        self._named, self._request = named, request
+        self._model, self._index, self._specs = named.model, named.model.index, Specs(named.model)
+        self._destination = destination = Destination(named, request, self._specs)
         self._input_map = {key: to for key, to in destination.input_map.items() if destination.graph.has(to)}
-        self._tensors = [(text, ref) for text, ref in request.return_tensors if self._can_return(ref)]
-        self._nodes = [name for name in request.return_nodes if name in self._index.nodes]
-
-    def _can_return(self, ref: Ref) -> bool:
-        return ref in self._input_map or self._index.has(ref)
+        self._tensors = [(text, ref) for text, ref in named.tensors if ref in self._input_map or self._index.has(ref)]
+        self._nodes = [name for _, name in named.nodes]
 
     @cached_property
     def _endpoints(self) -> Endpoints:
         return likely_endpoints(self._model)
 
-    def _wrong_names(self) -> Iterator[Finding]:
-        for text, ref in self._request.return_tensors:
-            if not self._can_return(ref):
-                yield wrong_name(self._model, text, ref, "return tensor")
-        for name in self._request.return_nodes:
-            if name not in self._index.nodes:
-                yield wrong_name(self._model, name, Ref(name, CONTROL), "return node")
-        yield from self._destination.wrong_names()
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self._model.original, self._model.signature())
 
     def _name_clashes(self) -> Iterator[Finding]:
         """TensorFlow refuses a clash only when there is no prefix. Under one it leaves two nodes with the same name."""
@@ -167,7 +158,7 @@ class _Import:
         if key.node in index.nodes:
             if index.has(Ref(key.node, 0)):
                 return Ref(key.node, 0)
-        elif close := nearest(key.node, (ref.node for ref in inputs), 1) or nearest(key.node, index.nodes, 1):
+        elif close := self._names.suggest(key.node, Side.INPUT):
             return Ref(close[0], min(key.index, 0))
         return inputs[0] if inputs and key.index != CONTROL else None
 
@@ -180,7 +171,7 @@ class _Import:
         if inputs := self._endpoints.inputs:
             hint.append(f"The graph's inputs are {self._specs.describe(inputs)}.")
         if better := self._better_key(key):
-            target = self._request.input_map[key]
+            target = self._named.input_map[key]
             typed = f"@{target}" if isinstance(target, str) else str(target).removesuffix(":0")
             hint.append(f"Try: {flag('--input-map', f'{better}={typed}')}")
         finding = error("missing-key", message, hint, str(key))
@@ -191,20 +182,26 @@ class _Import:
         missing = self._missing_keys(results)
         report = ImportReport(
             format=self._model.format,
-            nodes=len(self._index.node_list),
+            nodes=len(self._model.original.index.node_list),
             imported=results is not None,
-            findings=[*self._wrong_names(), *self._own_findings, *map(self._missing_key, missing), *attempt.findings],
+            findings=[
+                *self._named.wrong,
+                *self._destination.wrong_names(),
+                *self._own_findings,
+                *map(self._missing_key, missing),
+                *attempt.findings,
+            ],
             tensorflow_message=attempt.tensorflow_message,
         )
         if results is None:
             return report
         tensors = zip((text for text, _ in self._tensors), results.tensors, strict=True)
-        nodes = zip(self._nodes, results.nodes, strict=True)
+        nodes = zip(self._named.nodes, results.nodes, strict=True)
         has_asked = self._request.return_tensors or self._request.return_nodes
         return replace(
             report,
             return_tensors=[_return_tensor(text, ref, graph) for text, ref in tensors],
-            return_nodes=[ReturnNode(requested=text, name=name, op=self._index.ops[text]) for text, name in nodes],
+            return_nodes=[ReturnNode(requested=text, name=new, op=self._index.ops[old]) for (text, old), new in nodes],
             missing_unused_key_names=[key.node for key in missing],
             missing_unused_key_indexes=[key.index for key in missing],
             suggested_return_tensors=[] if has_asked else [str(ref) for ref in self._endpoints.outputs[:5]],
@@ -230,7 +227,7 @@ def import_graph(request: ImportRequest, context: Context) -> ImportReport:
     model = load_model(request.graph, request.loading, context)
     base = None if request.into is None else load_model(request.into, request.loading, context)
     output = context.files.file(request.output)
-    work = _Import(model, base, request)
+    work = _Import(find_names(model, base, request), request)
     attempt = work.attempt()
     report = work.report(attempt)
     if attempt.results is None or has_error(report.findings):

@@ -1,0 +1,210 @@
+"""Finding tensors and nodes by the names that people type: a node's own, a signature's key, or an inner name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
+from functools import cached_property
+
+from tfctl.findings import Exit, Finding, TfctlError, error
+from tfctl.graphs.analysis.endpoints import likely_endpoints
+from tfctl.graphs.formats.model import NO_SIGNATURE, Model, Signature
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.attributes import mentioned_functions
+from tfctl.graphs.ir.index import Scope
+from tfctl.graphs.ir.walk import walk
+from tfctl.graphs.passes.inline import inlined
+from tfctl.notation import count, listing, nearest
+from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
+
+_MOST_LISTED = 8
+
+
+class Side(Enum):
+    """What a name is wanted for. That decides which of a signature's keys come first."""
+
+    INPUT = "input"
+    OUTPUT = "output"
+
+
+class Names:
+    """Resolves names, and reports all the wrong ones at once in `check`.
+
+    An inner name is only a node's once its call is inlined. So go on with `model`, which may by then be a copy.
+    """
+
+    def __init__(self, model: Model, signature: Signature | None = None) -> None:
+        self.model, self._signature = model, signature or NO_SIGNATURE
+        self._has_inlined_signature = self._has_inlined_all = False
+        self._wrong: list[Finding] = []
+
+    def _keys(self, side: Side) -> Mapping[str, TensorSpec]:
+        return self._signature.inputs if side is Side.INPUT else self._signature.outputs
+
+    # Inner names
+
+    def _needed(self) -> set[str]:
+        """By the signature. Without one, any node may be meant."""
+        index = self.model.index
+        if not self._signature.outputs:
+            return set(index.nodes)
+        return index.ancestors(Ref.parse(spec.name).node for spec in self._signature.outputs.values())
+
+    def _of_signature(self) -> list[str]:
+        """The nodes that it needs, with its calls inlined."""
+        if not self._has_inlined_signature:
+            self.model, self._has_inlined_signature = inlined(self.model, self._needed()), True
+        needed = self._needed()
+        return [name for name in self.model.index.nodes if name in needed]
+
+    def _fits(self, typed: str, path: str, name: str, scope: Scope) -> bool:
+        if "@" in typed:
+            return typed in (str(self.model.origin(name, scope)), scope.label(name))
+        return path == typed or path.endswith("/" + typed)
+
+    def _inner_matches(self, typed: str, among: Sequence[str]) -> list[str]:
+        model = self.model
+        return [name for name in among if model.is_inner(name) and self._fits(typed, name, name, model.index)]
+
+    def enclosed(self, among: Sequence[str]) -> Iterator[tuple[str, Scope, str, str]]:
+        """Each node inside a loop, a branch or another op with a function: its path, scope and name, and that op's."""
+        graph = self.model.index
+        paths: dict[Scope, tuple[str, str]] = {graph: ("", "")}
+
+        def inside(scope: Scope) -> Iterator[Scope]:
+            prefix, outermost = paths[scope]
+            for name in scope.nodes if scope.function else among:
+                for function in mentioned_functions(scope.nodes[name]):
+                    if function in graph.functions:
+                        paths.setdefault(graph.body(function), (f"{prefix}{name}/", outermost or name))
+                        yield graph.body(function)
+
+        for scope in walk(list(paths), inside):
+            if scope.function:
+                prefix, outermost = paths[scope]
+                yield from ((prefix + name, scope, name, outermost) for name in scope.nodes)
+
+    def _searches(self) -> Iterator[list[str]]:
+        """The nodes to look among: those that the signature needs, then the rest of its calls, then all."""
+        yield self._of_signature()
+        yield list(self.model.index.nodes)  # Keras traces a recurrent cell once outside its loop, and never uses that
+        if not self._has_inlined_all:
+            self.model, self._has_inlined_all = inlined(self.model), True
+        yield list(self.model.index.nodes)
+
+    def find_enclosed(self, typed: str) -> list[tuple[str, Scope, str, str]]:
+        for among in self._searches():
+            if found := [each for each in self.enclosed(among) if self._fits(typed, each[0], each[2], each[1])]:
+                return found
+        return []
+
+    def _inner(self, typed: str, role: str) -> str | Finding | None:
+        if not self.model.original.index.functions:
+            return None
+        for among in self._searches():
+            matches = self._inner_matches(typed, among)
+            if typed in matches or len(matches) == 1:
+                return typed if typed in matches else matches[0]
+            if matches:
+                hint = ["Give more of the one that you mean:", *matches[:_MOST_LISTED]]
+                if len(matches) > _MOST_LISTED:
+                    hint.append(f"and {len(matches) - _MOST_LISTED:,} more")
+                return error("unknown-name", f"{role} '{typed}' fits {len(matches):,} inner nodes", hint, typed)
+            for path, scope, name, outermost in self.enclosed(among):
+                if self._fits(typed, path, name, scope):
+                    return self._is_enclosed(typed, role, outermost)
+        return None
+
+    def _is_enclosed(self, typed: str, role: str, outermost: str) -> Finding:
+        op = self.model.index.ops[outermost]
+        reason = f"the function of {outermost} ({op}), which runs on its own"
+        if op in traits.LOOPS:
+            reason = f"the loop {outermost}, so it has a value for each round and none outside it"
+        elif op in traits.BRANCHES:
+            reason = f"a branch of {outermost}, so it has a value only when that branch is taken"
+        hint = f"Name an input or an output of that node instead. tfctl inspect lists them: --node {outermost}"
+        return error("unknown-name", f"{role} '{typed}' is inside {reason}", hint, typed)
+
+    # Any name
+
+    def find(self, name: str, role: str, side: Side, *, inner: bool = True) -> Ref | Finding | None:
+        """A top-level node, else a key, else an inner node. None if nothing has that name."""
+        ref = Ref.parse(name)
+        if ref.node in self.model.original.index.nodes:
+            return ref
+        other = Side.OUTPUT if side is Side.INPUT else Side.INPUT
+        keys = {**self._keys(other), **self._keys(side)}
+        if name in keys:
+            return Ref.parse(keys[name].name)
+        if ref.node in keys and ref.index <= 0:
+            tensor = Ref.parse(keys[ref.node].name)
+            return Ref(tensor.node, CONTROL) if ref.index == CONTROL else tensor
+        found = self._inner(ref.node, role) if inner else None
+        return Ref(found, ref.index) if isinstance(found, str) else found
+
+    @cached_property
+    def _suggestible(self) -> list[str]:
+        """The signature's nodes, without the weights and what is computed from them alone."""
+        names = self._of_signature()
+        index = self.model.index
+        inputs = [Ref.parse(spec.name).node for spec in self._signature.inputs.values()]
+        starts = index.with_op({*traits.PLACEHOLDERS, *traits.PIPELINE_ENDS, "PlaceholderWithDefault"})
+        fed = index.descendants([*inputs, *starts])
+        weights = index.descendants(index.with_op({"Const", *traits.VARIABLES}), stop=fed)
+        chores = {name for name in names if index.outputs(name) == [] and not self.model.is_inner(name)}
+        return [name for name in names if name not in weights or name in chores or not starts]
+
+    def suggest(self, typed: str, side: Side) -> list[str]:
+        keys = list(self._keys(side))
+        if side is Side.INPUT:
+            inputs = keys or [ref.node for ref in likely_endpoints(self.model.original).inputs]
+            if close := nearest(typed, inputs):
+                return close
+        # An inner node is compared by as many parts of its path as were typed.
+        by_tail: dict[str, list[str]] = {key: [key] for key in keys}
+        for name in self._suggestible:
+            parts = typed.count("/") + 1 if self.model.is_inner(name) else len(name)
+            by_tail.setdefault("/".join(name.split("/")[-parts:]), []).append(name)
+        return [name for tail in nearest(typed, by_tail) for name in by_tail[tail]][:3]
+
+    def _choices(self, side: Side) -> str:
+        endpoints = likely_endpoints(self.model.original)
+        ends = endpoints.inputs if side is Side.INPUT else endpoints.outputs
+        names = list(self._keys(side)) or [str(ref) for ref in ends]
+        return f"Its {side.value}s are {listing(names, _MOST_LISTED)}." if names else ""
+
+    def explain(self, name: str, ref: Ref | None, role: str, side: Side) -> Finding:
+        """Why `name` is wrong. `ref` is what `find` gave for it."""
+        if ref is None or ref.node not in self.model.index.nodes:
+            close = self.suggest(Ref.parse(name).node, side)
+            hint = f"Did you mean {' or '.join(close)}?" if close else self._choices(side)
+            return error("unknown-name", f"{role} '{name}' is not in {self.model.path}", hint, name)
+        outputs = len(self.model.index.outputs(ref.node))
+        message = f"{role} '{name}' does not exist: {ref.node} has {count(outputs, 'output')}"
+        hint = f"The last is {ref.node}:{outputs - 1}." if outputs else "It can only be named as a node."
+        return error("unknown-name", message, hint, name)
+
+    def _checked(self, name: str, found: Ref | Finding | None, role: str, side: Side) -> Ref:
+        if isinstance(found, Ref) and self.model.index.has(found):
+            return found
+        self._wrong.append(found if isinstance(found, Finding) else self.explain(name, found, role, side))
+        return Ref.parse(name)
+
+    def tensor(self, name: str, role: str, side: Side) -> Ref:
+        """Here a key of that side wins even over a node of its name, which is still reached as name:0."""
+        keys = self._keys(side)
+        ref = Ref.parse(keys[name].name if name in keys else name)
+        if ref.index == CONTROL:
+            self._wrong.append(error("unknown-name", f"{role} '{name}' is a control input, not a tensor", "", name))
+            return ref
+        if side is Side.INPUT and self.model.index.readers_of(ref):  # it may be absent, and mend a dangling input
+            return ref
+        return self._checked(name, ref if name in keys else self.find(name, role, side), role, side)
+
+    def node(self, name: str, role: str) -> str:
+        found = self.find(str(Ref(Ref.parse(name).node, CONTROL)), role, Side.OUTPUT)
+        return self._checked(name, found, role, Side.OUTPUT).node
+
+    def check(self) -> None:
+        if self._wrong:
+            raise TfctlError(Exit.USAGE, *self._wrong)

@@ -1,0 +1,92 @@
+"""Where the result of `convert` starts and stops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tfctl.findings import usage
+from tfctl.graphs.analysis.checks import NODE_NAME
+from tfctl.graphs.analysis.endpoints import default_outputs, likely_endpoints
+from tfctl.graphs.execution.names import Names, Side
+from tfctl.graphs.formats.model import NO_SIGNATURE, Model, Signature, keys_by_tensor
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.notation import split_assignment
+from tfctl.runtime.graph import CONTROL, Ref
+from tfctl.tasks.convert.request import ConvertRequest
+
+
+@dataclass(frozen=True)
+class End:
+    ref: Ref
+    #: Its key in a SavedModel.
+    key: str | None = None
+    #: Whether the user chose the key. It then names the node too.
+    is_named: bool = False
+
+
+@dataclass(frozen=True)
+class Ends:
+    #: With calls inlined, if an inner name needs that.
+    model: Model
+    #: The tensors that become placeholders.
+    points: list[End]
+    outputs: list[End]
+    input_keys: dict[Ref, str]
+    init: list[str]
+
+
+def is_used(index: GraphIndex, ref: Ref, outputs: list[Ref], needed: set[str]) -> bool:
+    return ref in outputs or any(edge.node in needed for edge in index.readers_of(ref))
+
+
+def _default_points(model: Model, signature: Signature | None, outputs: list[Ref]) -> list[Ref]:
+    """A signature's input need not be a placeholder, and a queue would leave the result unfeedable."""
+    index = model.index
+    if signature:
+        likely = list(keys_by_tensor(signature.inputs))
+    else:
+        likely = [ref for ref in likely_endpoints(model).inputs if index.ops[ref.node] in traits.PIPELINE_ENDS]
+    needed = index.ancestors((ref.node for ref in outputs), set(likely))
+    used = [ref for ref in likely if is_used(index, ref, outputs, needed)]
+    return [ref for ref in used if index.ops.get(ref.node) != "PlaceholderWithDefault"]
+
+
+def _end(names: Names, text: str, side: Side, keys: dict[Ref, str]) -> End:
+    flag = f"--{side.value}s"
+    if "=" in text and text not in keys.values():
+        name, tensor = split_assignment(text, flag, "TENSOR or NAME=TENSOR")
+        if not NODE_NAME.fullmatch(name):
+            hint = "Use letters, digits and _ . - /, starting with a letter or digit."
+            raise usage(f"{flag}: '{name}' is not a valid node name", hint, flag)
+        return End(names.tensor(tensor.strip(), side.value, side), name, is_named=True)
+    if side is Side.OUTPUT and names.model.index.output_types(text) == []:  # such as an initialiser
+        return End(Ref(text, CONTROL))
+    ref = names.tensor(text, side.value, side)
+    return End(ref, keys.get(ref))
+
+
+def _refuse_repeats(points: list[End], outputs: list[End]) -> None:
+    named = [end.key for end in points + outputs if end.is_named]
+    if twice := [name for name in named if named.count(name) > 1]:
+        raise usage(f"the name '{twice[0]}' is given to two tensors", "Give each its own.", twice[0] or "")
+    refs = [end.ref for end in points]
+    if both := [ref for ref in refs if refs.count(ref) > 1]:
+        raise usage(f"--inputs: {both[0]} is given two names", "Give it one.", "--inputs")
+
+
+def choose_ends(model: Model, request: ConvertRequest) -> Ends:
+    signature = model.signature(request.signature)
+    names, keyed = Names(model, signature), signature or NO_SIGNATURE
+    input_keys, output_keys = keys_by_tensor(keyed.inputs), keys_by_tensor(keyed.outputs)
+    points = list(dict.fromkeys(_end(names, text, Side.INPUT, input_keys) for text in request.inputs))
+    outputs = list(dict.fromkeys(_end(names, text, Side.OUTPUT, output_keys) for text in request.outputs))
+    init = [names.node(name, "init node") for name in request.init]
+    names.check()
+    _refuse_repeats(points, outputs)
+    if not outputs:
+        outputs = [End(ref, key) for ref, key in default_outputs(model, signature)]
+        if not points:
+            likely = _default_points(model, signature, [end.ref for end in outputs])
+            points = [End(ref, input_keys.get(ref)) for ref in likely]
+    return Ends(model=names.model, points=points, outputs=outputs, input_keys=input_keys, init=init)

@@ -1,0 +1,216 @@
+"""The graph that `convert` writes, and the passes that make it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from tfctl.findings import Finding, TfctlError, usage, warning
+from tfctl.graphs.analysis.buffers import set_up_by, table_initializers
+from tfctl.graphs.analysis.endpoints import likely_endpoints
+from tfctl.graphs.analysis.shapes import Specs
+from tfctl.graphs.execution.flat import loosen
+from tfctl.graphs.execution.variables import read_variables
+from tfctl.graphs.formats.companions import assets
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.passes.bake_assets import bake_assets
+from tfctl.graphs.passes.bypass_identities import bypass_identities
+from tfctl.graphs.passes.change import Change, Pass, run_passes
+from tfctl.graphs.passes.cut import copy_for_cut, cut, name_stand_ins
+from tfctl.graphs.passes.drop_idle_waits import drop_idle_waits
+from tfctl.graphs.passes.drop_unread_writes import drop_unread_writes
+from tfctl.graphs.passes.freeze import freeze
+from tfctl.graphs.passes.inline import inlined
+from tfctl.graphs.passes.name_outputs import name_outputs
+from tfctl.notation import Namer
+from tfctl.runtime.graph import CONTROL, Ref
+from tfctl.tasks.clearance import forbid_writes
+from tfctl.tasks.context import Context
+from tfctl.tasks.convert.ends import End, Ends, choose_ends, is_used
+from tfctl.tasks.convert.request import ConvertRequest
+
+#: What TensorFlow calls the node that it puts before each result of a function.
+_RESULT_IDENTITY = re.compile(r"Identity(_\d+)?")
+
+
+@dataclass(frozen=True)
+class Result:
+    index: GraphIndex
+    inputs: list[End]
+    outputs: list[End]
+    changes: list[Change] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    init_op: str | None = None
+
+
+def _fillers(model: Model, needed: set[str]) -> list[Ref]:
+    """What has to run once before the outputs can."""
+    names = [*table_initializers(model.index, needed), *set_up_by(model.index, needed, model.main_op())]
+    return [Ref(name, CONTROL) for name in dict.fromkeys(names)]
+
+
+def _flattened(model: Model, outputs: list[Ref], points: list[Ref]) -> Model:
+    needed = model.index.needed_by(outputs, points)
+    return inlined(model, needed | model.index.needed_by(_fillers(model, needed)))
+
+
+def _expanded_calls(model: Model, kept: GraphIndex) -> list[Change]:
+    calls = [name for name in kept.nodes if name in model.original.index.nodes and model.is_glue(name)]
+    return [Change("inlined", name, "the call was replaced by the nodes of its function") for name in calls]
+
+
+def _tidying(model: Model, ends: set[str]) -> Pass:
+    """Takes out what is left of calls, of their results and of their reads of variables, once those are constants."""
+
+    def is_leftover(name: str) -> bool:
+        is_result = model.index.ops[name] == "Identity" and _RESULT_IDENTITY.fullmatch(model.origin(name).node)
+        return bool(is_result) or model.is_glue(name) or model.index.ops[name] == "ReadVariableOp"
+
+    removable = {name for name in model.index.nodes if model.is_inner(name) and is_leftover(name)} - ends
+    calls = {name for name in model.index.with_op({"IdentityN"}) if model.is_glue(name)}
+    return partial(bypass_identities, removable=removable, calls=calls)
+
+
+class _Extraction:
+    """The part of a model between some ends."""
+
+    def __init__(self, ends: Ends, request: ConvertRequest, context: Context) -> None:
+        self._ends, self._request, self._context = ends, request, context
+        self._points, self._outputs = [end.ref for end in ends.points], [end.ref for end in ends.outputs]
+        self.model = _flattened(ends.model, self._outputs, self._points) if request.flattens else ends.model
+        specs = Specs(self.model)
+        self._specs = {ref: specs[ref] for ref in self._points}
+        self._changes = []
+        if request.inputs or request.outputs:
+            self._changes = loosen(self.model, self._outputs, self._points)
+        self._needed = self.model.index.needed_by(self._outputs, self._points)
+        self._initializers = _fillers(self.model, self._needed)
+        self._kept = [*self._outputs, *self._initializers]
+        self._stand_ins = name_stand_ins(self.model.index, self._specs, self._kept)
+        self._output_names: dict[str, Ref] = {}
+        self._apply_chosen_names()
+
+    def _moved(self, ref: Ref) -> Ref:
+        """What a tensor of the model is in the result."""
+        return Ref.parse(self._stand_ins[ref].name) if ref in self._stand_ins else ref
+
+    def _claim(self, namer: Namer, end: End) -> str:
+        """A SavedModel is used by its keys, so there the node may have another name."""
+        assert end.key
+        name = namer.claim(end.key)
+        if name != end.key and not self._request.to_saved_model:
+            message = f"the result already has a node '{end.key}', so that cannot name {end.ref}"
+            raise usage(message, f"Choose another name, such as {name}.", end.key, "name-clash")
+        return name
+
+    def _apply_chosen_names(self) -> None:
+        def wants_new_name(end: End) -> bool:
+            return end.is_named and Ref(end.key or "", 0) != self._moved(end.ref)
+
+        renamed = [end for end in self._ends.points if wants_new_name(end)]
+        staying = {self._moved(ref).node for ref in self._points} - {self._moved(end.ref).node for end in renamed}
+        namer = Namer(self.model.index.needed_by(self._kept, self._points) | staying)
+        for end in renamed:
+            self._stand_ins[end.ref] = replace(self._specs[end.ref], name=f"{self._claim(namer, end)}:0")
+        self._result_outputs = []
+        for end in self._ends.outputs:
+            ref = self._moved(end.ref)
+            if wants_new_name(end):
+                name = self._claim(namer, end)
+                self._output_names[name], ref = ref, Ref(name, 0)
+            self._result_outputs.append(replace(end, ref=ref))
+
+    def _freezing(self) -> list[Pass]:
+        model, outputs = self.model, list(map(self._moved, self._outputs))
+        others = [ref.node for ref in (*map(self._moved, self._points), *self._initializers)]
+        clear = partial(forbid_writes, context=self._context)
+        values = partial(
+            read_variables, model=model, checkpoint=self._request.checkpoint, init=self._ends.init, clear=clear
+        )
+        passes: list[Pass] = [partial(drop_unread_writes, outputs=outputs)]
+        if model.inlined_from:
+            inner = {name for name in model.index.nodes if model.is_inner(name) or model.is_glue(name)}
+            passes.append(partial(drop_idle_waits, outputs=outputs, is_inlined=inner.__contains__))
+        passes.append(partial(freeze, outputs=outputs, others=others, read_values=values))
+        if model.inlined_from:
+            passes.append(_tidying(model, {ref.node for ref in outputs}.union(others)))
+        return passes
+
+    def _passes(self) -> list[Pass]:
+        return [
+            partial(cut, stand_ins=self._stand_ins, outputs=self._kept),
+            partial(bake_assets, paths=assets(self.model)),
+            *(self._freezing() if self._request.freezes else ()),
+            partial(name_outputs, names=self._output_names),
+        ]
+
+    def _inputs(self, result: GraphIndex) -> list[End]:
+        keys = self._ends.input_keys
+        inputs = {self._moved(end.ref): end.key for end in self._ends.points}
+        with_default = [ref for ref in keys if result.ops.get(ref.node) == "PlaceholderWithDefault"]
+        for ref in (*with_default, *(Ref(name, 0) for name in result.with_op(traits.PLACEHOLDERS))):
+            inputs.setdefault(ref, keys.get(ref))
+        return [End(ref, key) for ref, key in inputs.items()]
+
+    def result(self) -> Result:
+        model = self.model
+        editor = copy_for_cut(model.index, self._stand_ins, self._kept)
+        calls = _expanded_calls(model, editor.graph)
+        changes = [*calls, *self._changes, *run_passes(editor, self._passes())]
+        init_op = editor.add("NoOp", "init_all_tables", self._initializers) if self._initializers else None
+        if model.inlined_from:
+            editor.sort()
+        asked = self._points if self._request.inputs else []
+        idle = [ref for ref in asked if not is_used(model.index, ref, self._outputs, self._needed)]
+        return Result(
+            index=editor.graph,
+            inputs=self._inputs(editor.graph),
+            outputs=self._result_outputs,
+            changes=changes,
+            findings=[warning("unused-key", f"the outputs do not depend on the input {r}", "", str(r)) for r in idle],
+            init_op=init_op,
+        )
+
+
+def _keeps_whole_graph(model: Model, request: ConvertRequest) -> bool:
+    if request.to_saved_model or request.inputs or request.outputs or request.signature:
+        return False
+    has_state = any(scope.with_op(traits.VARIABLES | traits.TABLES) for scope in model.index.scopes)
+    return not (request.freeze and (has_state or model.signatures))
+
+
+def _whole(model: Model, request: ConvertRequest) -> Result:
+    likely = likely_endpoints(model)
+    inputs, outputs = list(map(End, likely.inputs)), list(map(End, likely.outputs))
+    if not request.flattens or not model.index.functions:
+        return Result(index=model.index, inputs=inputs, outputs=outputs)
+    flat = inlined(model)
+    changes, editor = _expanded_calls(flat, flat.index), flat.edit()
+    if request.freeze:
+        own = [Ref(name, CONTROL) for name in model.index.nodes]
+        inner = {name for name in flat.index.nodes if flat.is_inner(name) or flat.is_glue(name)}
+        tidy = _tidying(flat, ends=set())
+        run_passes(editor, [partial(drop_idle_waits, outputs=own, is_inlined=inner.__contains__), tidy])
+        editor.keep_only(flat.index.needed_by(own))
+    editor.sort()
+    return Result(index=flat.index, inputs=inputs, outputs=outputs, changes=changes)
+
+
+def _with_origin(model: Model, finding: Finding) -> Finding:
+    """A refusal that names an inlined node also says where the file has it."""
+    if not model.is_inner(finding.where):
+        return finding
+    return finding.with_hint([f"In the file, that node is {model.origin(finding.where)}.", *finding.hint_lines])
+
+
+def make_result(model: Model, request: ConvertRequest, context: Context) -> Result:
+    if _keeps_whole_graph(model, request):
+        return _whole(model, request)
+    extraction = _Extraction(choose_ends(model, request), request, context)
+    try:
+        return extraction.result()
+    except TfctlError as failure:
+        raise TfctlError(failure.status, *(_with_origin(extraction.model, each) for each in failure.findings)) from None

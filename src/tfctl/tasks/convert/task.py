@@ -1,0 +1,150 @@
+"""`tfctl convert`: mend, cut, freeze, check by importing, and write."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tfctl.files.outputs import FileOutput
+from tfctl.files.staged_outputs import FolderOutput
+from tfctl.findings import Finding, note, warning
+from tfctl.graphs.analysis.diagnosis import import_or_explain
+from tfctl.graphs.analysis.faults import Subject
+from tfctl.graphs.analysis.side_effects import side_effects, write_warning
+from tfctl.graphs.formats.companions import assets
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.formats.saved_model_files import own_files
+from tfctl.graphs.formats.write_graph_def import save_graph, serialize
+from tfctl.graphs.formats.write_saved_model import write_saved_model
+from tfctl.graphs.ir import traits
+from tfctl.graphs.passes.change import Change, Pass, run_passes
+from tfctl.graphs.passes.clear_devices import clear_devices
+from tfctl.graphs.passes.mend_attributes import mend_attributes
+from tfctl.graphs.passes.mend_colocation import mend_colocation
+from tfctl.graphs.passes.mend_references import mend_references
+from tfctl.graphs.passes.mend_resource_reads import mend_resource_reads
+from tfctl.notation import Namer, count, flag, listing
+from tfctl.runtime.devices import exists_here
+from tfctl.runtime.graph import CONTROL, TensorSpec
+from tfctl.tasks.context import Context
+from tfctl.tasks.convert.ends import End
+from tfctl.tasks.convert.request import ConvertRequest
+from tfctl.tasks.convert.result import Result, make_result
+from tfctl.tasks.loading import load_model
+
+#: What --fix does, in order.
+MENDS: tuple[Pass, ...] = (
+    mend_colocation,
+    mend_attributes,
+    partial(clear_devices, only=lambda device: not exists_here(device)),
+    mend_references,
+    mend_resource_reads,
+)
+
+
+@dataclass(frozen=True)
+class ConvertReport:
+    nodes: int
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    changes: list[Change]
+    #: The node to run once before the outputs, if lookup tables need filling.
+    init_op: str | None
+    findings: list[Finding]
+
+
+def _behaviour_warnings(changes: Sequence[Change]) -> Iterator[Finding]:
+    nodes: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for change in changes:
+        if change.changes_behaviour:
+            nodes[change.code, change.change].append(change.node)
+    hint = "Check that the outputs are still what you expect."
+    for (code, text), names in nodes.items():
+        yield warning(code, f"{listing(names, 3)}: {text}", hint, ", ".join(names[:100]))
+
+
+def _dropped_writes(changes: Sequence[Change]) -> Iterator[Finding]:
+    if nodes := [change.node for change in changes if change.code == "variable-write"]:
+        message = f"{count(len(nodes), 'write to a variable was', 'writes to variables were')} dropped"
+        hint = "No output's value depends on what was written. Keras advances a dropout seed that way at inference."
+        yield note("variable-write", message, hint, ", ".join(nodes[:100]))
+
+
+def _kept_writers(model: Model, result: Result, context: Context) -> list[Finding]:
+    roots = [end.ref.node for end in result.outputs]
+    if result.init_op:
+        roots.append(result.init_op)
+    effects = side_effects(result.index, result.index.ancestors(roots), assets={})
+    context.files.reads(effect.path for effect in effects if effect.path and not effect.writes)
+    hint = "Nothing was written now. The result keeps that, because its outputs need it, and writes when it runs."
+    return write_warning(model.path, effects, hint)
+
+
+def _graph_def_notes(model: Model, result: Result) -> Iterator[Finding]:
+    """What a bare GraphDef cannot carry."""
+    if init_op := result.init_op:
+        hint = (
+            f"Run the node {init_op} once in each session, before the outputs. In tfctl run: {flag('--init', init_op)}"
+        )
+        yield note(
+            "table-init", "the result has lookup tables or iterators, and keeps their initialisers", hint, init_op
+        )
+        if paths := sorted(set(assets(model).values())):
+            message = f"the result may read {listing(paths)} by absolute path"
+            yield note("assets", message, "--to saved-model takes the files along.")
+    variables = result.index.with_op(traits.VARIABLES)
+    if variables and model.format == "saved_model":
+        message = f"the result has {count(len(variables), 'variable')} but not their values"
+        yield note("not-frozen", message, "Add --freeze to fold them in.")
+
+
+def _keyed(ends: Sequence[End], specs: Sequence[TensorSpec]) -> dict[str, TensorSpec]:
+    """Signature keys: the user's or the model's own, else the tensor's name made into an identifier."""
+    namer = Namer()
+    wanted = [end.key or re.sub(r"\W", "_", str(end.ref).removesuffix(":0")) for end in ends]
+    return {namer.claim(key, suffix="_"): spec for key, spec in zip(wanted, specs, strict=True)}
+
+
+def _open_output(request: ConvertRequest) -> FileOutput | FolderOutput:
+    if request.to_saved_model:
+        return FolderOutput(request.output, request.overwrite, own_files)
+    return FileOutput(request.output)
+
+
+def convert(request: ConvertRequest, context: Context) -> ConvertReport:
+    model = load_model(request.graph, request.loading, context, request.checkpoint)
+    output = context.files.writes(_open_output(request))
+    mended = run_passes(model.edit(), MENDS) if request.fix else []
+    result = make_result(model, request, context)
+    changes = [change for change in mended if change.node in result.index.nodes or "@" in change.node] + result.changes
+
+    graph_def = result.index.graph_def
+    subject = Subject(result.index, model.path)
+    graph = import_or_explain(subject, "the result does not import", data=serialize(graph_def))[0]
+    tensors = [end for end in result.outputs if end.ref.index != CONTROL]
+    inputs, outputs = ([graph.spec(end.ref) for end in ends] for ends in (result.inputs, tensors))
+    del graph  # it holds a copy of every weight
+
+    findings = [
+        *result.findings,
+        *_behaviour_warnings(changes),
+        *_dropped_writes(changes),
+        *_kept_writers(model, result, context),
+    ]
+    if isinstance(output, FolderOutput):
+        keyed_inputs, keyed_outputs = _keyed(result.inputs, inputs), _keyed(tensors, outputs)
+        findings += write_saved_model(graph_def, keyed_inputs, keyed_outputs, result.init_op, model, output)
+    else:
+        save_graph(graph_def, output)
+        findings += _graph_def_notes(model, result)
+    return ConvertReport(
+        nodes=len(graph_def.node),
+        inputs=inputs,
+        outputs=outputs,
+        changes=changes,
+        init_op=result.init_op,
+        findings=findings,
+    )

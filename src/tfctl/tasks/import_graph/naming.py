@@ -1,0 +1,77 @@
+"""The names in an import request, turned into the graphs' own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tfctl.findings import Finding, usage
+from tfctl.graphs.execution.flat import loosen
+from tfctl.graphs.execution.names import Names, Side
+from tfctl.graphs.formats.model import Model
+from tfctl.runtime.graph import CONTROL, Ref
+from tfctl.tasks.import_graph.request import ImportRequest
+
+
+@dataclass(frozen=True)
+class Named:
+    """Wrong names are left out, so that the import can still report on everything else."""
+
+    #: With calls inlined, if an inner name needs that.
+    model: Model
+    base: Model | None
+    input_map: dict[Ref, Ref | str]
+    #: Each as typed, and as found.
+    tensors: list[tuple[str, Ref]]
+    nodes: list[tuple[str, str]]
+    wrong: list[Finding]
+
+
+def _in_map(names: Names, ref: Ref, role: str, side: Side) -> Ref | Finding:
+    """A name that fits nothing stays: it is a missing key, or it mends a dangling input."""
+    if names.model.original.index.readers_of(ref):
+        return ref
+    # A bare word that happens to end an inner name is far more often a key that is missing.
+    may_be_inner = "/" in ref.node or "@" in ref.node
+    return names.find(str(ref), role, side, inner=may_be_inner) or ref
+
+
+def _used(names: Names, refs: list[Ref]) -> Model:
+    """A search that found nothing leaves the graph as it came."""
+    return names.model if any(names.model.is_inner(ref.node) for ref in refs) else names.model.original
+
+
+def find_names(model: Model, base: Model | None, request: ImportRequest) -> Named:
+    names = Names(model, model.signature())
+    base_names = Names(base, base.signature()) if base else None
+    declared = {spec.name for spec in request.placeholders}
+    input_map: dict[Ref, Ref | str] = {}
+    wrong: list[Finding] = []
+    for typed, typed_target in request.input_map.items():
+        key = _in_map(names, typed, "input-map key", Side.INPUT)
+        target: Ref | str | Finding = typed_target
+        if base_names and isinstance(target, Ref) and target.node not in declared:
+            target = _in_map(base_names, target, "input-map target", Side.OUTPUT)
+        if isinstance(key, Finding) or isinstance(target, Finding):
+            wrong += [each for each in (key, target) if isinstance(each, Finding)]
+        elif key in input_map:
+            raise usage(f"--input-map: '{key}' is mapped twice", "", "--input-map")
+        else:
+            input_map[key] = target
+
+    def returned(text: str, ref: Ref, role: str) -> list[Ref]:
+        found = ref if ref in input_map and ref.index != CONTROL else names.find(str(ref), role, Side.OUTPUT)
+        if isinstance(found, Ref) and (found in input_map or names.model.index.has(found)):
+            return [found]
+        wrong.append(found if isinstance(found, Finding) else names.explain(text, found, role, Side.OUTPUT))
+        return []
+
+    tensors = [(text, found) for text, ref in request.return_tensors for found in returned(text, ref, "return tensor")]
+    nodes = [(text, ref) for text in request.return_nodes for ref in returned(text, Ref(text, CONTROL), "return node")]
+    results = [ref for _, ref in tensors + nodes]
+    model = _used(names, [*input_map, *results])
+    if request.prune:
+        loosen(model, results, input_map)
+    if base_names:
+        base = _used(base_names, [target for target in input_map.values() if isinstance(target, Ref)])
+    node_names = [(text, ref.node) for text, ref in nodes]
+    return Named(model=model, base=base, input_map=input_map, tensors=tensors, nodes=node_names, wrong=wrong)
