@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from driving import CLASSIFIER, cli, text, write
-from oracle import bare_saved_model, graph_file, load, node, save, trained, v1
+from oracle import bare_saved_model, evaluate, graph_file, load, node, save, save_slices, trained, v1
 
 
 def difference(name, order):
@@ -79,7 +79,12 @@ def test_a_variable_inside_a_function_is_not_passed_over():
 
     with graph_file():
         tf.identity(tf.function(read, autograph=False)(), name="y")
-    assert cli("convert", "model.pb", "--freeze", "-o", "frozen.pb", status=1).codes == ["not-freezable"]
+    freeze = ("convert", "model.pb", "--freeze", "-o", "frozen.pb")
+    assert "no checkpoint" in cli(*freeze, status=2).said("usage")
+    weights = ("--checkpoint", save_slices("./weights", [("w", "", 7.0)]))
+    assert cli(*freeze, *weights, "--keep-functions", status=1).codes == ["not-freezable"]
+    cli(*freeze, *weights)
+    assert evaluate("frozen.pb", "y:0") == 7 and cli("run", "model.pb", *weights)["outputs"][0]["values"] == [7]
 
 
 @pytest.mark.parametrize(
