@@ -10,6 +10,7 @@ from typing import Any
 
 from tfctl.checkpoints import slices, table
 from tfctl.checkpoints.locating import locate
+from tfctl.checkpoints.object_graph import RECORD_KEY, VALUE_SUFFIX, read_objects, variable_names
 from tfctl.checkpoints.slices import Box
 from tfctl.files import formats
 from tfctl.files.inputs import note_read, open_input
@@ -41,6 +42,8 @@ class Entry:
     dtype: str
     shape: tuple[int, ...]
     slices: tuple[Slice, ...]
+    #: The name of the variable behind a TF2 key. It need not be unique.
+    variable: str | None = None
 
     def stored_pieces(self) -> list[str]:
         """The shape-and-slice string of each piece, as it was saved."""
@@ -82,6 +85,8 @@ class Checkpoint:
     shards: dict[str, int] = field(default_factory=dict)
     #: Warnings that this may not be the checkpoint that was meant.
     findings: list[Finding] = field(default_factory=list)
+    #: A TF2 checkpoint's record of its objects, if that can be read.
+    objects: protos.TrackableObjectGraph | None = None
 
     @property
     def files(self) -> list[str]:
@@ -113,7 +118,7 @@ class Checkpoint:
         return None
 
     def entry(self, name: str) -> Entry:
-        for candidate in (name, name.removesuffix(":0"), name + "/.ATTRIBUTES/VARIABLE_VALUE"):
+        for candidate in (name, name.removesuffix(":0"), name + VALUE_SUFFIX):
             if candidate in self.tensors:
                 return self.tensors[candidate]
         raise usage(f"{self.prefix} has no tensor '{name}'", self._advice(name), name, "unknown-name")
@@ -151,15 +156,20 @@ def _read_v2(path: str) -> Checkpoint:
     count = protos.BundleHeaderProto.FromString(value).num_shards
     if key != b"" or not 0 < count < 100_000:
         raise table.damaged(path, "it has no header")
-    tensors, ends = {}, [0] * count
+    tensors, ends, record = {}, [0] * count, None
     for key, value in pairs:
         message = protos.BundleEntryProto.FromString(value)
         ends[message.shard_id] = max(ends[message.shard_id], message.offset + message.size)
         if not key.startswith(b"\0"):  # those are the slices' own data
             name = key.decode(errors="surrogateescape")
             tensors[name] = _entry(name, message.dtype, message.shape, message.slices)
+            if name == RECORD_KEY:
+                record = message
     shards = {f"{prefix}.data-{n:05}-of-{count:05}": end for n, end in enumerate(ends)}
-    return Checkpoint(format="v2", prefix=prefix, tensors=tensors, index_files=[path], shards=shards)
+    objects = read_objects(list(shards)[record.shard_id], record) if record else None
+    names = variable_names(objects) if objects else {}
+    tensors = {key: replace(entry, variable=names[key]) if key in names else entry for key, entry in tensors.items()}
+    return Checkpoint(format="v2", prefix=prefix, tensors=tensors, index_files=[path], shards=shards, objects=objects)
 
 
 def _read_v1(paths: list[str]) -> Checkpoint:

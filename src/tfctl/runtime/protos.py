@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel as SavedModel
     from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto as BundleEntryProto
     from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleHeaderProto as BundleHeaderProto
+    from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph as TrackableObjectGraph
     from tensorflow.core.util.event_pb2 import Event as Event
     from tensorflow.core.util.saved_tensor_slice_pb2 import SavedTensorSlices as SavedTensorSlices
 
@@ -59,6 +60,7 @@ _FILES = {
     "core/protobuf/meta_graph": "AssetFileDef MetaGraphDef TensorInfo",
     "core/protobuf/saved_model": "SavedModel",
     "core/protobuf/tensor_bundle": "BundleEntryProto BundleHeaderProto",
+    "core/protobuf/trackable_object_graph": "TrackableObjectGraph",
     "core/util/event": "Event",
     "core/util/saved_tensor_slice": "SavedTensorSlices",
     "python/training/checkpoint_state": "CheckpointState",

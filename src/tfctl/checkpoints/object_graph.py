@@ -1,0 +1,51 @@
+"""The record of Python objects in a TF2 checkpoint, which says what variable each key belongs to.
+
+A key such as `variables/0/.ATTRIBUTES/VARIABLE_VALUE` is only a path of attributes. The record is one string among the
+tensors. It is read here from its data file, so that a listing does not load TensorFlow.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+
+from tfctl.files.tfrecord import masked_crc
+from tfctl.files.wire import read_varint
+from tfctl.notation import GIB
+from tfctl.runtime import protos
+
+RECORD_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+#: How the key of every variable ends.
+VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+def _stored_string(shard: str, entry: protos.BundleEntryProto) -> bytes | None:
+    """A scalar string is stored as its length, four bytes that check the length, and its bytes."""
+    try:
+        if not os.path.isfile(shard) or not 0 < entry.size <= min(GIB, os.path.getsize(shard)):
+            return None
+        with open(shard, "rb") as file:
+            file.seek(entry.offset)
+            stored = file.read(entry.size)
+        length, at = read_varint(stored, 0)
+        checked = struct.pack("<I", length) + stored[at:]
+    except (OSError, ValueError, IndexError, struct.error):
+        return None
+    return stored[at + 4 :] if masked_crc(checked) == entry.crc32c else None
+
+
+def read_objects(shard: str, entry: protos.BundleEntryProto) -> protos.TrackableObjectGraph | None:
+    """The record that the index's `entry` points to, or None if it is missing or damaged."""
+    data = _stored_string(shard, entry)
+    objects: protos.TrackableObjectGraph | None = protos.parse(protos.TrackableObjectGraph, data) if data else None
+    return objects
+
+
+def variable_names(objects: protos.TrackableObjectGraph) -> dict[str, str]:
+    """The name of each key's variable. Several can have one name, such as `Variable`, which is the default."""
+    return {
+        attribute.checkpoint_key: attribute.full_name
+        for node in objects.nodes
+        for attribute in node.attributes
+        if attribute.full_name
+    }
