@@ -1,6 +1,7 @@
 """For each finding code, the least that provokes it. A scenario runs tfctl in an empty folder, and gives its report."""
 
 import os
+import shutil
 import subprocess
 import sys
 import zlib
@@ -143,6 +144,18 @@ def not_exported():
     return tfctl("checkpoint", "c", "-o", "all.npz")
 
 
+def other_checkpoint():
+    shutil.copytree(TRAINED, "train")
+    os.rename("train/model.meta", "train/model-900.meta")
+    return tfctl("run", "train/model-900.meta", "--feed", "ids=[1]")
+
+
+def side_effect():
+    with graph_file(), tf.control_dependencies([tf.io.write_file("written.txt", "text")]):
+        tf.constant(1, name="y")
+    return tfctl("run", "model.pb", "--fetch", "y")
+
+
 def unreadable():
     os.symlink("loop", "loop")
     return tfctl("import", "loop")
@@ -217,6 +230,7 @@ SCENARIOS = {
     "run-failed": lambda: tfctl("run", TRAINED / "model.meta", "--feed", "ids=[99]"),
     "uninitialized": lambda: tfctl("run", built(variable), "--fetch", "y"),
     "unordered": unordered,
+    "side-effect": side_effect,
     "variable-write": lambda: freeze(lambda: variable().assign_add(1.0)),
     "mutable-table": lambda: freeze(lambda: tf.lookup.experimental.MutableHashTable(tf.int32, tf.int32, 0).lookup(1)),
     "not-freezable": lambda: freeze(lambda: v1.Variable(empty_list(), use_resource=True)),
@@ -244,4 +258,5 @@ SCENARIOS = {
     "slice-gap": lambda: verify_slices((0, 1), (2, 2)),
     "slice-overlap": lambda: verify_slices((0, 3), (2, 2)),
     "not-exported": not_exported,
+    "other-checkpoint": other_checkpoint,
 }

@@ -11,6 +11,7 @@ from tfctl.supervisor import Link
 IMPORT = ("import", CLASSIFIER)
 RUN = ("run", CLASSIFIER, "--feed", "x=ones")
 CONVERT = ("convert", CLASSIFIER, "-o", "out.pb")
+DIFF = ("diff", CLASSIFIER, CLASSIFIER)
 SCRIPT = ("stage", "--script", "script.txt")
 RECORDS = ("read-records", SHAPES, *SHAPE_FIELDS)
 REPARTITION = ("checkpoint", TRAINED, "--repartition", "bias=2", "-o", "split")
@@ -31,6 +32,12 @@ IGNORED = [
     (("stage",), ["--seed", 1]),
     (("stage", "--keys", "descending"), ["--seed", 1]),
     (MODEL, ["--seed", 1]),
+    (MODEL, ["--channels-last"]),
+    *((command, ["--tags", "serve"]) for command in (IMPORT, RUN, CONVERT, MODEL, DIFF, ("inspect", CLASSIFIER))),
+    *((command, ["--checkpoint", TRAINED]) for command in (RUN, MODEL, (*CONVERT, "--freeze"))),
+    ((*CONVERT, "--freeze"), ["--init", "probs"]),
+    (CONVERT, ["--keep-functions"]),
+    ((*DIFF, "--run", "--feed", "x=ones"), ["--seed", 1]),
     (MODEL, ["--endian", "big"]),
     (RECORDS, ["--endian", "big"]),
     (("read-records", SHAPES, "--record-bytes", 17), ["--endian", "little"]),
@@ -45,6 +52,9 @@ HEEDED = [
     ("convert", CLASSIFIER, "--to", "saved-model", "-o", "out", "--overwrite"),
     ("stage", "--keys", "Shuffled", "--seed", 1, "--fill-first", "--fill-first"),
     ("inspect", CLASSIFIER, "--node", "x", "--nodes"),
+    (*DIFF, "--run", "--seed", 1),
+    (*DIFF, "--run", "--feed", "x=random", "--seed", 1),
+    ("run", TRAINED / "model.meta", "--feed", "ids=[1]", "--checkpoint", TRAINED),
     ("read-records", SHAPES, "--field", "a:uint8", "--field", "b:int16:8", "--endian", "big"),
 ]
 
@@ -67,6 +77,12 @@ def test_an_ignored_flag_gets_a_note(command, flag):
 @pytest.mark.parametrize("command", HEEDED, ids=short)
 def test_a_heeded_flag_gets_none(command):
     assert idle_flags(cli(*command)) == []
+
+
+def test_tags_count_if_either_graph_is_a_saved_model():
+    cli("convert", CLASSIFIER, "--to", "saved-model", "-o", "saved")
+    assert idle_flags(cli("diff", CLASSIFIER, "saved", "--run", "--tags", "serve")) == []
+    assert idle_flags(cli(*IMPORT, "--into", "saved", "--prefix", "p", "--tags", "serve")) == []
 
 
 def test_only_the_last_of_a_repeated_flag_counts():

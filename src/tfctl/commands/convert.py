@@ -70,6 +70,7 @@ def command(
     to_saved_model = GraphFormat.parse(to, "--to") is GraphFormat.SAVED_MODEL
     if not freeze and not to_saved_model:
         refuse("without --freeze", checkpoint=checkpoint, init=init)
+        job.ignores(["--keep-functions"], "without --freeze")
     if not to_saved_model:
         job.ignores(["--overwrite"], "without --to saved-model", "A file is replaced in any case.")
     if output == "-" and (job.json or to_saved_model):

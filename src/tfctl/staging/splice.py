@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tfctl.findings import Finding, usage, warning
+from tfctl.findings import Finding, no_effect, usage, warning
 from tfctl.graphs.analysis.endpoints import likely_endpoints
 from tfctl.graphs.analysis.shapes import describe
 from tfctl.graphs.execution.request import ModelRequest, resolve
@@ -139,8 +139,13 @@ class Splice:
         sources = {}
         for ref, value in self._values.items():
             sources[ref] = builder.constant("input/value", value, self._spec(ref).dtype)
+        ranks = set()
         for ref, part in self._parts.items():
             column = supply.add_part(builder, taken, part)
+            ranks.add(len(column.shape or ()))
             sources[ref] = self._adapt(builder, column, self._spec(ref), supply.batch_size)
+        if self._channels_last and 3 not in ranks:
+            hint = "Give the field a shape of channels, height and width, such as 3x32x32."
+            self.findings.append(no_effect("--channels-last", "on records that do not have three dimensions", hint))
         refs = {ref: Ref.parse(name) for ref, name in sources.items()}
         return Host(graph_def=builder.graph_def, scope=_SCOPE, sources=refs, failure_hint=self._failure_hint)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tfctl.findings import no_effect
 from tfctl.tasks.context import Context
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ class LoadOptions:
     op_libraries: Sequence[str] = ()
 
 
-def load_model(path: str, options: LoadOptions, context: Context, checkpoint: str | None = None) -> Model:
+def _load(path: str, options: LoadOptions, context: Context) -> Model:
     from tfctl.graphs.analysis.declared_sizes import check_counts
     from tfctl.graphs.formats.opening import open_model
     from tfctl.graphs.passes.clear_devices import clear_devices
@@ -32,9 +33,25 @@ def load_model(path: str, options: LoadOptions, context: Context, checkpoint: st
         registry.load_op_library(library)
     check_counts(model.index, model.path)
     context.files.reads([*model.files, *options.op_libraries])
+    context.findings += model.findings
+    return model
+
+
+def load_models(paths: Sequence[str], options: LoadOptions, context: Context) -> list[Model]:
+    """Graphs that share one set of options."""
+    models = [_load(path, options, context) for path in paths]
+    if options.tags is not None and not any(model.format == "saved_model" for model in models):
+        context.findings.append(no_effect("--tags", "on a graph that is not a SavedModel"))
+    return models
+
+
+def load_model(path: str, options: LoadOptions, context: Context, checkpoint: str | None = None) -> Model:
+    (model,) = load_models([path], options, context)
     if checkpoint is not None:
         from tfctl.checkpoints.index import open_checkpoint
+        from tfctl.graphs.ir import traits
 
         context.files.reads(open_checkpoint(checkpoint).files)
-    context.findings += model.findings
+        if not any(scope.with_op(traits.VARIABLES | traits.MUTABLE_TABLES) for scope in model.index.scopes):
+            context.findings.append(no_effect("--checkpoint", "on a graph that has no variables"))
     return model

@@ -10,7 +10,7 @@ from functools import partial
 
 from tfctl.files.outputs import FileOutput
 from tfctl.files.staged_outputs import FolderOutput
-from tfctl.findings import Finding, note, warning
+from tfctl.findings import Finding, no_effect, note, warning
 from tfctl.graphs.analysis.diagnosis import import_or_explain
 from tfctl.graphs.analysis.faults import Subject
 from tfctl.graphs.analysis.side_effects import side_effects, write_warning
@@ -134,6 +134,8 @@ def convert(request: ConvertRequest, context: Context) -> ConvertReport:
         *_dropped_writes(changes),
         *_kept_writers(model, result, context),
     ]
+    if request.init and not any(change.code == "frozen" for change in changes):
+        findings.append(no_effect("--init", "when the outputs need no variable"))
     if isinstance(output, FolderOutput):
         keyed_inputs, keyed_outputs = _keyed(result.inputs, inputs), _keyed(tensors, outputs)
         findings += write_saved_model(graph_def, keyed_inputs, keyed_outputs, result.init_op, model, output)

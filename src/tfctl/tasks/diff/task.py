@@ -11,7 +11,7 @@ from tfctl.notation import count, listing
 from tfctl.tasks.context import Context
 from tfctl.tasks.diff import around
 from tfctl.tasks.diff.trial import OutputDifference, TrialRequest, compare_outputs
-from tfctl.tasks.loading import LoadOptions, load_model
+from tfctl.tasks.loading import LoadOptions, load_models
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _summed_up(part: Differences, noun: str) -> str:
 
 
 def diff(request: DiffRequest, context: Context) -> DiffReport:
-    a, b = (load_model(path, request.loading, context) for path in (request.a, request.b))
+    a, b = load_models([request.a, request.b], request.loading, context)
     nodes, functions = differences.compare_nodes(a.index, b.index), differences.compare_functions(a, b)
     variables = signatures = assets = NO_DIFFERENCES
     outputs, findings = list[OutputDifference](), list[Finding]()

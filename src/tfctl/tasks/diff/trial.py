@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfctl.files.npy import Array, storable
-from tfctl.findings import Exit, Finding, TfctlError, error
+from tfctl.findings import Exit, Finding, TfctlError, error, no_effect
 from tfctl.graphs.analysis.differences import distances
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.execution.generator import Fill, generate
@@ -111,7 +111,10 @@ def compare_outputs(
 ) -> tuple[list[OutputDifference], list[Finding]]:
     trial = _Trial(models, request, context)
     pairing = trial.pairing
-    first = trial.run(0, wide=len(pairing.inputs) > len(pairing.given))
+    makes_up_inputs = len(pairing.inputs) > len(pairing.given)
+    if request.seed and not makes_up_inputs and not any(map(is_random, pairing.given.values())):
+        context.findings.append(no_effect("--seed", "when no input is random"))
+    first = trial.run(0, wide=makes_up_inputs)
     second = trial.run(1, wide=len(first) > 1)
     outputs = []
     for number, name in enumerate(pairing.outputs):

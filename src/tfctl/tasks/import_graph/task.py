@@ -25,7 +25,7 @@ from tfctl.tasks.context import Context
 from tfctl.tasks.import_graph.destination import Destination
 from tfctl.tasks.import_graph.naming import Named, find_names
 from tfctl.tasks.import_graph.request import ImportRequest
-from tfctl.tasks.loading import load_model
+from tfctl.tasks.loading import load_model, load_models
 
 
 @dataclass(frozen=True)
@@ -224,8 +224,10 @@ def _save(graph: Graph, results: ImportResults, request: ImportRequest, output: 
 
 def import_graph(request: ImportRequest, context: Context) -> ImportReport:
     context.files.reads(target for target in request.input_map.values() if isinstance(target, str))
-    model = load_model(request.graph, request.loading, context)
-    base = None if request.into is None else load_model(request.into, request.loading, context)
+    if request.into is None:
+        model, base = load_model(request.graph, request.loading, context), None
+    else:
+        model, base = load_models([request.graph, request.into], request.loading, context)
     output = context.files.file(request.output)
     work = _Import(find_names(model, base, request), request)
     attempt = work.attempt()
