@@ -76,6 +76,8 @@ def command(
     if output == "-" and (job.json or to_saved_model):
         message = "standard output cannot take a SavedModel, or both a graph and --json"
         raise usage(message, "Name a file or folder.", "-o")
+    if not freeze and not to_saved_model:
+        job.ignores(["--keep-functions"], "without --freeze")
     if keep_functions:
         refuse("with --keep-functions", inline=inline)
     from tfctl.display.changes import show_conversion

@@ -13,6 +13,8 @@ def command(
         str | None, option("--node", "NAME", "Show one node, with its attributes, producers and consumers.")
     ] = None,
     nodes: Annotated[bool, switch("--nodes", "List every node.")] = False,
+    layers: Annotated[bool, switch("--layers", "Show each layer's ops, shape, parameters and FLOPs.")] = False,
+    inline: Annotated[bool, switch("--inline", "Expand calls, for --nodes and --dot.")] = False,
     deny_op: Annotated[
         list[str] | None, option("--deny-op", "OP", "Exit 1 if the graph or one of its functions uses this op.")
     ] = None,
@@ -27,16 +29,27 @@ def command(
 
     \b
     Examples:
-      tfctl inspect saved_model/
+      tfctl inspect saved_model/ --layers
       tfctl inspect model.pb --deny-op PyFunc --strict
     """
     if node is not None and not job.json:
         job.ignores(["--nodes"], "with --node, except in --json")
+    if not nodes and dot is None:
+        job.ignores(["--inline"], "without --nodes or --dot")
+    if node is not None and not job.json:
+        job.ignores(["--layers"], "with --node, which shows one node only")
     from tfctl.display.graphs import show_summary
-    from tfctl.tasks.inspect_graph import InspectRequest, inspect_graph
+    from tfctl.tasks.inspect_graph.task import InspectRequest, inspect_graph
 
     request = InspectRequest(
-        graph=graph, loading=loading.options(), node=node, list_nodes=nodes, deny_ops=names_from(deny_op), dot=dot
+        graph=graph,
+        loading=loading.options(),
+        node=node,
+        list_nodes=nodes,
+        deny_ops=names_from(deny_op),
+        dot=dot,
+        layers=layers,
+        inline=inline,
     )
     job.view, job.view_flags = show_summary, ["--node", "--nodes"]
     return inspect_graph(request, job.context)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfctl.display.console import facts, say, table
@@ -12,15 +12,25 @@ if TYPE_CHECKING:
     from tfctl.graphs.analysis.areas import GraphArea
     from tfctl.runtime.graph import TensorSpec
     from tfctl.tasks.import_graph.task import ImportReport
-    from tfctl.tasks.inspect_graph import InspectReport, NodeDetail
+    from tfctl.tasks.inspect_graph.layers import Layer
+    from tfctl.tasks.inspect_graph.nodes import NodeDetail
+    from tfctl.tasks.inspect_graph.task import InspectReport
 
 _FORMATS = {"graphdef": "GraphDef", "metagraph": "MetaGraphDef", "saved_model": "SavedModel", "events": "event file"}
 
 
-def show_specs(title: str, specs: Iterable[TensorSpec]) -> None:
-    table(
-        title, ["", "", ""], ((spec.name, spec.dtype, show_shape(spec.shape)) for spec in specs), empty="none", most=8
-    )
+def show_specs(title: str, specs: Sequence[TensorSpec]) -> None:
+    rows = [[spec.name, spec.dtype, show_shape(spec.shape)] for spec in specs]
+    keys = [getattr(spec, "key", "") for spec in specs]
+    if any(keys):
+        table(
+            title,
+            ["key", "tensor", "dtype", "shape"],
+            ([key, *row] for key, row in zip(keys, rows, strict=True)),
+            most=8,
+        )
+    else:
+        table(title, ["", "", ""], rows, empty="none", most=8)
 
 
 def show_import(report: ImportReport) -> None:
@@ -47,7 +57,7 @@ def _attributes(values: Mapping[str, object]) -> str:
 
 
 def _show_node(node: NodeDetail) -> None:
-    facts(("node", node.name), ("op", node.op), ("device", node.device))
+    facts(("node", node.name), ("op", node.op), ("in the file", node.origin), ("device", node.device))
     table("Attributes", ["", ""], node.attributes.items())
     table(
         "Producers",
@@ -72,6 +82,28 @@ def _show_area(area: GraphArea) -> None:
     table(f"Staging area {area.shared_name or '(unnamed)'} ({area.kind})", ["", ""], (row for row in rows if row[1]))
 
 
+def _parameters(report: InspectReport) -> str:
+    size = show_size(report.parameter_bytes)
+    if report.model_parameters == report.parameters:
+        return f"{report.parameters:,} ({size})"
+    return f"{report.model_parameters:,} (the whole file has {report.parameters:,}, {size})"
+
+
+def _main_ops(ops: Mapping[str, int]) -> list[tuple[str, int]]:
+    """Convolutions and products first, and none that only holds a value, unless there is no other."""
+    from tfctl.graphs.ir import traits
+
+    computing = {op: number for op, number in ops.items() if op not in traits.CARRIERS} or ops
+    return sorted(computing.items(), key=lambda item: item[0] not in traits.PRODUCTS)
+
+
+def _layer_row(layer: Layer) -> list[str]:
+    ops = [op for op, _ in _main_ops(layer.ops)]
+    shown = ops[0] if len(ops) == 1 else f"{ops[0]} +{len(ops) - 1}"
+    flops = "?" if layer.flops is None else f"{layer.flops:,}"
+    return [layer.name, shown, show_shape(layer.shape), f"{layer.parameters:,}", flops]
+
+
 def show_summary(report: InspectReport) -> None:
     if report.node:
         _show_node(report.node)
@@ -82,14 +114,16 @@ def show_summary(report: InspectReport) -> None:
         ("format", f"{form}, producer {report.producer}{written_by}"),
         ("tags", ", ".join(report.tags)),
         ("size", f"{count(report.nodes, 'node')}, {count(report.functions, 'function')}"),
-        ("parameters", f"{report.parameters:,} ({show_size(report.parameter_bytes)})"),
-        ("ops", listing((f"{op} {number:,}" for op, number in report.ops.items()), 8)),
+        ("parameters", _parameters(report)),
+        ("FLOPs", f"{report.flops:,}" if report.flops else None),
+        ("ops", listing((f"{op} {number:,}" for op, number in _main_ops(report.model_ops or report.ops)), 8)),
         ("unknown ops", listing(report.unknown_ops, 8)),
         ("devices", listing(report.devices)),
         ("imports", "yes" if report.imports else "no"),
     )
     show_specs("Inputs", report.inputs)
     show_specs("Outputs", report.outputs)
+    table("Layers", ["name", "ops", "shape", ">parameters", ">FLOPs"], map(_layer_row, report.layers or ()))
     signatures = ((name, listing(s.inputs, 4), listing(s.outputs, 4)) for name, s in report.signatures.items())
     table("Signatures", ["name", "input keys", "output keys"], signatures, most=8)
     for area in report.staging_areas:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 from tfctl.files.outputs import FileOutput
 from tfctl.findings import Exit, Finding, TfctlError, error, usage
@@ -103,12 +104,23 @@ def shortage(before: Sequence[Event], failed: Event, limit: int | None) -> tuple
 class Watch:
     def __init__(self, log: native_log.CapturedLog, output: FileOutput | None) -> None:
         self._log, self._output = log, output
+        self._earlier_lines: list[str] = []
+
+    def start_last_run(self) -> None:
+        self._earlier_lines = list(self._log.new_lines())
 
     def finish(self) -> list[Event]:
-        events = from_native_log(self._log.new_lines())
+        """Every event. The log gets them all, since a replay needs the allocator's whole history."""
+        events = from_native_log(chain(self._earlier_lines, self._log.new_lines()))
         if self._output:
             write_log(events, self._output)
         return events
+
+    def last_run(self) -> list[Event]:
+        """Without the blocks that had come and gone before it. Variables, constants and feeds stay."""
+        events, earlier = self.finish(), from_native_log(self._earlier_lines)
+        gone = {event.id for event in earlier if event.event == "release"}
+        return [event for event in events if event.id not in gone]
 
 
 @contextmanager

@@ -8,15 +8,18 @@ from dataclasses import dataclass, replace
 
 from tfctl.files.npy import Array, check_destination, save_arrays
 from tfctl.files.perfetto import tracing
-from tfctl.findings import Finding, warning
+from tfctl.findings import Finding, note, warning
+from tfctl.graphs.analysis.dataflow import ops_with_effect
 from tfctl.graphs.execution import profiles
 from tfctl.graphs.execution.plan import Plan
 from tfctl.graphs.execution.request import ModelRequest, resolve
 from tfctl.graphs.execution.runner import Runner, model_config
 from tfctl.graphs.execution.values import parse_feeds
+from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.passes.fix_order import fix_order
-from tfctl.memory.usage import MemoryUse, memory_use, watching_allocations
+from tfctl.graphs.passes.lower_control_flow import lower_control_flow
+from tfctl.memory.usage import MemoryUse, Watch, memory_use, watching_allocations
 from tfctl.notation import listing
 from tfctl.runtime import devices, protos
 from tfctl.runtime.devices import Place
@@ -53,6 +56,15 @@ class RunRequest:
     def times_nodes(self) -> bool:
         return self.profile or self.trace is not None
 
+    @property
+    def looks_at_nodes(self) -> bool:
+        return self.times_nodes or self.watches_memory
+
+    @property
+    def wants_warm_run(self) -> bool:
+        """Not under a limit: it was found for one run, and a second could leave the memory in other pieces."""
+        return (self.times_nodes or self.memory) and not self.allocator.limit_mib
+
 
 @dataclass(frozen=True)
 class Output(TensorReport):
@@ -66,7 +78,7 @@ class RunReport:
     latency: profiles.Latency | None
     profile: profiles.Profile | None
     findings: list[Finding]
-    memory: MemoryUse | None = None
+    memory: MemoryUse | None
 
 
 @dataclass(frozen=True)
@@ -97,42 +109,64 @@ def _idle_gpu_options(place: Place) -> Iterator[Finding]:
             yield warning("no-effect", message, "tfctl alloc passes the attribute to a CPU allocator.", name)
 
 
-def _execute(plan: Plan, values: Mapping[Ref, Array], place: Place, request: RunRequest) -> _Runs:
+def _state_changes(plan: Plan) -> list[str]:
+    """The ops that would make a second run differ from the first, or do something twice."""
+    return sorted(ops_with_effect(plan.model.index, plan.needed) - traits.CHECKS - traits.PER_RUN_STATE)
+
+
+def _execute(plan: Plan, values: Mapping[Ref, Array], place: Place, request: RunRequest, watch: Watch | None) -> _Runs:
     # The optimisers fold and fuse nodes, which would vanish from a profile or a memory report.
-    config = model_config(place, optimize=not (request.times_nodes or request.watches_memory))
+    config = model_config(place, optimize=not request.looks_at_nodes)
     if request.watches_memory:
         config.inter_op_parallelism_threads = -1
     options = protos.RunOptions(report_tensor_allocations_upon_oom=not request.repeat)
+    runs_again = request.repeat or int(request.wants_warm_run and not _state_changes(plan))
     seconds = []
     with Runner(plan, place, config, values) as runner:
         call, inputs = runner.prepare(values, options)
         tensors, metadata = call.traced(*inputs)
-        for number in range(request.repeat):
+        for remaining in reversed(range(runs_again)):
             del tensors  # or two runs' outputs would count towards the peak
+            if watch and not remaining:
+                watch.start_last_run()
             started = time.perf_counter()
-            if request.times_nodes and number == request.repeat - 1:
+            if request.times_nodes and not remaining:
                 tensors, metadata = call.traced(*inputs)
             else:
                 tensors = call.tensors(*inputs)
             seconds.append(time.perf_counter() - started)
-    arrays = [tensor.array() for tensor in tensors]
-    return _Runs(arrays=arrays, dtypes=[tensor.dtype for tensor in tensors], metadata=metadata, seconds=seconds)
+    arrays, types = [tensor.array() for tensor in tensors], [tensor.dtype for tensor in tensors]
+    return _Runs(arrays=arrays, dtypes=types, metadata=metadata, seconds=seconds if request.repeat else [])
 
 
-def _run(request: RunRequest, context: Context) -> RunReport:
+def _cold_note(plan: Plan, request: RunRequest) -> Iterator[Finding]:
+    if request.wants_warm_run and not request.repeat and (ops := _state_changes(plan)):
+        message = f"the model has state ({listing(ops, 3)}), so it ran only once, and that run was cold"
+        yield note("cold-run", message, "A first run includes setting up each kernel. To warm up anyway: --repeat 1")
+
+
+def _memory(watch: Watch, model: Model) -> MemoryUse:
+    events = watch.last_run()
+    names = {node: profiles.identify(model, node).name for node in {event.node for event in events}}
+    return memory_use([replace(event, node=names[event.node]) for event in events])
+
+
+def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> RunReport:
     model = load_model(request.graph, request.loading, context, request.model.checkpoint)
     place = devices.resolve(request.device, request.target, request.allocator)
     output, trace = context.files.file(request.output), context.files.file(request.trace)
-    resolved = resolve(model, request.model)
+    resolved = resolve(model, request.model, inline=request.looks_at_nodes)
     if output:
         check_destination(output, list(dict.fromkeys(resolved.labels)))
     plan = resolved.plan(place)
+    if request.looks_at_nodes:
+        lower_control_flow(plan.editor)
     findings = list(_run_in_one_order(plan)) if request.watches_memory else []
     values = parse_feeds(resolved.feeds)
     let_write(plan, request.deny_ops, context)
-    runs = _execute(plan, values, place, request)
+    runs = _execute(plan, values, place, request, watch)
 
-    steps = profiles.steps(runs.metadata, model.index.ops) if request.times_nodes else []
+    steps = profiles.steps(runs.metadata, plan.model) if request.times_nodes else []
     with tracing(trace) as events:
         if events:
             profiles.write_trace(steps, events)
@@ -148,7 +182,8 @@ def _run(request: RunRequest, context: Context) -> RunReport:
         outputs=outputs,
         latency=profiles.Latency.of(runs.seconds) if runs.seconds else None,
         profile=profiles.profile(steps) if request.profile else None,
-        findings=[*findings, *_idle_gpu_options(place)],
+        memory=_memory(watch, plan.model) if watch else None,
+        findings=[*findings, *_idle_gpu_options(place), *_cold_note(plan, request)],
     )
 
 
@@ -158,5 +193,4 @@ def run_graph(request: RunRequest, context: Context) -> RunReport:
         return _run(request, context)
     log = context.files.file(request.allocation_log, evidence=True)
     with watching_allocations(request.allocator.limit_mib or None, on_gpu, log) as watch:
-        report = _run(request, context)
-        return replace(report, memory=memory_use(watch.finish()))
+        return _run(request, context, watch)

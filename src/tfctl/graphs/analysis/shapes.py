@@ -11,6 +11,7 @@ from tfctl.graphs.analysis.faults import Subject
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute
+from tfctl.graphs.ir.index import GraphIndex
 from tfctl.notation import Shape, listing, show_shape
 from tfctl.runtime import constants, dtypes
 from tfctl.runtime.graph import Graph, Ref, TensorSpec
@@ -25,8 +26,13 @@ def describe(spec: TensorSpec) -> str:
 class Specs:
     """Dtypes and shapes: inferred by TensorFlow where the graph imports, else as the file declares them."""
 
-    def __init__(self, model: Model, imported: Graph | None = None) -> None:
-        self._model, self._index, self._imported = model, model.index, imported
+    def __init__(self, model: Model, imported: Graph | None = None, *, inferred: bool = True) -> None:
+        """With `inferred` false, nothing is imported."""
+        self._model, self._index, self._imported, self._inferred = model, model.index, imported, inferred
+
+    @property
+    def index(self) -> GraphIndex:
+        return self._index
 
     @cached_property
     def _graph(self) -> Graph:
@@ -46,7 +52,7 @@ class Specs:
                 return shape
         if node.op in traits.DEQUEUES:
             return self._dequeued_shape(ref)
-        shapes = attribute(node, "_output_shapes").list.shape
+        shapes = attribute(node, "output_shapes" if node.op in traits.ITERATOR_GETS else "_output_shapes").list.shape
         return constants.read_shape(shapes[ref.index]) if 0 <= ref.index < len(shapes) else None
 
     def _dequeued_shape(self, ref: Ref) -> Shape:
@@ -74,7 +80,7 @@ class Specs:
 
     def __getitem__(self, ref: Ref) -> TensorSpec:
         is_plain = not self._imported and self._index.ops.get(ref.node) in traits.PLACEHOLDERS  # not worth an import
-        if is_plain or not self._graph.has(ref):
+        if is_plain or not self._inferred or not self._graph.has(ref):
             return TensorSpec(str(ref), self._declared_dtype(ref), self._declared_shape(ref))
         spec = self._graph.spec(ref)
         return replace(spec, shape=self._declared_shape(ref)) if spec.shape is None else spec

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
+from typing import NamedTuple
 
 from tfctl.findings import Exit, Finding, TfctlError, error
 from tfctl.graphs.analysis.endpoints import likely_endpoints
@@ -25,6 +26,23 @@ class Side(Enum):
 
     INPUT = "input"
     OUTPUT = "output"
+
+
+class Enclosed(NamedTuple):
+    """A node inside a loop, a branch or another op that runs a function."""
+
+    path: str
+    scope: Scope
+    name: str
+    #: The top-level node that it is in.
+    outermost: str
+
+
+def ambiguous(typed: str, role: str, matches: Sequence[str]) -> Finding:
+    hint = ["Give more of the one that you mean:", *matches[:_MOST_LISTED]]
+    if len(matches) > _MOST_LISTED:
+        hint.append(f"and {len(matches) - _MOST_LISTED:,} more")
+    return error("unknown-name", f"{role} '{typed}' fits {len(matches):,} inner nodes", hint, typed)
 
 
 class Names:
@@ -66,8 +84,7 @@ class Names:
         model = self.model
         return [name for name in among if model.is_inner(name) and self._fits(typed, name, name, model.index)]
 
-    def enclosed(self, among: Sequence[str]) -> Iterator[tuple[str, Scope, str, str]]:
-        """Each node inside a loop, a branch or another op with a function: its path, scope and name, and that op's."""
+    def _enclosed(self, among: Sequence[str]) -> Iterator[Enclosed]:
         graph = self.model.index
         paths: dict[Scope, tuple[str, str]] = {graph: ("", "")}
 
@@ -82,7 +99,11 @@ class Names:
         for scope in walk(list(paths), inside):
             if scope.function:
                 prefix, outermost = paths[scope]
-                yield from ((prefix + name, scope, name, outermost) for name in scope.nodes)
+                yield from (Enclosed(prefix + name, scope, name, outermost) for name in scope.nodes)
+
+    def _enclosed_matches(self, typed: str, among: Sequence[str]) -> list[Enclosed]:
+        matches = [each for each in self._enclosed(among) if self._fits(typed, each.path, each.name, each.scope)]
+        return [each for each in matches if each.path == typed] or matches
 
     def _searches(self) -> Iterator[list[str]]:
         """The nodes to look among: those that the signature needs, then the rest of its calls, then all."""
@@ -92,9 +113,11 @@ class Names:
             self.model, self._has_inlined_all = inlined(self.model), True
         yield list(self.model.index.nodes)
 
-    def find_enclosed(self, typed: str) -> list[tuple[str, Scope, str, str]]:
+    def find_enclosed(self, typed: str) -> list[Enclosed]:
         for among in self._searches():
-            if found := [each for each in self.enclosed(among) if self._fits(typed, each[0], each[2], each[1])]:
+            if self._inner_matches(typed, among):
+                break
+            if found := self._enclosed_matches(typed, among):
                 return found
         return []
 
@@ -106,13 +129,9 @@ class Names:
             if typed in matches or len(matches) == 1:
                 return typed if typed in matches else matches[0]
             if matches:
-                hint = ["Give more of the one that you mean:", *matches[:_MOST_LISTED]]
-                if len(matches) > _MOST_LISTED:
-                    hint.append(f"and {len(matches) - _MOST_LISTED:,} more")
-                return error("unknown-name", f"{role} '{typed}' fits {len(matches):,} inner nodes", hint, typed)
-            for path, scope, name, outermost in self.enclosed(among):
-                if self._fits(typed, path, name, scope):
-                    return self._is_enclosed(typed, role, outermost)
+                return ambiguous(typed, role, matches)
+            if inside := self._enclosed_matches(typed, among):
+                return self._is_enclosed(typed, role, inside[0].outermost)
         return None
 
     def _is_enclosed(self, typed: str, role: str, outermost: str) -> Finding:

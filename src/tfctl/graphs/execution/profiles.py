@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple, cast
 
 from tfctl.files.perfetto import Trace
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.index import Scope
 from tfctl.runtime import protos
+
+_LOWERED = re.compile(r"/(?:body|cond|then|else|branch\d+)/_\d+/(.+)")
 
 
 @dataclass(frozen=True)
@@ -61,34 +69,80 @@ class Step:
     device: str
     start: float
     seconds: float
+    is_plumbing: bool = False
 
 
-def steps(metadata: protos.RunMetadata, ops: Mapping[str, str]) -> list[Step]:
-    found = [
-        Step(
-            name=stats.node_name,
-            op=ops.get(stats.node_name) or stats.timeline_label.partition(" = ")[2].partition("(")[0],
-            device=device.device,
-            start=stats.all_start_nanos / 1e9 or stats.all_start_micros / 1e6,
-            seconds=stats.all_end_rel_nanos / 1e9 or stats.all_end_rel_micros / 1e6,
-        )
-        for device in metadata.step_stats.dev_stats
-        for stats in device.node_stats
-    ]
-    return [step for step in found if not step.name.startswith("_")]
+class Kernel(NamedTuple):
+    """What a name in TensorFlow's trace or log stands for."""
+
+    name: str
+    #: Empty if the model has no such node.
+    op: str
+    #: Whether TensorFlow added it to run the loop or branch `name`.
+    is_plumbing: bool = False
+    #: Whether it is only what inlining left of a call.
+    is_glue: bool = False
+
+
+def _owner(scope: Scope, traced: str) -> str | None:
+    """The loop or branch that TensorFlow made this name for."""
+    parts = traced.split("/")
+    prefixes = ("/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1))
+    owners = [prefix for prefix in prefixes if scope.ops.get(prefix) in traits.LOOPS | traits.BRANCHES]
+    return owners[-1] if owners else None
+
+
+def identify(model: Model, traced: str) -> Kernel:
+    """A session calls a node in a loop `loop/body/_7/node`, where tfctl says `loop/node`."""
+    graph, scope, path = model.index, cast(Scope, model.index), ""
+    rest = re.sub(r"^(Func/)+", "", traced) if traced not in graph.nodes else traced
+    while rest not in scope.nodes:
+        if (owner := _owner(scope, rest)) is None:
+            return Kernel(traced, "")
+        inside = _LOWERED.fullmatch(rest.removeprefix(owner))
+        bodies = map(graph.body, graph.callees(scope.nodes[owner])[0])
+        body = next((each for each in bodies if inside and (inside[1] in each.nodes or _owner(each, inside[1]))), None)
+        if inside is None or body is None:
+            return Kernel(path + owner, scope.ops[owner], is_plumbing=True)
+        scope, path, rest = body, f"{path}{owner}/", inside[1]
+    return Kernel(path + rest, scope.ops[rest], is_glue=model.is_glue(rest, scope))
+
+
+def steps(metadata: protos.RunMetadata, model: Model) -> list[Step]:
+    """Each kernel that ran for a node of the model."""
+    found, kernel_of = [], cache(partial(identify, model))
+    for device in metadata.step_stats.dev_stats:
+        for stats in device.node_stats:
+            kernel = kernel_of(stats.node_name)
+            if kernel.name.startswith("_") or kernel.is_glue:
+                continue
+            step = Step(
+                name=kernel.name,
+                op=kernel.op or stats.timeline_label.partition(" = ")[2].partition("(")[0],
+                device=device.device,
+                start=stats.all_start_nanos / 1e9 or stats.all_start_micros / 1e6,
+                seconds=stats.all_end_rel_nanos / 1e9 or stats.all_end_rel_micros / 1e6,
+                is_plumbing=kernel.is_plumbing,
+            )
+            found.append(step)
+    return found
 
 
 def profile(ran: Sequence[Step]) -> Profile:
-    calls = Counter((step.name, step.op) for step in ran)
-    seconds = dict.fromkeys(calls, 0.0)
+    """A loop's or a branch's own time is that of its plumbing. What is inside it is listed apart."""
+    by_node: dict[tuple[str, str], list[Step]] = defaultdict(list)
     for step in ran:
-        seconds[step.name, step.op] += step.seconds
-    nodes = sorted((NodeTime(*key, calls[key], seconds[key]) for key in calls), key=lambda node: -node.seconds)
-    by_op: dict[str, list[NodeTime]] = {}
-    for node in nodes:
-        by_op.setdefault(node.op, []).append(node)
-    ops = (OpTime(op, sum(n.calls for n in members), sum(n.seconds for n in members)) for op, members in by_op.items())
-    return Profile(sorted(ops, key=lambda op: -op.seconds), nodes)
+        by_node[step.name, step.op].append(step)
+    by_op: dict[str, list[NodeTime]] = defaultdict(list)
+    for (name, op), own in by_node.items():
+        calls = max(1, sum(not step.is_plumbing for step in own))
+        by_op[op].append(NodeTime(name=name, op=op, calls=calls, seconds=sum(step.seconds for step in own)))
+    ops = [
+        OpTime(op=op, calls=sum(node.calls for node in nodes), seconds=sum(node.seconds for node in nodes))
+        for op, nodes in by_op.items()
+    ]
+    nodes = [node for members in by_op.values() for node in members]
+    return Profile(ops=sorted(ops, key=lambda op: -op.seconds), nodes=sorted(nodes, key=lambda node: -node.seconds))
 
 
 def write_trace(ran: Sequence[Step], trace: Trace) -> None:

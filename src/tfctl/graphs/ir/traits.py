@@ -215,6 +215,12 @@ _ONLY_LOOK = (
 )
 #: They pass or fail, and keep nothing.
 CHECKS = _ops("Assert CheckNumerics CheckNumericsV2")
+#: Their state lasts for one run only.
+PER_RUN_STATE = (
+    _ops("TensorArray TensorArrayV2 TensorArrayV3")
+    | _ops("Read Write Gather Scatter Concat Split Size Close Grad", ("TensorArray",), ("", "V2", "V3"))
+    | _ops("Stack StackPush StackPop StackClose", suffixes=_AND_V2)
+)
 #: They read something that another op can change.
 READS_STATE = _ONLY_LOOK - {"_Arg", "_Retval"}
 
@@ -274,6 +280,27 @@ FILE_OPS = (
     | _file_ops(False, "memory_region_name", ["ImmutableConst"])
     | _file_ops(False, "vocab_file", ["FixedUnigramCandidateSampler"])
 )
+
+# Arithmetic that counts towards FLOPs
+
+CONVOLUTIONS = _ops("Conv Conv2D Conv3D QuantizedConv2D _FusedConv2D")
+DEPTHWISE_CONVOLUTIONS = _ops("DepthwiseConv2dNative QuantizedDepthwiseConv2D")
+#: Their inputs are the result's size, the filter and the data.
+TRANSPOSED_CONVOLUTIONS = _ops("Conv2DBackpropInput Conv3DBackpropInputV2")
+#: For each, the attributes that say whether its two inputs are transposed.
+MATRIX_PRODUCTS = dict.fromkeys(
+    _ops("MatMul SparseMatMul QuantizedMatMul _FusedMatMul"), ("transpose_a", "transpose_b")
+) | dict.fromkeys(_ops("BatchMatMul BatchMatMulV2 BatchMatMulV3"), ("adj_x", "adj_y"))
+#: They hold such arithmetic, but their shapes do not tell how much.
+OPAQUE_PRODUCTS = _ops(
+    "CudnnRNN CudnnRNNV2 CudnnRNNV3 BlockLSTM BlockLSTMV2 LSTMBlockCell GRUBlockCell SparseTensorDenseMatMul "
+    "FusedPadConv2D FusedResizeAndPadConv2D XlaCallModule XlaConv XlaConvV2 XlaDot XlaDotV2"
+)
+PRODUCTS = (
+    CONVOLUTIONS | DEPTHWISE_CONVOLUTIONS | TRANSPOSED_CONVOLUTIONS | OPAQUE_PRODUCTS | {"Einsum", *MATRIX_PRODUCTS}
+)
+#: They hold, read or hand on a value, and compute nothing.
+CARRIERS = VARIABLES | PLACEHOLDERS | _ops("Const ReadVariableOp Identity IdentityN NoOp")
 
 # The parts of a training graph
 

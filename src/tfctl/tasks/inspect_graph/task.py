@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfctl.findings import Finding, as_warnings, note
@@ -14,18 +14,21 @@ from tfctl.graphs.analysis.endpoints import likely_endpoints
 from tfctl.graphs.analysis.faults import Subject
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.analysis.side_effects import SideEffect, side_effects
-from tfctl.graphs.execution.names import Names
 from tfctl.graphs.formats.companions import assets
-from tfctl.graphs.formats.model import Model, Signature
+from tfctl.graphs.formats.model import Model, Signature, keys_by_tensor
 from tfctl.graphs.formats.write_dot import to_dot
 from tfctl.graphs.ir import traits
-from tfctl.graphs.ir.attributes import attribute, dtype_attribute, show_attribute, text_attribute
+from tfctl.graphs.ir.attributes import attribute, dtype_attribute, text_attribute
 from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.passes.inline import inlined
 from tfctl.notation import flag
-from tfctl.runtime import constants, dtypes, protos, registry
-from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
+from tfctl.runtime import dtypes, protos, registry
+from tfctl.runtime.graph import Ref, TensorSpec
 from tfctl.tasks.clearance import denied_ops
 from tfctl.tasks.context import Context
+from tfctl.tasks.inspect_graph.description import Description, elements_of
+from tfctl.tasks.inspect_graph.layers import Layer, layers_of
+from tfctl.tasks.inspect_graph.nodes import NodeDetail, NodeLine, node_detail, node_line
 from tfctl.tasks.loading import LoadOptions, load_model
 
 
@@ -37,22 +40,16 @@ class InspectRequest:
     list_nodes: bool = False
     deny_ops: Sequence[str] = ()
     dot: str | None = None
+    layers: bool = False
+    #: Whether the list of nodes and the picture have calls expanded.
+    inline: bool = False
 
 
 @dataclass(frozen=True)
-class NodeLine:
-    name: str
-    op: str
-    device: str
-    inputs: list[str]
+class KeyedSpec(TensorSpec):
+    """An input or output that a signature has."""
 
-
-@dataclass(frozen=True)
-class NodeDetail(NodeLine):
-    attributes: dict[str, str]
-    producers: list[TensorSpec]
-    outputs: list[TensorSpec]
-    consumers: list[str]
+    key: str
 
 
 @dataclass(frozen=True)
@@ -67,6 +64,10 @@ class InspectReport:
     imports: bool
     parameters: int
     parameter_bytes: int
+    model_ops: dict[str, int]
+    model_parameters: int
+    flops: int | None
+    layers: list[Layer] | None
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     ops: dict[str, int]
@@ -83,11 +84,8 @@ class InspectReport:
 
 def _parameters(index: GraphIndex) -> Iterator[tuple[int, str]]:
     for name in index.with_op({"Const", *traits.VARIABLES}):
-        node = index.nodes[name]
-        if dtypes.is_float(dtype := dtype_attribute(node)):
-            value = index.constant(Ref(name, 0))
-            shape = value.tensor_shape if value else attribute(node, "shape").shape
-            yield 0 if shape.unknown_rank else constants.elements(shape), dtype
+        if dtypes.is_float(dtype := dtype_attribute(index.nodes[name])):
+            yield elements_of(index, name), dtype
 
 
 def _reader_attributes(node: protos.NodeDef) -> dict[str, object]:
@@ -128,43 +126,32 @@ def _place_to_cut(subject: Subject, inputs: Sequence[Ref]) -> Iterator[Finding]:
         yield note("queue-input", message, hint, inputs[0].node)
 
 
-def _line(node: protos.NodeDef) -> NodeLine:
-    return NodeLine(name=node.name, op=node.op, device=node.device, inputs=list(node.input))
-
-
-def _detail(model: Model, name: str, specs: Specs) -> NodeDetail:
-    names = Names(model, model.signature())
-    name = names.node(name, "node")
-    names.check()
-    index = names.model.index
-    if names.model.is_inner(name):
-        specs = Specs(names.model)
-    node = index.nodes[name]
-    return NodeDetail(
-        **vars(_line(node)),
-        attributes={key: show_attribute(value) for key, value in sorted(node.attr.items())},
-        producers=[TensorSpec(str(r), "", None) if r.index == CONTROL else specs[r] for r in index.inputs[name]],
-        outputs=[specs[Ref(name, number)] for number in range(len(index.output_types(name) or ()))],
-        consumers=list(dict.fromkeys(edge.node for edge in index.consumers.get(name, ()))),
-    )
+def _keyed(refs: Sequence[Ref], specs: Specs, sides: Iterable[Mapping[str, TensorSpec]]) -> list[TensorSpec]:
+    keys = {ref: key for side in sides for ref, key in keys_by_tensor(side).items()}
+    return [KeyedSpec(**vars(specs[ref]), key=keys[ref]) if ref in keys else specs[ref] for ref in refs]
 
 
 def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
     model = load_model(request.graph, request.loading, context)
+    shown = inlined(model) if request.inline else model
     if picture := context.files.file(request.dot):
-        picture.write(to_dot(model.index).encode())
+        picture.write(to_dot(shown.index).encode())
     index, endpoints = model.index, likely_endpoints(model)
     subject = Subject(index, model.path, outputs=lambda: endpoints.outputs, init=model.main_op())
     attempt = attempt_import(subject, model.serialized())
     specs = Specs(model, attempt.graph)
     areas, area_findings = survey(index)
+    description = Description(model, endpoints.outputs)
     findings = [
         *as_warnings(attempt.findings),
         *_denied(index, request.deny_ops),
         *_place_to_cut(subject, endpoints.inputs),
         *area_findings,
+        *description.findings,
     ]
     parameters = list(_parameters(index))
+    default = model.signature()
+    signatures = [default] if default else list(model.signatures.values())
     info = model.meta.meta_info_def if model.meta else None
     return InspectReport(
         format=model.format,
@@ -177,15 +164,19 @@ def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
         imports=attempt.results is not None,
         parameters=sum(size for size, _ in parameters),
         parameter_bytes=sum(size * dtypes.size(dtype) for size, dtype in parameters),
-        inputs=[specs[ref] for ref in endpoints.inputs],
-        outputs=[specs[ref] for ref in endpoints.outputs],
+        model_ops=description.ops(),
+        model_parameters=sum(description.parameters.values()),
+        flops=description.flops.of(description.flops.by_node),
+        layers=layers_of(description) if request.layers else None,
+        inputs=_keyed(endpoints.inputs, specs, (signature.inputs for signature in signatures)),
+        outputs=_keyed(endpoints.outputs, specs, (signature.outputs for signature in signatures)),
         ops=dict(Counter(each.op for each in index.node_list).most_common()),
         unknown_ops=sorted({op for scope in index.scopes for op in scope.by_op if scope.definition(op) is None}),
         devices=sorted({device for scope in index.scopes for device in scope.pins()}),
         signatures=model.signatures,
         readers=list(_readers(index)),
-        node=None if request.node is None else _detail(model, request.node, specs),
-        node_list=list(map(_line, index.node_list)) if request.list_nodes else None,
+        node=None if request.node is None else node_detail(model, request.node, specs),
+        node_list=list(map(node_line, shown.index.node_list)) if request.list_nodes else None,
         findings=findings,
         staging_areas=areas,
         side_effects=_side_effects(model, endpoints.outputs),

@@ -1,0 +1,17 @@
+"""Asking the session to run loops and branches as plain nodes.
+
+One that stays a function is timed on top of its own nodes, and those are fused even with the optimisers off.
+"""
+
+from __future__ import annotations
+
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.passes.change import Change
+
+
+def lower_control_flow(editor: Editor) -> list[Change]:
+    for scope in editor.scopes():
+        for name in scope.index.with_op(traits.LOOPS | traits.BRANCHES):
+            scope.update(name, _lower_using_switch_merge=True)
+    return []
