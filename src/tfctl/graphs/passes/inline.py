@@ -151,9 +151,11 @@ class _Call:
         editor, body = self._editor, self._body
         for inner in body.nodes:
             self._copy(inner)
+        runs_function = {op for op in body.by_op if op in traits.CALLING or op in editor.graph.functions}
         for inner, refs in body.inputs.items():  # only now, since a body spells an input by its producer's op
             inputs = list(map(self._outside, refs))
-            if all(ref.node in self._arguments for ref in refs):
+            # A call, a loop or a branch can start on some inputs before it has the others, so it must wait itself.
+            if body.ops[inner] in runs_function or all(ref.node in self._arguments for ref in refs):
                 inputs += self._gate
             editor.set_inputs(self._names[inner], inputs)
         types = [dtypes.name(dtype) for dtype in editor.index.output_types(self._name) or ()]
