@@ -37,7 +37,7 @@ def reached(moment: Moment) -> None:
 
 
 def _require_before(moment: Moment, what: str) -> None:
-    if moment in _passed or "tensorflow" in sys.modules:
+    if moment in _passed or sys.modules.get("tensorflow") is not None:
         raise TooLateError(f"TensorFlow cannot take {what} any more: {moment.value} already")
 
 
