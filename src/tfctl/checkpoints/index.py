@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -11,11 +12,12 @@ from typing import Any
 from tfctl.checkpoints import slices, table
 from tfctl.checkpoints.locating import locate
 from tfctl.checkpoints.object_graph import RECORD_KEY, VALUE_SUFFIX, read_objects, variable_names
+from tfctl.checkpoints.slice_keys import slice_key
 from tfctl.checkpoints.slices import Box
 from tfctl.files import formats
 from tfctl.files.inputs import note_read, open_input
 from tfctl.findings import Finding, bad_file, error, usage
-from tfctl.notation import did_you_mean, flag, listing, show_shape
+from tfctl.notation import MAX_INT64, did_you_mean, flag, listing, show_shape
 from tfctl.runtime import dtypes, protos
 
 
@@ -44,6 +46,12 @@ class Entry:
     slices: tuple[Slice, ...]
     #: The name of the variable behind a TF2 key. It need not be unique.
     variable: str | None = None
+
+    @property
+    def stored_elements(self) -> int:
+        if self.slices:
+            return sum(slices.volume(each.box) for each in self.slices)
+        return math.prod(self.shape)
 
     def stored_pieces(self) -> list[str]:
         """The shape-and-slice string of each piece, as it was saved."""
@@ -142,12 +150,22 @@ def _entry(
     name: str, dtype: int, shape_proto: protos.TensorShapeProto, messages: Iterable[protos.TensorSliceProto]
 ) -> Entry:
     shape = tuple(dim.size for dim in shape_proto.dim)
-    if min(shape, default=0) < 0:
-        raise ValueError("a negative dimension")
+    if min(shape, default=0) < 0 or math.prod(dim or 1 for dim in shape) > MAX_INT64 // 32:
+        raise ValueError("an impossible shape")
     parts = sorted((_slice(message, shape) for message in messages), key=lambda part: part.box)
     if len(parts) == 1 and parts[0].box == slices.whole(shape):
         parts = []
     return Entry(name=name, dtype=dtypes.name(dtype), shape=shape, slices=tuple(parts))
+
+
+def _check_slice_data(key: bytes, whole: protos.BundleEntryProto, data: dict[bytes, protos.BundleEntryProto]) -> None:
+    """TensorFlow aborts on a slice whose data has another dtype or shape than its tensor says."""
+    shape = [dim.size for dim in whole.shape.dim]
+    for part in whole.slices:
+        if stored := data.get(slice_key(key, part)):
+            lengths = [length for _, length in slices.box_of(part, shape)]
+            if stored.dtype != whole.dtype or [dim.size for dim in stored.shape.dim] != lengths:
+                raise ValueError("a slice does not fit its tensor")
 
 
 def _read_v2(path: str) -> Checkpoint:
@@ -156,11 +174,15 @@ def _read_v2(path: str) -> Checkpoint:
     count = protos.BundleHeaderProto.FromString(value).num_shards
     if key != b"" or not 0 < count < 100_000:
         raise table.damaged(path, "it has no header")
-    tensors, ends, record = {}, [0] * count, None
+    tensors, slice_data, ends = {}, {}, [0] * count
+    record = None
     for key, value in pairs:
         message = protos.BundleEntryProto.FromString(value)
         ends[message.shard_id] = max(ends[message.shard_id], message.offset + message.size)
-        if not key.startswith(b"\0"):  # those are the slices' own data
+        if key.startswith(b"\0"):  # these come first
+            slice_data[key] = message
+        else:
+            _check_slice_data(key, message, slice_data)
             name = key.decode(errors="surrogateescape")
             tensors[name] = _entry(name, message.dtype, message.shape, message.slices)
             if name == RECORD_KEY:
@@ -189,6 +211,18 @@ def _read_v1(paths: list[str]) -> Checkpoint:
     return Checkpoint(format="v1", prefix=paths[0], tensors=tensors, index_files=paths)
 
 
+def _check_sizes(checkpoint: Checkpoint) -> None:
+    """TensorFlow allocates what a shape declares before it looks at the data. An element takes a byte at least."""
+    if checkpoint.format == "v2":
+        room = sum(checkpoint.shards.values())  # `shard_faults` compares these with the files
+    else:
+        room = table.MOST_EXPANSION * sum(map(os.path.getsize, checkpoint.index_files))
+    for entry in checkpoint.tensors.values():
+        if entry.stored_elements > room:
+            what = f"'{entry.name}' ({show_shape(entry.shape)}) declares more values than the checkpoint holds"
+            raise table.damaged(checkpoint.index_files[0], what)
+
+
 def open_checkpoint(path: str, meant: str | None = None) -> Checkpoint:
     """`meant` is the prefix that `path`, such as its folder, stands in for."""
     located = locate(path, meant)
@@ -200,6 +234,7 @@ def open_checkpoint(path: str, meant: str | None = None) -> Checkpoint:
         checkpoint = _read_v2(first) if first.endswith(".index") else _read_v1(located.files)
     except (DecodeError, ValueError, IndexError):
         raise table.damaged(first, "an entry does not describe a tensor") from None
+    _check_sizes(checkpoint)
     for shard in checkpoint.shards:  # only TensorFlow opens these
         note_read(shard)
     return replace(checkpoint, findings=located.findings)

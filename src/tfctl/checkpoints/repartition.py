@@ -15,7 +15,7 @@ from tfctl.checkpoints.slices import Box
 from tfctl.checkpoints.values import Reader, add_restore, unreadable
 from tfctl.files.staged_outputs import StagedOutput
 from tfctl.findings import bad_file, usage
-from tfctl.notation import GIB, show_shape
+from tfctl.notation import GIB, flag, show_shape
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder, Types
 from tfctl.runtime.capi import TensorFlowError, encode
@@ -33,7 +33,7 @@ class CheckpointOutput(StagedOutput):
     def __init__(self, path: str, overwrite: bool) -> None:
         path = path.removesuffix(".index")
         if os.path.isdir(path) or not os.path.basename(path):
-            hint = f"Name a prefix inside it, such as {os.path.join(path, 'model')}."
+            hint = f"Name a prefix inside it, such as: {flag('-o', os.path.join(path, 'model'))}"
             raise usage(f"-o {path} is a folder", hint, "-o")
         folder, self._name = os.path.split(path)
         self._overwrite = overwrite

@@ -20,6 +20,8 @@ from tfctl.notation import GIB
 
 _FOOTER_BYTES = 48
 _SNAPPY = 1
+#: Snappy cannot expand data by more than this.
+MOST_EXPANSION = 32
 
 
 def damaged(path: str, what: str) -> TfctlError:
@@ -43,8 +45,8 @@ def _block(file: BinaryIO, offset: int, size: int, file_size: int) -> bytes:
     import cramjam
 
     try:
-        if cramjam.snappy.decompress_raw_len(data[:-1]) > 2 * GIB:
-            raise ValueError(f"the block at byte {offset:,} claims more than 2 GiB")
+        if cramjam.snappy.decompress_raw_len(data[:-1]) > min(2 * GIB, MOST_EXPANSION * size):
+            raise ValueError(f"the block at byte {offset:,} claims more bytes than it can hold")
         return bytes(cramjam.snappy.decompress_raw(data[:-1]))
     except cramjam.DecompressionError:
         raise ValueError(f"the block at byte {offset:,} does not decompress") from None

@@ -15,6 +15,7 @@ from tfctl.checkpoints.slices import Box
 from tfctl.files.npy import Array
 from tfctl.files.scratch import scratch_folder
 from tfctl.findings import Exit, Finding, TfctlError, bad_file
+from tfctl.notation import MAX_RANK
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder, Types
 from tfctl.runtime.capi import Code, TensorFlowError, encode
@@ -58,6 +59,14 @@ def unreadable(checkpoint: Checkpoint, problem: TensorFlowError, name: str = "")
     )
 
 
+def _check_readable(entry: Entry) -> None:
+    if entry.dtype == "invalid":
+        raise bad_file("corrupt", f"'{entry.name}' has a dtype that this TensorFlow does not know", "", entry.name)
+    if len(entry.shape) > MAX_RANK:
+        message = f"'{entry.name}' has {len(entry.shape)} dimensions, and the limit is {MAX_RANK}"
+        raise bad_file("too-large", message, "", entry.name)
+
+
 class Reader(ExitStack):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
@@ -70,8 +79,7 @@ class Reader(ExitStack):
         self._session = self.enter_context(Session(Graph(builder.graph_def)))
 
     def piece(self, entry: Entry, piece: str) -> Array:
-        if entry.dtype == "invalid":
-            raise bad_file("corrupt", f"'{entry.name}' has a dtype that this TensorFlow does not know", "", entry.name)
+        _check_readable(entry)
         feeds = {"prefix": encode(self.prefix), "name": [encode(entry.name)], "slice": [piece.encode()]}
         try:
             return self._session.run([entry.dtype], feeds)[0]
@@ -79,6 +87,7 @@ class Reader(ExitStack):
             raise unreadable(self._checkpoint, problem, entry.name) from None
 
     def read(self, entry: Entry, box: Box | None = None) -> Array:
+        _check_readable(entry)
         box = slices.whole(entry.shape) if box is None else box
         if faults := entry.coverage_faults(box):
             raise TfctlError(Exit.BAD_FILE, *faults)
