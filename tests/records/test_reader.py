@@ -243,3 +243,32 @@ def test_emitted_graph_reads_the_same_records():
     cli("convert", "g.pb", "--clear-devices", "-o", "here.pb")
     np.testing.assert_array_equal(evaluate("here.pb", "records:0", init="files/start"), np.load("out.npy"))
     assert np.load("out.npy").tobytes() == NOISE[2:62]
+
+
+def members(*parts):
+    return b"".join(gzip.compress(part, 0) for part in parts)
+
+
+@given(st.lists(st.binary(max_size=20), min_size=2, max_size=5), layouts)
+def test_every_gzip_member_is_read(parts, layout):
+    parts = [*parts, NOISE[:12], b""]
+    cli("read-records", write("f", members(*parts)), *layout_flags(layout), "-o", "out")
+    assert Path("out").read_bytes() == b"".join(sliced(b"".join(parts), *layout))
+
+
+def test_a_gzip_trailer_across_the_readers_buffers():
+    size = next(n for n in range(2**18 - 80, 2**18) if len(members(NOISE[:n])) == 2**18 + 4)
+    assert cli("read-records", write("f", members(NOISE[:size], b"end")), "--record-bytes", 1)["records"] == size + 3
+
+
+def test_no_graph_is_saved_that_would_stop_at_an_empty_member():
+    write("f", members(b"", NOISE[:90]))
+    assert cli("read-records", "f", "--record-bytes", 9)["records"] == 10
+    assert cli("read-records", "f", "--record-bytes", 9, "--emit-graph", "g.pb", status=3).codes == ["wrong-format"]
+
+
+def test_a_sliding_windows_tail_is_a_note():
+    report = cli("read-records", write("f", NOISE[:103]), "--record-bytes", 10, "--hop-bytes", 4, "--strict")
+    assert report["files"][0]["trailing_bytes"] == 1 and report.said("partial-record").startswith("info")
+    for record_bytes, hop_bytes in ((10, 10), (10, 20), (200, 4)):
+        cli("read-records", "f", "--record-bytes", record_bytes, "--hop-bytes", hop_bytes, "--strict", status=1)

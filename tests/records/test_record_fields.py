@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import resource
 import struct
 import wave
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import SHAPE_FIELDS, SHAPES, cli, text, write
+from driving import SHAPE_FIELDS, SHAPES, cli, spawn_json, text, write
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -180,7 +181,8 @@ def test_line_plot(field):
 def _headers():
     np.save(npy := io.BytesIO(), np.ones((2, 3), "f4"))
     wav = b"RIFF\0\0\0\0WAVEfmt " + struct.pack("<IHHIIHH", 16, 1, 1, 8000, 16000, 2, 16) + b"data\x08\0\0\0" + bytes(8)
-    return [npy.getvalue(), wav, bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3]) + bytes(6)]
+    np.save(structured := io.BytesIO(), np.ones(2, [("a", "<i2", 2), ("b", "S3"), ("c", "V2")]))
+    return [npy.getvalue(), structured.getvalue(), wav, bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3]) + bytes(6)]
 
 
 @given(st.sampled_from(_headers()), st.data())
@@ -189,7 +191,8 @@ def test_fuzzed_headers_never_crash(original, data):
     for _ in range(data.draw(st.integers(1, 3))):
         damaged[data.draw(st.integers(0, min(75, len(damaged) - 1)))] = data.draw(st.integers(0, 255))
     damaged = damaged[: data.draw(st.sampled_from([None, None, 5, 11, 30]))]
-    report = cli("read-records", write("f", damaged), "--stats", "-o", "out.jsonl", status=(0, 2, 3))
+    output = "out." + data.draw(st.sampled_from(["jsonl", "csv", "npy", "npz", "tfrecord", "bin"]))
+    report = cli("read-records", write("f", damaged), "--stats", "-o", output, status=(0, 2, 3))
     assert report.status or report["bytes"] <= len(damaged)
 
 
@@ -199,3 +202,93 @@ def test_choices_take_any_letter_case_and_their_other_spellings():
     assert (report["records"], report["layout"]["encoding"], report["fields"][0]["big_endian"]) == (1, "", True)
     assert exported(write("f", b"\0\0\x08\x01\0\0\0\x01\x07"), "--preset", "MNIST").tolist() == [7]
     assert "cifar10" in cli("read-records", "f", "--preset", "cifar", status=2).said("usage")
+
+
+def unescaped(text):
+    return text.encode().decode("unicode_escape").encode("latin-1")
+
+
+@given(st.lists(st.binary(min_size=4, max_size=4), max_size=3))
+def test_a_bytes_field_keeps_every_byte(records):
+    records = [b"ab\0\0", bytes(4), b"\\xff", b"\xff\xc3\xa9\0", b"=1+1", *records]
+    write("f", b"".join(records))
+    for suffix in ("tfrecord", "npy", "csv", "jsonl"):
+        assert cli("read-records", "f", "--field", "x:bytes:4", "--stats", "-o", f"out.{suffix}").codes == []
+    examples = map(tf.train.Example.FromString, tf.data.TFRecordDataset("out.tfrecord").as_numpy_iterator())
+    assert [example.features.feature["x"].bytes_list.value[0] for example in examples] == records
+    assert np.load("out.npy").tolist() == exported_again("out.npy") == records
+    with open("out.csv", newline="", encoding="utf-8") as file:
+        cells = [row["x"] for row in csv.DictReader(file)]
+    assert list(map(unescaped, cells)) == records and not any(cell.startswith("=") for cell in cells)
+    assert [unescaped(json.loads(line)["x"]) for line in Path("out.jsonl").read_bytes().splitlines()] == records
+
+
+def exported_again(name):
+    cli("read-records", name, "-o", "again.npy")
+    return np.load("again.npy").tolist()
+
+
+def test_an_npy_member_called_like_padding_is_kept():
+    np.save("in.npy", np.array([(1, 2)], [("_", "u1"), ("b", "u1")]))
+    assert exported_again("in.npy") == [(1, 2)]
+
+
+def test_the_csv_guard_leaves_plain_numbers_alone():
+    numbers, formulas = ["-123.45", "+7", "-.5", "-1e-3", "-2.  "], ["-1+1", "-", "+A1", "-1e", "@x", "-1\n"]
+    write("f", b"".join(cell.encode().ljust(8, b"\0") for cell in numbers + formulas))
+    cli("read-records", "f", "--field", "x:string:8", "-o", "out.csv")
+    with open("out.csv", newline="") as file:
+        assert [row["x"] for row in csv.DictReader(file)] == numbers + ["'" + cell for cell in formulas]
+
+
+def wav_file(riff_size, data_size, rest):
+    form = struct.pack("<IHHIIHH", 16, 1, 1, 8000, 16000, 2, 16)
+    return b"RIFF" + struct.pack("<I", riff_size) + b"WAVEfmt " + form + b"data" + struct.pack("<I", data_size) + rest
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    "sizes", [(36, 0), (0, 0), (236, 0), (56, 20), (2**32 - 1, 2**32 - 1), (2**31 - 1, 2**31 - 37)]
+)
+def test_a_wav_with_an_unfinished_size_is_read_whole(sizes, compress):
+    samples = np.arange(100, dtype="<i2")
+    report = cli("read-records", write("f", compress(wav_file(*sizes, samples.tobytes()))), "-o", "out.npy")
+    assert report.codes == ["count-mismatch"] and np.load("out.npy").tolist() == samples.tolist()
+
+
+@pytest.mark.parametrize(
+    ("data", "after"), [(b"", b""), (b"", b"LIST\4\0\0\0INFO"), (b"ab", b"TAG" + bytes(125)), (b"ab", bytes(466))]
+)
+def test_what_follows_a_finished_wav_is_not_samples(data, after):
+    assert len(exported(write("f", wav_file(36 + len(data), len(data), data + after)))) == len(data) // 2
+
+
+def little_memory():
+    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+
+
+@pytest.mark.parametrize(
+    ("shape", "output"),
+    [((2_000_000_000,), "npy"), ((40_000, 50_000), "npz"), ((2_000_000_000,), "jsonl"), ((2**30, 1), "tfrecord")],
+)
+def test_a_declared_width_costs_nothing(shape, output):
+    write("f", bytes([0, 0, 8, len(shape) + 1]) + struct.pack(f">{len(shape) + 1}I", 0, *shape))
+    flags = ("--stats", "--preview", "p.png", "-o", f"out.{output}")
+    assert spawn_json("read-records", "f", *flags, preexec_fn=little_memory)["records"] == 0
+
+
+def test_a_width_past_a_limit_is_refused():
+    write("f", struct.pack(">4BII", 0, 0, 8, 2, 0, 2_000_000_000))
+    assert spawn_json("read-records", "f", "-o", "o.csv", preexec_fn=little_memory, status=3).codes == ["too-large"]
+    with open("sparse", "wb") as file:
+        file.truncate(2**31)
+    for flags in (("-o", "o.csv"), ("-o", "o.jsonl"), ("-o", "o.tfrecord"), ("--hop-bytes", 1, "--head", 2000)):
+        assert cli("read-records", "sparse", "--record-bytes", "1GiB", *flags, status=2).codes == ["too-large"]
+    widened = ("--field", "a:bfloat16:1000000000", "--field", "b:uint8")
+    assert cli("read-records", "sparse", *widened, "-o", "o.npy", status=2).codes == ["too-large"]
+
+
+def test_a_field_name_that_is_not_utf8():
+    for suffix in ("npz", "tfrecord"):
+        cli("read-records", write("f", b"\7"), "--field", "a\udcff:uint8", "-o", f"out.{suffix}")
+    assert np.load("out.npz")["a\\udcff"].tolist() == [7] and b"a\\udcff" in Path("out.tfrecord").read_bytes()

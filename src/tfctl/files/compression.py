@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -48,6 +49,9 @@ class Inflater:
         self._file, self._encoding, self._path = file, encoding, path
         #: Whether anything follows the end of a zlib stream. TensorFlow ignores it.
         self.trailing_data = False
+        #: How many gzip members hold data, and whether an empty one comes before any of those.
+        self.full_members = 0
+        self.has_empty_member = False
 
     def _read(self) -> bytes:
         with reading(self._path):
@@ -62,20 +66,25 @@ class Inflater:
         from isal import isal_zlib
 
         data = self._read()
-        while True:
+        for earlier_members in itertools.count():
             stream = isal_zlib.decompressobj(_WINDOW_BITS[self._encoding])
+            is_full = False
             while True:
                 try:
                     chunk = stream.decompress(data, 2 * MIB)
                 except isal_zlib.error as problem:  # type: ignore[misc]
                     raise self._damage("corrupt", f"is damaged ({problem})") from None
                 if chunk:
+                    is_full = True
                     yield chunk
                 if stream.eof:
                     break
                 data = stream.unconsumed_tail or self._read()
                 if not data and not chunk:
                     raise self._damage("truncated", "ends before its end marker")
+            if is_full:
+                self.has_empty_member = self.full_members < earlier_members
+                self.full_members += 1
             data = stream.unused_data or self._read()
             if self._encoding == ZLIB:
                 self.trailing_data = bool(data)

@@ -86,6 +86,11 @@ def _in_order(file: BinaryIO) -> BinaryIO:
     return cast(BinaryIO, SimpleNamespace(write=file.write, flush=file.flush))
 
 
+def _member_name(name: str) -> str:
+    """A zip member's name is UTF-8, and ends at a zero byte."""
+    return name.encode(errors="backslashreplace").decode().replace("\0", "\\x00") + ".npy"
+
+
 def _archive(file: BinaryIO, output: FileOutput) -> zipfile.ZipFile:
     return zipfile.ZipFile(_in_order(file) if output.direct else file, "w")
 
@@ -113,7 +118,7 @@ def array_streams(output: FileOutput, names: Sequence[str]) -> Iterator[list[Npy
         if output.suffix == ".npz":
             with _archive(file, output) as archive:
                 for name, stream in zip(names, streams, strict=True):
-                    with archive.open(name + ".npy", "w", force_zip64=True) as member:
+                    with archive.open(_member_name(name), "w", force_zip64=True) as member:
                         shutil.copyfileobj(stream.file, member, MIB)
         elif not in_place:
             shutil.copyfileobj(files[0], file, MIB)
@@ -128,5 +133,5 @@ def save_arrays(output: FileOutput, names: Sequence[str], arrays: Iterable[Array
             return
         with _archive(file, output) as archive:
             for name, array in zip(names, arrays, strict=True):
-                with archive.open(name + ".npy", "w", force_zip64=True) as member:
+                with archive.open(_member_name(name), "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, storable(array), allow_pickle=False)

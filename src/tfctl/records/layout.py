@@ -5,26 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfctl.findings import NOT_IN_JSON, usage
 from tfctl.notation import GIB, parse_full_shape, show_size
 from tfctl.runtime import dtypes
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from tfctl.files.npy import Array
 
 PADDING = "_"
 #: The reader op keeps record + footer in a 32-bit int.
 MAX_RECORD_BYTES = 2 * GIB - 1
-_ELEMENT_BYTES = {"string": 1, "int24": 3}
+_ELEMENT_BYTES = {"string": 1, "bytes": 1, "int24": 3}
 
 
 @dataclass(frozen=True)
 class Field:
-    """For the dtype `string`, the last dimension of `shape` is the width of the text in bytes."""
+    """For `string`, which is padded with zero bytes, and `bytes`, which is not, the last dimension is the width."""
 
     name: str
     dtype: str
@@ -41,12 +39,16 @@ class Field:
         return self.bytes > math.prod(self.shape)
 
     @property
+    def is_numeric(self) -> bool:
+        return self.dtype not in ("string", "bytes")
+
+    @property
     def is_integer(self) -> bool:
         return "int" in self.dtype or self.dtype == "bool"
 
     @property
     def value_shape(self) -> tuple[int, ...]:
-        return self.shape[:-1] if self.dtype == "string" else self.shape
+        return self.shape if self.is_numeric else self.shape[:-1]
 
     def empty(self) -> Array:
         """The column of no records, which still has the dtype and shape."""
@@ -67,7 +69,10 @@ class Field:
                 triples = triples[:, ::-1]
             words = np.ascontiguousarray(np.pad(triples, ((0, 0), (1, 0)))).view("<i4")
             return np.asarray(words >> 8, np.int32).reshape(shape)
-        dtype: np.dtype[Any] = np.dtype(f"S{self.shape[-1]}") if self.dtype == "string" else dtypes.to_numpy(self.dtype)
+        if not self.is_numeric:
+            kind = "S" if self.dtype == "string" else "V"  # S drops trailing zero bytes, and V keeps them
+            return np.ascontiguousarray(raw).view(f"{kind}{self.shape[-1]}").reshape(shape)
+        dtype = dtypes.to_numpy(self.dtype)
         values = np.ascontiguousarray(raw).view(dtype).reshape(shape)
         return values.byteswap() if self.big_endian and dtype.itemsize > 1 else values
 
@@ -77,10 +82,13 @@ def parse_field(text: str) -> Field:
     if not name or len(rest) not in (1, 2):
         raise usage(f"--field wants NAME:DTYPE[:SHAPE], not '{text}'", "For example: image:uint8:3x32x32", "--field")
     dtype = dtypes.parse(rest[0], "--field", (*dtypes.PLAIN, "int24"))
+    if rest[0].lower() == "bytes":  # elsewhere only another word for string
+        dtype = "bytes"
     shape = parse_full_shape(rest[1], "--field") if len(rest) == 2 else ()
-    if 0 in shape or (dtype == "string" and not shape):
+    parsed = Field(name=name, dtype=dtype, shape=shape)
+    if 0 in shape or not (shape or parsed.is_numeric):
         raise usage(f"--field: '{text}' takes no bytes", "A string needs its width, as in name:string:16.", "--field")
-    return Field(name=name, dtype=dtype, shape=shape)
+    return parsed
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,10 @@ class Layout:
     @property
     def step(self) -> int:
         return self.hop_bytes or self.record_bytes
+
+    @property
+    def is_sliding(self) -> bool:
+        return self.step < self.record_bytes
 
     def count(self, size: int) -> int:
         """The records in `size` bytes of (decompressed) file."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import io
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from tfctl.findings import TfctlError, bad_file
-from tfctl.notation import KIB
+from tfctl.notation import KIB, Namer
 from tfctl.records.layout import MAX_RECORD_BYTES, PADDING, Field
 from tfctl.runtime import dtypes
 
@@ -27,6 +28,7 @@ _WAV_TYPES = {
     (3, 64): "float64",
 }
 _MOST_WAV_CHUNKS = 200
+_MOST_WAV_PADDING = 4096
 #: The presets that take the layout from the file.
 WITH_HEADER = ("idx", "wav", "npy")
 _CIFAR_IMAGE = Field("image", "uint8", (3, 32, 32))
@@ -40,6 +42,8 @@ class Preset:
     count: int | None = None
     #: Where the records end, if the format allows other things after them.
     end: int | None = None
+    #: Whether the program that wrote the file never went back to fill in its size.
+    is_unfinished: bool = False
 
     @property
     def record_bytes(self) -> int:
@@ -74,7 +78,30 @@ def _wav_field(chunk: bytes, order: str, path: str) -> Field:
     return Field("data", _WAV_TYPES[codec, bits], () if channels == 1 else (channels,), big_endian=order == ">")
 
 
-def _wav(read: ReadAt, path: str) -> Preset:
+def _starts_wav_trailer(read: ReadAt, at: int, file_size: int, order: str) -> bool:
+    """Whether another chunk, or an ID3 tag, starts here."""
+    start = read(at, 8)
+    if start.startswith((b"ID3", b"TAG")):
+        return True
+    if len(start) < 8 or not re.fullmatch(rb"[\w ]{4}", start[:4]):
+        return False
+    (size,) = struct.unpack_from(order + "I", start, 4)
+    return bool(at + 8 + size <= file_size)
+
+
+def _samples_go_on(read: ReadAt, start: int, size: int, file_size: int, order: str) -> bool:
+    """Whether samples follow those that the header counts, as when a recording was cut off."""
+    end = start + size + size % 2
+    if end >= file_size or any(_starts_wav_trailer(read, at, file_size, order) for at in {start + size, end}):
+        return False
+    if size == 0:
+        return True
+    (riff_size,) = struct.unpack(order + "I", read(4, 4))
+    is_padding = file_size - end < _MOST_WAV_PADDING and not any(read(end, _MOST_WAV_PADDING))
+    return riff_size + 8 <= end and not is_padding
+
+
+def _wav(read: ReadAt, file_size: int, path: str) -> Preset:
     order = ">" if read(0, 4) == b"RIFX" else "<"
     at, field, long_size = 12, None, None
     for _ in range(_MOST_WAV_CHUNKS):
@@ -89,8 +116,8 @@ def _wav(read: ReadAt, path: str) -> Preset:
         elif name == b"data" and field:
             if size == 0xFFFFFFFF:  # RF64 keeps the size elsewhere, and a program writing to a pipe does not know it
                 size = long_size
-            if size is None:
-                return Preset(fields=(field,), header_bytes=at)
+            if size is None or _samples_go_on(read, at, size, file_size, order):
+                return Preset(fields=(field,), header_bytes=at, is_unfinished=True)
             return Preset(fields=(field,), header_bytes=at, count=size // field.bytes, end=at + size)
         at += size + size % 2
     raise bad_file("corrupt", f"{path} is a WAV file with no format and data chunks in that order", "", path)
@@ -100,6 +127,8 @@ def _npy_field(name: str, dtype: Any, shape: tuple[int, ...], path: str) -> Fiel
     dtype, shape = dtype.base, (*shape, *dtype.shape)
     if dtype.kind == "S":
         return Field(name, "string", (*shape, dtype.itemsize))
+    if dtype.kind == "V" and not dtype.names:
+        return Field(name, "bytes", (*shape, dtype.itemsize))
     if dtype.kind not in "biufc" or dtype.name not in dtypes.PLAIN:
         hint = (
             "tfctl never unpickles." if dtype.hasobject else "Give --header-bytes and --record-bytes to read its bytes."
@@ -113,13 +142,14 @@ def _npy_field(name: str, dtype: Any, shape: tuple[int, ...], path: str) -> Fiel
 def _npy_members(dtype: Any, names_are_utf8: bool, path: str) -> tuple[Field, ...]:
     """A structured dtype's fields, with the gaps between them."""
     fields, end = [], 0
+    names = Namer([PADDING])  # a member that is really called _ must not be dropped as padding
     for name in dtype.names:
         member, offset = dtype.fields[name][:2]
         if offset > end:
             fields.append(Field(PADDING, "uint8", (offset - end,)))
         if names_are_utf8:  # the header was read as Latin-1
             name = name.encode("latin-1", "backslashreplace").decode(errors="backslashreplace")
-        fields.append(_npy_field(name, member, (), path))
+        fields.append(_npy_field(names.claim(name, "_"), member, (), path))
         end = offset + member.itemsize
     if dtype.itemsize > end:
         fields.append(Field(PADDING, "uint8", (dtype.itemsize - end,)))
@@ -166,7 +196,7 @@ def recognise(head: bytes) -> str | None:
     return None
 
 
-def read_preset(name: str, read: ReadAt, path: str) -> Preset:
+def read_preset(name: str, read: ReadAt, file_size: int, path: str) -> Preset:
     if name == "cifar10":
         return Preset((Field("label", "uint8"), _CIFAR_IMAGE))
     if name == "cifar100":
@@ -177,7 +207,12 @@ def read_preset(name: str, read: ReadAt, path: str) -> Preset:
             hint = f"It looks like {found.upper()}; leave out --preset."
         message = f"{path} does not start with the header of the {name.upper()} format"
         raise bad_file("wrong-format", message, hint, path)
-    preset = {"idx": _idx, "wav": _wav, "npy": _npy}[name](read, path)
+    if name == "wav":
+        preset = _wav(read, file_size, path)
+    elif name == "idx":
+        preset = _idx(read, path)
+    else:
+        preset = _npy(read, path)
     size = preset.record_bytes
     if size > MAX_RECORD_BYTES or any(each.bytes == 0 for each in preset.fields):
         code = "too-large" if size > MAX_RECORD_BYTES else "corrupt"

@@ -9,11 +9,13 @@ import numpy as np
 
 from tfctl.files.npy import Array, storable
 from tfctl.findings import usage
+from tfctl.notation import MIB
 from tfctl.records.layout import Field
 from tfctl.records.sources.source import Block, Columns
 
 _CHANNELS = (1, 3, 4)
 _MOST_IMAGES, _MOST_ROWS, _MOST_LINES, _MOST_POINTS = 64, 8, 8, 4096
+_MOST_KEPT_BYTES = 256 * MIB
 
 
 def as_images(values: Array) -> Array | None:
@@ -46,7 +48,7 @@ class Sample:
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = fields
-        self._numeric = [field for field in fields if field.dtype != "string"]
+        self._numeric = [field for field in fields if field.is_numeric]
         if not self._numeric:
             raise usage("--preview needs a numeric field", "", "--preview")
         pictures = [field for field in self._numeric if as_images(field.empty()) is not None]
@@ -61,6 +63,8 @@ class Sample:
             self.kind = "series"
             self.lines = [name for field in self._numeric for name in _line_names(field)][:_MOST_LINES]
         self._kept = {field.name: [field.empty()] for field in fields}
+        room = max(1, _MOST_KEPT_BYTES // sum(field.bytes for field in fields))
+        self._wanted = min(room, _MOST_IMAGES if pictures else _MOST_ROWS)
         self.records = 0
         #: The lowest and highest value of each line in each run of `per_point` records.
         self.low = np.full((_MOST_POINTS, len(self.lines)), np.nan)
@@ -71,11 +75,10 @@ class Sample:
         return {name: storable(np.concatenate(parts)) for name, parts in self._kept.items()}
 
     def add(self, block: Block) -> None:
-        wanted = _MOST_IMAGES if self.kind == "images" else _MOST_ROWS
         if self.kind == "series":
             self._add_to_ranges(block)
-        elif self.records < wanted:
-            for name, values in block.part(0, wanted - self.records).columns.items():
+        elif self.records < self._wanted:
+            for name, values in block.part(0, self._wanted - self.records).columns.items():
                 self._kept[name].append(values.copy())
         self.records += len(block)
 

@@ -44,11 +44,12 @@ class _Tally:
         self._sum: float = 0
         self._values = 0
         self._nan = 0
+        self._is_numeric = field.is_numeric
         is_label = field.is_integer and field.value_shape in ((), (1,))
         self._classes = Counter[int]() if is_label else None
 
     def add(self, values: Array) -> None:
-        if values.dtype.kind == "S":
+        if not self._is_numeric:
             return
         values = _real_numbers(values)
         is_float = values.dtype.kind == "f"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
@@ -10,14 +11,15 @@ from typing import Any
 
 from tfctl.files.npy import Array
 from tfctl.files.outputs import FileOutput
-from tfctl.findings import Finding
+from tfctl.findings import Exit, Finding, TfctlError, error, usage
+from tfctl.notation import GIB, MIB
 from tfctl.records.layout import Field, Layout, LayoutRequest
 from tfctl.records.sample import Sample
 from tfctl.records.sinks.table import sink_for
 from tfctl.records.sources.fixed_length import FixedLengthSource
 from tfctl.records.sources.reader_op import Reader
 from tfctl.records.sources.selection import Selection
-from tfctl.records.sources.source import Block
+from tfctl.records.sources.source import Block, Source
 from tfctl.records.stats import FieldStats, Statistics
 from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.devices import Place, resolve
@@ -25,7 +27,8 @@ from tfctl.runtime.tensor_report import SHOWN_VALUES, to_lists
 from tfctl.tasks.context import Context
 
 #: `head` shows no more of a record than this.
-MOST_HEX_BYTES = 2**20
+MOST_HEX_BYTES = MIB
+MOST_HEAD_BYTES = GIB
 _EMITTED_BATCH = 128
 
 #: Given the number of records, a context in which a function is told of each amount that was read.
@@ -93,6 +96,24 @@ def _head_records(block: Block, typed: bool) -> list[HeadRecord]:
     return records
 
 
+def _check_head(source: Source, head: int) -> None:
+    most = MOST_HEAD_BYTES // min(source.record_bytes, MOST_HEX_BYTES)
+    if head > most and (source.total is None or source.total > most):
+        raise usage(f"--head {head} would show more than 1 GiB", f"Use --head {most} or less.", "--head", "too-large")
+
+
+def _check_width(source: Source, output: FileOutput, from_flags: bool) -> None:
+    sink = sink_for(output)
+    most = sink.most_names if source.total == 0 else sink.most_values
+    values = sum(math.prod(field.value_shape) for field in source.fields)
+    if most is not None and values > most:
+        message = f"a record has {values:,} values, and the limit for {sink.name} is {most:,}"
+        if source.total == 0:
+            message += " when there are no records"
+        finding = error("too-large", message, "Export to a name that ends in .npy or .npz.", output.path)
+        raise TfctlError(Exit.USAGE if from_flags else Exit.BAD_FILE, finding)
+
+
 def _emit_graph(source: FixedLengthSource, request: RecordsRequest, place: Place, output: FileOutput) -> None:
     from tfctl.graphs.formats.write_graph_def import save_graph
 
@@ -115,6 +136,9 @@ def read_records(
     graph_output = context.files.file(request.emit_graph)
     with ExitStack() as stack:
         source = stack.enter_context(FixedLengthSource(request.files, request.layout, request.selection))
+        _check_head(source, request.head)
+        if output:
+            _check_width(source, output, request.layout.says_record_size)
         place = resolve(request.device, request.target)
         reader = Reader(place, request.container, request.shared_name)
         if graph_output:

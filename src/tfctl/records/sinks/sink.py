@@ -17,11 +17,20 @@ Write = Callable[[Block], object]
 PIECE_BYTES = 128 * KIB
 
 
+def bytes_as_text(data: bytes) -> str:
+    r"""UTF-8 with \xNN for other bytes. The backslash is escaped too, so that every byte can be recovered."""
+    return data.replace(b"\\", b"\\x5c").decode(errors="backslashreplace")
+
+
 @dataclass(frozen=True)
 class Sink:
     name: str
     suffixes: tuple[str, ...]
     #: Starts the file and gives the function that writes a block. The file is whole once the `with` block ends.
     open: Callable[[FileOutput, Sequence[Field]], AbstractContextManager[Write]]
+    #: The most values in one record, for a format that makes a Python object of each.
+    most_values: int | None = None
+    #: The same when there is no record, for a format that names each value anyway. A tiny file can declare billions.
+    most_names: int | None = None
     #: What the user should know about how these fields are stored.
     findings: Callable[[Sequence[Field]], list[Finding]] = lambda fields: []

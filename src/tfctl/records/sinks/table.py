@@ -11,9 +11,15 @@ SINKS = (
     RAW,
     Sink(name="npy", suffixes=(".npy",), open=to_numpy.npy_writer),
     Sink(name="npz", suffixes=(".npz",), open=to_numpy.column_writer),
-    Sink(name="csv", suffixes=(".csv",), open=to_csv.writer),
-    Sink(name="jsonl", suffixes=(".jsonl", ".ndjson"), open=to_jsonl.writer),
-    Sink(name="tfrecord", suffixes=(".tfrecord", ".tfrecords"), open=to_tfrecord.writer, findings=to_tfrecord.findings),
+    Sink(name="csv", suffixes=(".csv",), open=to_csv.writer, most_values=2**25, most_names=2**20),
+    Sink(name="jsonl", suffixes=(".jsonl", ".ndjson"), open=to_jsonl.writer, most_values=2**27),
+    Sink(
+        name="tfrecord",
+        suffixes=(".tfrecord", ".tfrecords"),
+        open=to_tfrecord.writer,
+        most_values=2**27,
+        findings=to_tfrecord.findings,
+    ),
 )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -15,14 +16,27 @@ import numpy as np
 from tfctl.files.npy import Array, storable
 from tfctl.files.outputs import FileOutput
 from tfctl.records.layout import Field
-from tfctl.records.sinks.sink import PIECE_BYTES, Write
+from tfctl.records.sinks.sink import PIECE_BYTES, Write, bytes_as_text
 from tfctl.records.sources.source import Block
 from tfctl.runtime.tensor_report import to_lists
 
+_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)? *")
+
+
+def _is_formula(text: str) -> bool:
+    """Whether a spreadsheet would run this cell."""
+    return text.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(text)
+
 
 def _as_text(text: str) -> str:
-    """Keep a spreadsheet from running a cell as a formula."""
-    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    text = text.replace("\0", "\\x00")
+    return "'" + text if _is_formula(text) else text
+
+
+def _bytes_cell(data: bytes) -> str:
+    """A leading quote could not be told from the data, so a formula's first byte is escaped instead."""
+    text = bytes_as_text(data).replace("\0", "\\x00")
+    return f"\\x{data[0]:02x}{text[1:]}" if _is_formula(text) else text
 
 
 def _header(fields: Sequence[Field]) -> list[str]:
@@ -39,7 +53,9 @@ def _cells(values: Array) -> list[list[Any]]:
     """One field's cells, for each record."""
     rows = storable(values).reshape(len(values), -1)
     if rows.dtype.kind == "S":
-        return [[_as_text(text.replace("\0", "\\x00")) for text in row] for row in to_lists(rows)]
+        return [[_as_text(text) for text in row] for row in to_lists(rows)]
+    if rows.dtype.kind == "V":
+        return [[_bytes_cell(data) for data in row] for row in rows.tolist()]
     if rows.dtype == bool:
         rows = rows.view(np.uint8)
     cells: list[list[Any]] = rows.tolist()

@@ -13,7 +13,7 @@ import numpy as np
 from tfctl.files.npy import Array, storable
 from tfctl.files.outputs import FileOutput
 from tfctl.records.layout import Field
-from tfctl.records.sinks.sink import PIECE_BYTES, Write
+from tfctl.records.sinks.sink import PIECE_BYTES, Write, bytes_as_text
 from tfctl.records.sources.source import Block, Columns
 from tfctl.runtime.tensor_report import to_lists
 
@@ -29,6 +29,9 @@ def _values(column: Array) -> Any:
     column = storable(column)
     if column.dtype.kind in "biu":
         return column.tolist()
+    if column.dtype.kind == "V":
+        texts = [bytes_as_text(data) for data in column.reshape(-1).tolist()]
+        return np.array(texts, object).reshape(column.shape).tolist()
     if column.dtype.kind == "S" or np.isfinite(column).all():
         return to_lists(column)
     return _strict(to_lists(column))

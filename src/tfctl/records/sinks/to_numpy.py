@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from tfctl.files.npy import Array, array_streams, storable
 from tfctl.files.outputs import FileOutput
+from tfctl.findings import usage
+from tfctl.notation import GIB
 from tfctl.records.layout import Field
 from tfctl.records.sinks.sink import Write
 from tfctl.records.sources.source import Columns
@@ -34,6 +37,9 @@ def column_writer(output: FileOutput, fields: Sequence[Field]) -> Iterator[Write
 
 def _record_array(columns: Columns) -> Array:
     arrays = {name: storable(values) for name, values in columns.items()}
+    if sum(values.itemsize * math.prod(values.shape[1:]) for values in arrays.values()) >= 2 * GIB:
+        message = "a record of a structured array must stay under 2 GiB, with bfloat16 and int24 at 4 bytes"
+        raise usage(message, "Export to a name that ends in .npz.", "-o", "too-large")
     dtype = np.dtype([(name, values.dtype, values.shape[1:]) for name, values in arrays.items()])
     return np.rec.fromarrays(list(arrays.values()), dtype=dtype)
 

@@ -42,11 +42,12 @@ def _lists(field: Field, values: Array) -> list[list[Any]]:
 
 def _examples(fields: Sequence[Field], block: Block) -> Iterator[bytes]:
     list_names = [_list_name(field) for field in fields]
+    keys = [field.name.encode(errors="backslashreplace").decode() for field in fields]  # a key must be UTF-8
     by_field = [_lists(field, block.columns[field.name]) for field in fields]
     for record in zip(*by_field, strict=True):
         example = protos.Example()
-        for field, list_name, values in zip(fields, list_names, record, strict=True):
-            getattr(example.features.feature[field.name], list_name).value.extend(values)
+        for key, list_name, values in zip(keys, list_names, record, strict=True):
+            getattr(example.features.feature[key], list_name).value.extend(values)
         yield example.SerializeToString(deterministic=True)
 
 

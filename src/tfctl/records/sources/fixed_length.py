@@ -34,12 +34,14 @@ class FixedLengthSource(ExitStack):
         if list(paths).count("-") > 1:
             raise usage("standard input can be read only once")
         selection = selection or Selection()
-        with ExitStack() as stack:
-            scratch = cache(lambda: stack.enter_context(scratch_folder()))
+        scratch = cache(lambda: self.enter_context(scratch_folder()))
+        try:
             self.files = [RecordFile(path, request, scratch, may_stream=selection.shards == 1) for path in paths]
             self.layout = self.files[0].layout
             self._check_alike()
-            self.push(stack.pop_all())
+        except BaseException:
+            self.close()
+            raise
         self.fields = [field for field, _ in self.layout.placed()]
         self._endian_is_idle = request.big_endian is not None and not any(f.has_byte_order for f in self.fields)
         self.record_bytes = self.layout.record_bytes
@@ -69,7 +71,7 @@ class FixedLengthSource(ExitStack):
         position = 0  # records before this segment, in all the files
         for file in self.files:
             ordinal = 0  # and in this file
-            for segment in file.segments():
+            for segment in file.segments(reader.is_on_server):
                 first = max(0, self._start - position)
                 stop = segment.records if self._stop is None else min(segment.records, self._stop - position)
                 if first < stop:
@@ -101,6 +103,10 @@ class FixedLengthSource(ExitStack):
         if any(file.is_pipe or file.layout != self.layout for file in self.files):
             message = "--emit-graph needs regular files that share one header, footer and encoding"
             raise usage(message, "", "--emit-graph")
+        for file in self.files:
+            if file.has_empty_member:
+                message = f"{file.name} has an empty gzip member, where the reader in a saved graph may stop"
+                raise bad_file("wrong-format", message, "Decompress the file, and use that.", file.path)
         paths = [os.path.abspath(file.path) for file in self.files]
         return add_batch_reader(builder, self.layout, paths, host, size, container, shared_name)
 

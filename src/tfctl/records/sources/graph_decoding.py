@@ -12,7 +12,7 @@ _UINT8 = Type("uint8")
 
 def add_field(builder: Builder, rows: str, layout: Layout, field: Field) -> str:
     """The field's values for all the uint8 `rows`, in order but not yet in the field's shape."""
-    if field.dtype in ("string", "int24"):
+    if not field.is_numeric or field.dtype == "int24":
         raise usage(f"a {field.dtype} field cannot be fed to a model", "", "--feed", "dtype-mismatch")
     raw = rows
     if field.bytes < layout.record_bytes:

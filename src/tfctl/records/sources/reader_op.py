@@ -121,6 +121,7 @@ class Reader:
     def __init__(self, place: Place, container: str = "", shared_name: str = "") -> None:
         resources.check_names(container, shared_name)
         self._place, self._container, self._shared_name = place, container, shared_name
+        self.is_on_server = bool(place.target)
         self._moved = place.device != place.host
         #: Where TensorFlow put the records.
         self.device = place.device

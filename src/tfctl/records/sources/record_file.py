@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 from tfctl.files import compression, formats
 from tfctl.files.inputs import label, open_input, reading
 from tfctl.files.outputs import writing
-from tfctl.findings import Finding, TfctlError, bad_file, usage, warning
+from tfctl.findings import Finding, TfctlError, bad_file, note, usage, warning
 from tfctl.notation import KIB, MIB, count
 from tfctl.records import presets, suggestions
 from tfctl.records.layout import Field, Layout, LayoutRequest
@@ -41,7 +41,10 @@ class RecordFile:
         self.records_read = 0
         self._pipe: BinaryIO | None = None
         self._file = os.path.abspath(path)  # which also keeps TensorFlow from seeing a URL in it
+        self._scratch = scratch
         self._announced: int | None = None
+        self._has_several_members = False
+        self.has_empty_member = False
         file = open_input(path)
         with reading(path):
             self._head = file.read(_HEAD_BYTES)
@@ -50,14 +53,14 @@ class RecordFile:
         self._encoding = self._choose_encoding(request.encoding)
         # Files in /proc claim a size of 0, and /dev/stdin or /dev/fd/N would mean something else on a server.
         self.is_pipe = path == "-" or not stat.S_ISREG(status.st_mode) or status.st_size < len(self._head)
-        if self.is_pipe:
+        needs_size = self._encoding or self._preset_name(request) in presets.WITH_HEADER
+        if self.is_pipe and may_stream and not needs_size:
+            self._pipe = file
+        elif self.is_pipe:
             self._file = os.path.join(scratch(), os.urandom(6).hex())
-            if may_stream and not self._encoding and self._preset_name(request) not in presets.WITH_HEADER:
-                self._pipe = file
-            else:
-                with writing(self._file), open(self._file, "wb") as copy:
-                    copy.write(self._head)
-                    shutil.copyfileobj(file, copy, MIB)
+            with writing(self._file), open(self._file, "wb") as copy:
+                copy.write(self._head)
+                shutil.copyfileobj(file, copy, MIB)
         if not self._pipe:
             file.close()
             self._measure()
@@ -103,6 +106,8 @@ class RecordFile:
                 self._head += chunk[: _HEAD_BYTES - len(self._head)]
                 self.size += len(chunk)
                 wheel.preload()  # only now: it would have held up the import of the decompressor
+        self._has_several_members = chunks.full_members > 1
+        self.has_empty_member = chunks.has_empty_member
         if chunks.trailing_data:
             self._warn("trailing-data", f"{self.name} has data after its zlib stream, which is ignored")
 
@@ -140,7 +145,10 @@ class RecordFile:
             raise bad_file("empty-file", f"{self.name} is empty", "", self.path)
         if is_unknown:
             raise self._no_layout(request)
-        preset = presets.read_preset(name, self._read_at, self.name) if name else presets.Preset(fields=())
+        preset = presets.read_preset(name, self._read_at, self.size, self.name) if name else presets.Preset(fields=())
+        if preset.is_unfinished:
+            message = f"the header of {self.name} does not give the size of its samples, so all that follows it is read"
+            self._warn("count-mismatch", message, "It was written to a pipe, or its writer was stopped early.")
         record_bytes = request.sizes.get("record_bytes", sum(each.bytes for each in request.fields or preset.fields))
         preset_footer = max(0, self.size - preset.end) if preset.end else 0
         layout = Layout(
@@ -180,30 +188,54 @@ class RecordFile:
         if self._announced is not None and self._announced != held:
             message = f"the header of {self.name} announces {count(self._announced, 'record')}, but it holds {held:,}"
             self._warn("count-mismatch", message, "The file was cut short, or something was appended to it.")
-        if trailing := layout.trailing(size):
+        trailing = layout.trailing(size)
+        if trailing and held and layout.is_sliding:  # windows rarely end with the data
+            message = f"{self.name} has {count(trailing, 'byte')} after the last whole window, left unread"
+            self.findings.append(note("partial-record", message, "", self.path))
+        elif trailing:
             message = f"{self.name} ends with {count(trailing, 'byte')} of a partial record, left unread"
             hint = suggestions.for_partial_record(layout, size) if self._announced is None else ""
             self._warn("partial-record", message, hint)
 
-    def segments(self) -> Iterator[Segment]:
-        if not self._pipe:
+    def segments(self, on_server: bool) -> Iterator[Segment]:
+        """A server may not see the temporary folder, so it gets the file itself if that can work."""
+        if self._pipe:
+            yield from self._copied_segments(self._pipe_pieces(self._pipe))
+            self._pipe.close()
+            self._pipe = None
+            self._check_fit()
+        elif self.has_empty_member or (self._has_several_members and not on_server):
+            # The op takes a step that inflates nothing for the end of the file: an empty member, or a member's
+            # trailer that lies across two of its buffers.
+            yield from self._copied_segments(self._inflated_pieces())
+        else:
             yield Segment(file=self._file, layout=self.layout, records=self.layout.count(self.size))
-            return
-        layout = replace(self.layout, header_bytes=0)
+
+    def _copied_segments(self, pieces: Iterable[bytes]) -> Iterator[Segment]:
+        """The whole records of each piece in turn, as a plain file."""
+        path = os.path.join(self._scratch(), "segment")
+        layout = replace(self.layout, header_bytes=0, encoding="")
         pending = bytearray()
         to_skip = self.layout.header_bytes
-        for data in self._pipe_pieces(self._pipe):
+        for data in pieces:
             pending += data[to_skip:]
             to_skip = max(0, to_skip - len(data))
             if records := layout.count(len(pending)):
-                with writing(self._file), open(self._file, "wb") as file:
+                with writing(path), open(path, "wb") as file:
                     file.write(pending)
-                yield Segment(file=self._file, layout=layout, records=records)
+                yield Segment(file=path, layout=layout, records=records)
                 to_skip = max(0, records * layout.step - len(pending))
                 del pending[: records * layout.step]
-        self._pipe.close()
-        self._pipe = None
-        self._check_fit()
+
+    def _inflated_pieces(self) -> Iterator[bytes]:
+        piece = bytearray()
+        with open_input(self._file) as file:
+            for chunk in compression.Inflater(file, self._encoding, self.path):
+                piece += chunk
+                if len(piece) >= _SEGMENT_BYTES:
+                    yield bytes(piece)
+                    piece.clear()
+        yield bytes(piece)
 
     def _pipe_pieces(self, pipe: BinaryIO) -> Iterator[bytes]:
         """The first piece is small and goes out at once, so that a small --limit does not wait for a slow writer."""
