@@ -105,7 +105,8 @@ def limit_file_size():
 )
 def test_a_full_disk(args):
     old = [] if args[-1] == "out" else [write(args[-1], "old")]
-    assert spawn_json(*args, preexec_fn=limit_file_size, status=3).codes == ["unwritable"]
+    env = {**ENV, "PYTHONDONTWRITEBYTECODE": "1"}  # or Python would leave its own cache files cut short
+    assert spawn_json(*args, preexec_fn=limit_file_size, env=env, status=3).codes == ["unwritable"]
     assert os.listdir() == old and all(Path(name).read_text() == "old" for name in old)
 
 
