@@ -7,11 +7,12 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from tfctl.checkpoints import slices, table
 from tfctl.checkpoints.locating import locate
-from tfctl.checkpoints.object_graph import RECORD_KEY, VALUE_SUFFIX, read_objects, variable_names
+from tfctl.checkpoints.object_graph import RECORD_KEY, VALUE_SUFFIX, short_key, variable_names
 from tfctl.checkpoints.slice_keys import slice_key
 from tfctl.checkpoints.slices import Box
 from tfctl.files import formats
@@ -93,12 +94,19 @@ class Checkpoint:
     shards: dict[str, int] = field(default_factory=dict)
     #: Warnings that this may not be the checkpoint that was meant.
     findings: list[Finding] = field(default_factory=list)
-    #: A TF2 checkpoint's record of its objects, if that can be read.
-    objects: protos.TrackableObjectGraph | None = None
 
     @property
     def files(self) -> list[str]:
         return [*self.index_files, *self.shards]
+
+    @cached_property
+    def by_variable(self) -> dict[str, list[Entry]]:
+        """The tensors of a TF2 checkpoint under their variables' names."""
+        found: dict[str, list[Entry]] = {}
+        for entry in self.tensors.values():
+            if entry.variable:
+                found.setdefault(entry.variable, []).append(entry)
+        return found
 
     def shard_faults(self) -> list[Finding]:
         faults = []
@@ -126,14 +134,21 @@ class Checkpoint:
         return None
 
     def entry(self, name: str) -> Entry:
+        """By its key, or else by its variable's name."""
         for candidate in (name, name.removesuffix(":0"), name + VALUE_SUFFIX):
             if candidate in self.tensors:
                 return self.tensors[candidate]
+        entries = self.by_variable.get(name) or self.by_variable.get(name.removesuffix(":0"), [])
+        if len(entries) == 1:
+            return entries[0]
+        if entries:
+            hint = f"Name one by its key: {listing((short_key(entry.name) for entry in entries), 50)}."
+            raise usage(f"{len(entries):,} variables in {self.prefix} are called '{name}'", hint, name, "unknown-name")
         raise usage(f"{self.prefix} has no tensor '{name}'", self._advice(name), name, "unknown-name")
 
     def _advice(self, name: str) -> list[str]:
         if not (part := self.part(name.removesuffix(":0"))):
-            return [did_you_mean(name, self.tensors)]
+            return [did_you_mean(short_key(name), dict.fromkeys([*self.by_variable, *map(short_key, self.tensors)]))]
         entry, piece = part
         flags = flag("--tensor", entry.name)
         if piece:
@@ -188,10 +203,9 @@ def _read_v2(path: str) -> Checkpoint:
             if name == RECORD_KEY:
                 record = message
     shards = {f"{prefix}.data-{n:05}-of-{count:05}": end for n, end in enumerate(ends)}
-    objects = read_objects(list(shards)[record.shard_id], record) if record else None
-    names = variable_names(objects) if objects else {}
+    names = variable_names(list(shards)[record.shard_id], record) if record else {}
     tensors = {key: replace(entry, variable=names[key]) if key in names else entry for key, entry in tensors.items()}
-    return Checkpoint(format="v2", prefix=prefix, tensors=tensors, index_files=[path], shards=shards, objects=objects)
+    return Checkpoint(format="v2", prefix=prefix, tensors=tensors, index_files=[path], shards=shards)
 
 
 def _read_v1(paths: list[str]) -> Checkpoint:

@@ -19,6 +19,10 @@ RECORD_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
+def short_key(key: str) -> str:
+    return key.removesuffix(VALUE_SUFFIX)
+
+
 def _stored_string(shard: str, entry: protos.BundleEntryProto) -> bytes | None:
     """A scalar string is stored as its length, four bytes that check the length, and its bytes."""
     try:
@@ -34,18 +38,11 @@ def _stored_string(shard: str, entry: protos.BundleEntryProto) -> bytes | None:
     return stored[at + 4 :] if masked_crc(checked) == entry.crc32c else None
 
 
-def read_objects(shard: str, entry: protos.BundleEntryProto) -> protos.TrackableObjectGraph | None:
-    """The record that the index's `entry` points to, or None if it is missing or damaged."""
-    data = _stored_string(shard, entry)
-    objects: protos.TrackableObjectGraph | None = protos.parse(protos.TrackableObjectGraph, data) if data else None
-    return objects
+def variable_names(shard: str, entry: protos.BundleEntryProto) -> dict[str, str]:
+    """The name of each key's variable, from the record that `entry` points to; none if that is missing or damaged.
 
-
-def variable_names(objects: protos.TrackableObjectGraph) -> dict[str, str]:
-    """The name of each key's variable. Several can have one name, such as `Variable`, which is the default."""
-    return {
-        attribute.checkpoint_key: attribute.full_name
-        for node in objects.nodes
-        for attribute in node.attributes
-        if attribute.full_name
-    }
+    Several variables can have one name, such as `Variable`, which is the default.
+    """
+    objects = protos.parse(protos.TrackableObjectGraph, _stored_string(shard, entry) or b"")
+    attributes = (attribute for node in objects.nodes for attribute in node.attributes) if objects else ()
+    return {attribute.checkpoint_key: attribute.full_name for attribute in attributes if attribute.full_name}

@@ -3,24 +3,70 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import re
+import shutil
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from tfctl.checkpoints.object_graph import RECORD_KEY, VALUE_SUFFIX, short_key
 from tfctl.checkpoints.slices import describe
-from tfctl.display.console import facts, table
+from tfctl.display.console import facts, say, table
 from tfctl.display.runs import show_tensor
 from tfctl.notation import count, show_shape, show_size
 from tfctl.runtime import dtypes
 
 if TYPE_CHECKING:
+    from tfctl.checkpoints.index import Entry
     from tfctl.tasks.checkpoint import CheckpointReport
 
 
-def _rows(report: CheckpointReport) -> Iterator[list[str]]:
-    for entry in report.tensors:
-        yield [entry.name, entry.dtype, show_shape(entry.shape)]
-        for part in entry.slices:
-            yield [f"  slice {part.spec}", "", describe(part.box, entry.shape)]
+def _in_reading_order(entry: Entry) -> list[str]:
+    """2 comes before 10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"([0-9]+)", short_key(entry.name))]
+
+
+def _slice_rows(entry: Entry, columns: int) -> list[list[str]]:
+    return [[f"  slice {part.spec}", *[""] * (columns - 2), describe(part.box, entry.shape)] for part in entry.slices]
+
+
+def _rows(entries: Sequence[Entry], columns: Sequence[str]) -> Iterator[list[str]]:
+    for entry in entries:
+        cells = {
+            "name": entry.name,
+            "key": short_key(entry.name),
+            "variable": entry.variable or "",
+            "dtype": entry.dtype,
+            "shape": show_shape(entry.shape),
+        }
+        yield [cells[column] for column in columns]
+        yield from _slice_rows(entry, len(columns))
+
+
+def _stacked_lines(entries: Sequence[Entry]) -> Iterator[str]:
+    """A heading, then each key below its variable, where its length does not widen the columns."""
+    heading = "variable, and below it its key"
+    name_width = max(len(heading), *(len(entry.variable or "") for entry in entries))
+    dtype_width = max(len(entry.dtype) for entry in entries)
+    yield f"{heading:{name_width}}  {'dtype':{dtype_width}}  shape"
+    for entry in entries:
+        yield f"{entry.variable or '(no name)':{name_width}}  {entry.dtype:{dtype_width}}  {show_shape(entry.shape)}"
+        yield f"  {short_key(entry.name)}"
+        yield from map("  ".join, _slice_rows(entry, 2))
+
+
+def _show_variables(entries: Sequence[Entry]) -> None:
+    """A line for each where the screen allows it, and otherwise two."""
+    layouts = {"Tensors": ["variable", "key", "dtype", "shape"]}
+    if len({entry.dtype for entry in entries}) == 1:
+        layouts[f"Tensors, all {entries[0].dtype}"] = ["variable", "key", "shape"]
+    for title, columns in layouts.items():
+        rows = list(_rows(entries, columns))
+        width = sum(2 + max(map(len, cells)) for cells in zip(columns, *rows, strict=True))
+        if width <= shutil.get_terminal_size().columns:
+            table(title, columns, rows)
+            return
+    heading, *lines = _stacked_lines(entries)
+    table("Tensors", [heading], ([line] for line in lines))
 
 
 def show_checkpoint(report: CheckpointReport) -> None:
@@ -35,4 +81,13 @@ def show_checkpoint(report: CheckpointReport) -> None:
         ("holds", f"{count(len(report.tensors), 'tensor')}, {count(elements, 'element')}, {show_size(size)}"),
         ("verified", "every value was read, and is sound" if report.verified else None),
     )
-    table("Tensors", ["name", "dtype", "shape"], _rows(report))
+    entries = sorted(report.tensors, key=_in_reading_order)
+    variables = [entry for entry in entries if entry.name != RECORD_KEY]
+    if not any(entry.variable for entry in variables):
+        columns = ["name", "dtype", "shape"]
+        table("Tensors", columns, _rows(entries, columns))
+        return
+    _show_variables(variables)
+    say()
+    say(f"Keys are shown without {VALUE_SUFFIX}.")
+    say(f"The names come from one more tensor, {RECORD_KEY}.")
