@@ -181,6 +181,13 @@ def queue_input():
 
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+
+
+def without_signature():
+    tf.saved_model.save(tf.Module(), "unsigned")
+    return tfctl("run", "unsigned")
+
+
 SCENARIOS = {
     # Usage, files and the process
     "usage": lambda: tfctl("import"),
@@ -228,6 +235,7 @@ SCENARIOS = {
     "queue-input": queue_input,
     # Running, freezing and comparing
     "run-failed": lambda: tfctl("run", TRAINED / "model.meta", "--feed", "ids=[99]"),
+    "no-signature": without_signature,
     "uninitialized": lambda: tfctl("run", built(variable), "--fetch", "y"),
     "unordered": unordered,
     "side-effect": side_effect,

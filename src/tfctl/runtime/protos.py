@@ -37,6 +37,9 @@ if TYPE_CHECKING:
     from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef as MetaGraphDef
     from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo as TensorInfo
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel as SavedModel
+    from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObject as SavedObject
+    from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObjectGraph as SavedObjectGraph
+    from tensorflow.core.protobuf.struct_pb2 import StructuredValue as StructuredValue
     from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto as BundleEntryProto
     from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleHeaderProto as BundleHeaderProto
     from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph as TrackableObjectGraph
@@ -59,6 +62,8 @@ _FILES = {
     "core/protobuf/config": "ConfigProto RunMetadata RunOptions",
     "core/protobuf/meta_graph": "AssetFileDef MetaGraphDef TensorInfo",
     "core/protobuf/saved_model": "SavedModel",
+    "core/protobuf/saved_object_graph": "SavedObject SavedObjectGraph",
+    "core/protobuf/struct": "StructuredValue",
     "core/protobuf/tensor_bundle": "BundleEntryProto BundleHeaderProto",
     "core/protobuf/trackable_object_graph": "TrackableObjectGraph",
     "core/util/event": "Event",

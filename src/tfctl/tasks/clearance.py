@@ -37,7 +37,7 @@ def _note_inputs(plan: Plan, context: Context) -> None:
     effects = _effects(plan, plan.needed | plan.setup_nodes)
     context.files.reads(effect.path for effect in effects if effect.path and not effect.writes)
     if plan.setup.restore:
-        context.findings += plan.setup.restore.checkpoint.findings
+        context.findings += plan.setup.restore.findings
 
 
 def let_write(plan: Plan, deny_ops: Sequence[str], context: Context) -> None:

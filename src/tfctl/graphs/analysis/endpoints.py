@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tfctl.findings import usage
+from tfctl.findings import Exit, TfctlError, usage
 from tfctl.graphs.analysis.roles import Roles
 from tfctl.graphs.formats.model import Model, Signature
+from tfctl.graphs.formats.object_graph import missing_signature
 from tfctl.graphs.ir import traits
 from tfctl.notation import listing
 from tfctl.runtime import dtypes
@@ -37,9 +38,17 @@ def likely_endpoints(model: Model) -> Endpoints:
     signatures = [default] if default else list(model.signatures.values())
     if outputs := _present(model, (spec for each in signatures for spec in each.outputs.values())):
         return Endpoints(_present(model, (spec for each in signatures for spec in each.inputs.values())), outputs)
+    if missing_signature(model):  # all that its graph holds is weights and savers
+        return Endpoints([], [])
     roles = Roles(model.index)
     outputs = _outputs(roles)
     return Endpoints(_inputs(roles, outputs), outputs)
+
+
+def require_signature(model: Model) -> None:
+    """Refuse a TF2 SavedModel that has none. For when the user has named no output."""
+    if notes := missing_signature(model):
+        raise TfctlError(Exit.USAGE, *(finding.at("error") for finding in notes))
 
 
 def default_outputs(model: Model, signature: Signature | None) -> list[tuple[Ref, str | None]]:
@@ -49,6 +58,7 @@ def default_outputs(model: Model, signature: Signature | None) -> list[tuple[Ref
     if model.signatures:  # they may change the model's state, so do not run them all
         hint = f"Pick one with --signature: {listing(model.signatures, 10)}."
         raise usage(f"{model.path} has several signatures, and no default", hint, "--signature")
+    require_signature(model)
     if not (outputs := likely_endpoints(model).outputs):
         raise usage(f"{model.path} has no likely output", "Name the tensors; tfctl inspect --nodes lists them.")
     return [(ref, None) for ref in outputs]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfctl.findings import usage
-from tfctl.graphs.analysis.endpoints import default_outputs
+from tfctl.graphs.analysis.endpoints import default_outputs, require_signature
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.execution.flat import loosen
 from tfctl.graphs.execution.names import Names, Side
@@ -59,6 +59,8 @@ def _makes_variable_in_function(model: Model, needed: set[str]) -> bool:
 def resolve(model: Model, request: ModelRequest, *, inline: bool = False) -> Resolved:
     """The result's model has calls inlined if a name needs that, or if `inline` asks for it."""
     signature = model.signature(request.signature)
+    if not request.fetches:
+        require_signature(model)
     names, outputs = Names(model, signature), (signature or NO_SIGNATURE).outputs
     fed = [(names.tensor(name, "feed", Side.INPUT), text) for name, text in request.feeds]
     keys, fetches = keys_by_tensor(outputs), []

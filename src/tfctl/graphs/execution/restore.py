@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfctl.checkpoints.index import Checkpoint, Entry
+from tfctl.checkpoints.object_graph import RECORD_KEY
 from tfctl.findings import Exit, Finding, TfctlError, bad_file, error
+from tfctl.graphs.execution.matching import Variable, match
 from tfctl.graphs.formats.model import Model
+from tfctl.graphs.formats.object_graph import captured_variables, saved_variables, unrestored_variables
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, dtype_attribute, text_attribute
 from tfctl.graphs.ir.index import GraphIndex, Scope
@@ -19,6 +22,8 @@ from tfctl.runtime import constants, dtypes
 from tfctl.runtime.graph import Ref
 
 _PIECE = re.compile(r"([0-9]{1,18} +)+[-0-9,:]+")
+#: For each variable, the keys and shape-and-slice strings under which a graph looks for it.
+Traced = dict[str, list[tuple[str, str]]]
 
 
 class Stored(NamedTuple):
@@ -38,8 +43,9 @@ class Restore:
     checkpoint: Checkpoint
     #: The graph's own saver, where only it knows how to restore.
     saver: Saver | None
-    #: The variables that tfctl restores itself.
+    #: The variables that tfctl restores itself, after the saver has run.
     variables: dict[str, Stored]
+    findings: list[Finding]
 
     @property
     def roots(self) -> list[str]:
@@ -60,13 +66,13 @@ def _saved_as(scope: Scope, restore: str) -> list[tuple[str, str]]:
     return list(zip(keys, pieces, strict=False))
 
 
-def _traced(index: GraphIndex) -> dict[str, list[tuple[str, str]]]:
+def _traced(index: Scope) -> Traced:
     """The keys under which the graph's savers and warm starts look for each variable."""
 
     def copies(ref: Ref) -> list[Ref]:
         return [Ref(edge.node, 0) for edge in index.readers_of(ref) if index.ops[edge.node] == "Identity"]
 
-    found: dict[str, list[tuple[str, str]]] = {}
+    found: Traced = {}
     for restore in index.with_op(traits.RESTORES):
         for number, saved in enumerate(_saved_as(index, restore)):
             for ref in walk([Ref(restore, number)], copies):
@@ -110,6 +116,8 @@ def _misfits(index: GraphIndex, variables: Mapping[str, Stored], prefix: str) ->
 
 
 def _lacks(checkpoint: Checkpoint, names: Sequence[str]) -> TfctlError:
+    if RECORD_KEY in checkpoint.tensors and (faults := checkpoint.shard_faults()):  # the names are in the data
+        return TfctlError(Exit.BAD_FILE, *faults)
     message = f"{checkpoint.prefix} lacks {count(len(names), 'variable')} that the graph needs: {listing(names, 200)}"
     hint = "tfctl checkpoint lists what it has. Is it from the same model?"
     return bad_file("not-found", message, hint, ", ".join(names))
@@ -123,36 +131,110 @@ def _holds_saved_state(index: GraphIndex, name: str) -> bool:
     return is_resource or op in traits.VARIABLES or op in traits.MUTABLE_TABLES
 
 
-def _own_saver(model: Model, needed: set[str], traced: Mapping[str, object]) -> Saver | None:
-    """The graph's saver, if it restores something needed that tfctl could not: TF2 variables, or mutable tables."""
+def _own_saver(model: Model) -> Saver | None:
     if model.meta is None:
         return None
-    index, saver_def = model.index, model.meta.saver_def
-    saver = Saver(Ref.parse(saver_def.restore_op_name).node, saver_def.filename_tensor_name)
-    restored = needed & index.ancestors([saver.restore_op])
-    return saver if any(name not in traced and _holds_saved_state(index, name) for name in restored) else None
+    return Saver(Ref.parse(model.meta.saver_def.restore_op_name).node, model.meta.saver_def.filename_tensor_name)
 
 
-def plan_restore(model: Model, checkpoint: Checkpoint, needed: set[str], initialized: set[str]) -> Restore:
-    """A variable in `initialized` need not be in the checkpoint."""
+def _saved_by_calls(index: GraphIndex) -> dict[str, tuple[str, str]]:
+    """The key and the piece under which a TF2 restore function looks for each handle that it is passed."""
+    found = {}
+    for call in index.with_op(traits.CALLS):
+        for function in index.callees(index.nodes[call])[0]:
+            body = index.body(function)
+            traced = _traced(body)
+            for argument, ref in zip(body.arguments, index.data_inputs(call), strict=False):
+                if argument in traced:
+                    found[ref.node] = traced[argument][0]
+    return found
+
+
+def _before_numbering(name: str, checkpoint: Checkpoint) -> str:
+    """Of two variables that are both called `w`, a graph calls one `w_1`."""
+    repeated = re.sub(r"_[0-9]+$", "", name)
+    is_repeat = name not in checkpoint.by_variable and len(checkpoint.by_variable.get(repeated, ())) > 1
+    return repeated if is_repeat else name
+
+
+def _identities(model: Model, checkpoint: Checkpoint, traced: Traced) -> dict[str, Variable]:
+    """What each variable goes by."""
+    index, by_calls = model.index, _saved_by_calls(model.original.index)
+    objects, captured = saved_variables(model), captured_variables(model)
+    by_key = {each.key: each.name for each in objects.values()}
+    identities = {}
+    for node in index.with_op(traits.VARIABLES):
+        name = text_attribute(index.nodes[node], "shared_name") or node
+        key, piece = by_calls.get(node, ("", ""))
+        if saved := objects.get(captured.get(node, -1)):
+            name, key = saved.name, key or saved.key
+        elif key:
+            name = by_key.get(key) or _before_numbering(name, checkpoint)
+        else:
+            known = (each for each in [*traced.get(node, ()), (node, "")] if each[0] in checkpoint.by_variable)
+            name, piece = next(known, (name, ""))
+        shape = None if piece else constants.read_shape(attribute(index.nodes[node], "shape").shape)
+        dtype = dtype_attribute(index.nodes[node])
+        identities[node] = Variable(node=node, name=name, key=key, dtype=dtype, shape=shape, piece=piece)
+    return identities
+
+
+def _by_identity(
+    model: Model, checkpoint: Checkpoint, traced: Traced, wanted: set[str]
+) -> tuple[dict[str, Stored], list[Finding]]:
+    """The tensors for those of the `wanted` variables that a TF2 key or a name leads to."""
+    identities, weighed = _identities(model, checkpoint, traced), wanted | captured_variables(model).keys()
+    matches = match([variable for node, variable in identities.items() if node in weighed], wanted, checkpoint)
+    stored = {node: Stored(entry, identities[node].piece) for node, entry in matches.entries.items() if node in wanted}
+    return stored, matches.findings
+
+
+def _check_saver(index: GraphIndex, by_saver: set[str], state: Sequence[str], checkpoint: Checkpoint) -> None:
+    """`state` is what needs the saver, which takes a checkpoint whole or not at all."""
+    keys = {key for scope, name in index.run_by(by_saver, traits.RESTORES) for key, _ in _saved_as(scope, name)}
+    if not (absent := sorted(keys - checkpoint.tensors.keys())):
+        return
+    if checkpoint.by_variable and (tables := [name for name in state if index.ops[name] not in traits.VARIABLES]):
+        message = (
+            f"only the graph's own saver can restore {listing(tables)}, "
+            f"and {checkpoint.prefix} lacks {count(len(absent), 'key')} that it reads: {listing(absent, 10)}"
+        )
+        hint = "A table has no name to match. Restore the checkpoint in Python, and save the model again."
+        raise bad_file("not-found", message, hint, ", ".join(tables))
+    raise _lacks(checkpoint, absent)
+
+
+def plan_restore(
+    model: Model, checkpoint: Checkpoint, needed: set[str], initialized: set[str], is_own: bool
+) -> Restore:
+    """A variable in `initialized` need not be in the checkpoint. `is_own` says that it came with the model."""
     index, traced = model.index, _traced(model.index)
-    saver, by_saver = _own_saver(model, needed, traced), set[str]()
-    if saver:
-        by_saver = index.ancestors([saver.restore_op])
-        keys = {key for scope, name in index.run_by(by_saver, traits.RESTORES) for key, _ in _saved_as(scope, name)}
-        if absent := sorted(keys - checkpoint.tensors.keys()):
-            raise _lacks(checkpoint, absent)
-    # The rest are restored one by one, so a checkpoint need not hold the optimiser's slots that the saver asks for.
-    variables, absent = {}, []
-    for name in index.with_op(traits.VARIABLES):
-        if name not in needed or name in by_saver:
-            continue
-        if stored := _find(index, name, traced.get(name, ()), checkpoint):
+    saver = _own_saver(model)
+    by_saver = index.ancestors([saver.restore_op]) if saver else set()
+    # tfctl restores what it can one by one, so a checkpoint need not hold the optimiser's slots that a saver asks for.
+    # A TF2 model's own checkpoint has them all, and is left to its saver.
+    known = traced.keys() | (() if is_own else _saved_by_calls(model.original.index).keys())
+    state = sorted(name for name in needed & by_saver if name not in known and _holds_saved_state(index, name))
+    if state:
+        _check_saver(index, by_saver, state, checkpoint)
+    else:
+        saver, by_saver = None, set()
+    left_to_saver = by_saver if is_own else by_saver - (known - traced.keys())
+    wanted = [name for name in index.with_op(traits.VARIABLES) if name in needed and name not in left_to_saver]
+    # An initialiser only reads a TF2 model's variables, and their nodes' names are not to be trusted.
+    of_tf2 = captured_variables(model).keys() | (known - traced.keys())
+    required = {name for name in wanted if name not in initialized or name in of_tf2}
+
+    variables, findings = {}, list[Finding]()
+    for name in wanted:
+        if name not in of_tf2 and (stored := _find(index, name, traced.get(name, ()), checkpoint)):
             variables[name] = stored
-        elif name not in initialized:
-            absent.append(name)
-    if absent:
+    if required := required - variables.keys():
+        matched, findings = _by_identity(model, checkpoint, traced, required)
+        variables |= matched
+    if absent := [name for name in wanted if name in required and name not in variables]:
         raise _lacks(checkpoint, absent)
     if faults := list(_misfits(index, variables, checkpoint.prefix)):
         raise TfctlError(Exit.BAD_FILE, *faults)
-    return Restore(checkpoint=checkpoint, saver=saver, variables=variables)
+    findings = [*checkpoint.findings, *findings, *unrestored_variables(model)]
+    return Restore(checkpoint=checkpoint, saver=saver, variables=variables, findings=findings)

@@ -58,5 +58,5 @@ def plan_setup(model: Model, needed: set[str], checkpoint: str | None = None, in
         if source is None and model.format == "saved_model" and unset:
             message = f"the SavedModel {model.path} needs variables, but variables/variables.index is not beside it"
             raise bad_file("not-found", message, "Copy the whole folder, or add --checkpoint.", model.path)
-    restore = None if source is None else plan_restore(model, source, needed, initialized)
+    restore = None if source is None else plan_restore(model, source, needed, initialized, checkpoint is None)
     return Setup(restore=restore, assets=assets(model), initializers=initializers, user_init=list(init))

@@ -14,6 +14,7 @@ from tfctl.graphs.execution.flat import loosen
 from tfctl.graphs.execution.variables import read_variables
 from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.model import Model
+from tfctl.graphs.formats.object_graph import missing_signature
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.passes.bake_assets import bake_assets
@@ -179,7 +180,7 @@ def _keeps_whole_graph(model: Model, request: ConvertRequest) -> bool:
     if request.to_saved_model or request.inputs or request.outputs or request.signature:
         return False
     has_state = any(scope.with_op(traits.VARIABLES | traits.TABLES) for scope in model.index.scopes)
-    return not (request.freeze and (has_state or model.signatures))
+    return not (request.freeze and (has_state or model.signatures or missing_signature(model)))
 
 
 def _whole(model: Model, request: ConvertRequest) -> Result:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from tfctl.findings import Finding, usage, warning
-from tfctl.graphs.analysis.endpoints import likely_endpoints
+from tfctl.graphs.analysis.endpoints import likely_endpoints, require_signature
 from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.execution.obstacles import unfed
 from tfctl.graphs.formats.model import NO_SIGNATURE, Model, Signature
@@ -80,6 +80,8 @@ class Pairing:
         keys = self._output_keys
         if pairs := self._common([*keys[0], *keys[1]], keys):
             return pairs
+        for model in self._models:
+            require_signature(model)
         likely = [likely_endpoints(model).outputs for model in self._models]
         if pairs := self._common([*likely[0], *likely[1]], keys):  # a signature's outputs may have been cut away
             return pairs

@@ -16,6 +16,7 @@ from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.analysis.side_effects import SideEffect, side_effects
 from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.model import Model, Signature, keys_by_tensor
+from tfctl.graphs.formats.object_graph import object_notes
 from tfctl.graphs.formats.write_dot import to_dot
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, dtype_attribute, text_attribute
@@ -148,6 +149,7 @@ def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
         *_place_to_cut(subject, endpoints.inputs),
         *area_findings,
         *description.findings,
+        *object_notes(model),
     ]
     parameters = list(_parameters(index))
     default = model.signature()
