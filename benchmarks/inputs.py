@@ -5,6 +5,7 @@ import os
 from functools import partial
 from pathlib import Path
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -60,6 +61,7 @@ if not os.path.exists("done"):
             save(chain(nodes), f"chain{nodes}.{suffix}")
     save(heavy(500), "heavy.pb")
     model(5), model(50)
+    keras.applications.EfficientNetB0(weights=None).export("efficientnet", verbose=False)
     np.save("x.npy", np.ones((8, 64), np.float32))
     both = 3073 * 16
     for name, megabytes in (("100MB", 100), ("200MB", 200), ("1GB", 1000), ("2GB", 2000)):

@@ -20,6 +20,16 @@ def import_graph(path, output):
         print(tf.import_graph_def(graph_def, {"x:0": new}, [output + ":0", output]))
 
 
+def freeze(folder, output):
+    import tensorflow as tf
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    model = tf.saved_model.load(folder)
+    frozen = convert_variables_to_constants_v2(model.signatures["serving_default"])
+    with open(output, "wb") as file:
+        file.write(frozen.graph.as_graph_def().SerializeToString())
+
+
 def tf_data(path, record_bytes, compression=""):
     """Prints the seconds spent reading."""
     import tensorflow as tf

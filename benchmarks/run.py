@@ -107,6 +107,10 @@ def cases():
             Side(tool("freeze_graph"), freeze),
             4,
         )
+    show_all = Side(tool("saved_model_cli"), "show --all --dir efficientnet")
+    yield "inspect", "EfficientNetB0", "saved_model_cli --all", Side(TFCTL, "inspect efficientnet"), show_all, 4.5
+    own = Side(TFCTL, "convert efficientnet --freeze -o own.pb")
+    yield "convert --freeze", "EfficientNetB0", "Python script", own, Side(PEERS, "freeze efficientnet peer.pb"), 5
     for size, paths, target in ((3073, ("200MB", "2GB"), 2.5), (16, ("100MB", "1GB"), 100)):
         for path in paths:
             reading = Side(TFCTL, f"read-records {path} --record-bytes {size} --json", own_seconds)
