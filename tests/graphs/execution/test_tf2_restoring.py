@@ -92,6 +92,19 @@ def test_a_keras_training_checkpoint(keras_files, model):
     assert values(folder / model, "--feed", "inputs=ones", "--checkpoint", folder / "training") == expected["later"]
 
 
+def test_a_training_checkpoint_need_not_hold_the_random_seeds():
+    import keras
+
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((1, 2), name="x"), keras.layers.LSTM(2, dropout=0.5)])
+    model.export("model", verbose=False)
+    model.set_weights([weight + 1 for weight in model.get_weights()])
+    tf.train.Checkpoint(model=model).write("training")
+    report = cli("run", "model", "--feed", "x=ones", "--checkpoint", "training", "--strict")
+    assert report["outputs"][0]["values"] == pytest.approx(np.ravel(model(X[None])), abs=1e-6)
+    assert "seed_generator_state" in report.said("other-checkpoint")
+
+
 def test_the_init_op_reads_a_keras_variable():
     import keras
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tfctl.graphs.analysis.calls import check_expansion
 from tfctl.graphs.analysis.declared_sizes import check_constants
 from tfctl.graphs.execution import obstacles
-from tfctl.graphs.execution.restore import Saver, Stored
+from tfctl.graphs.execution.restore import Saver, Stored, add_seeding
 from tfctl.graphs.execution.setup import Setup, plan_setup
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir.editor import Editor
@@ -58,6 +58,8 @@ def _savers(editor: Editor, setup: Setup) -> list[Saver]:
         savers.append(setup.restore.saver)
     if setup.restore and setup.restore.variables:
         savers.append(_add_saver(editor, setup.restore.variables))
+    if setup.restore and setup.restore.seeds:
+        savers.append(add_seeding(editor, setup.restore.seeds))
     return savers
 
 

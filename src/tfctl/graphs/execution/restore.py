@@ -9,19 +9,22 @@ from typing import NamedTuple
 
 from tfctl.checkpoints.index import Checkpoint, Entry
 from tfctl.checkpoints.object_graph import RECORD_KEY
-from tfctl.findings import Exit, Finding, TfctlError, bad_file, error
+from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, note
 from tfctl.graphs.execution.matching import Variable, match
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.formats.object_graph import captured_variables, saved_variables, unrestored_variables
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, dtype_attribute, text_attribute
+from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex, Scope
 from tfctl.graphs.ir.walk import walk
 from tfctl.notation import compatible, count, listing, show_shape
 from tfctl.runtime import constants, dtypes
-from tfctl.runtime.graph import Ref
+from tfctl.runtime.builder import Dims, Type
+from tfctl.runtime.graph import CONTROL, Ref
 
 _PIECE = re.compile(r"([0-9]{1,18} +)+[-0-9,:]+")
+_SEED = re.compile(r"(^|/)seed_generator_state(_[0-9]+)?$")
 #: For each variable, the keys and shape-and-slice strings under which a graph looks for it.
 Traced = dict[str, list[tuple[str, str]]]
 
@@ -45,12 +48,14 @@ class Restore:
     saver: Saver | None
     #: The variables that tfctl restores itself, after the saver has run.
     variables: dict[str, Stored]
+    #: The states of Keras's random generators that the checkpoint lacks. They start at zero.
+    seeds: list[str]
     findings: list[Finding]
 
     @property
     def roots(self) -> list[str]:
         of_saver = [Ref.parse(name).node for name in self.saver or ()]
-        return [*of_saver, *self.variables]
+        return [*of_saver, *self.variables, *self.seeds]
 
 
 def _strings(scope: Scope, node: str, position: int) -> list[str]:
@@ -204,6 +209,25 @@ def _check_saver(index: GraphIndex, by_saver: set[str], state: Sequence[str], ch
     raise _lacks(checkpoint, absent)
 
 
+def _is_seed(index: GraphIndex, name: str) -> bool:
+    """Keras 3 exports these, and leaves them out of a training checkpoint. An LSTM with dropout always reads one."""
+    node = index.nodes[name]
+    is_pair = constants.read_shape(attribute(node, "shape").shape) == (2,)
+    is_integer = dtype_attribute(node) in ("uint32", "int32", "int64")
+    return node.op == "VarHandleOp" and is_pair and is_integer and bool(_SEED.search(name))
+
+
+def add_seeding(editor: Editor, seeds: Sequence[str]) -> Saver:
+    """Nodes that set these variables to zero, in a saver's form."""
+    assignments = []
+    for name in seeds:
+        dtype = dtype_attribute(editor.index.nodes[name])
+        inputs = [Ref(name, 0), Ref(editor.add_constant("tfctl/seed", [0, 0], dtype), 0)]
+        assignments.append(Ref(editor.add("AssignVariableOp", "tfctl/assign", inputs, dtype=Type(dtype)), CONTROL))
+    prefix = editor.add("Placeholder", "tfctl/unused_prefix", dtype=Type("string"), shape=Dims(None))
+    return Saver(editor.add("NoOp", "tfctl/seed_all", assignments), prefix)
+
+
 def plan_restore(
     model: Model, checkpoint: Checkpoint, needed: set[str], initialized: set[str], is_own: bool
 ) -> Restore:
@@ -232,9 +256,14 @@ def plan_restore(
     if required := required - variables.keys():
         matched, findings = _by_identity(model, checkpoint, traced, required)
         variables |= matched
-    if absent := [name for name in wanted if name in required and name not in variables]:
+    unmatched = [name for name in wanted if name in required and name not in variables]
+    seeds = [name for name in unmatched if _is_seed(index, name)]
+    if absent := [name for name in unmatched if name not in seeds]:
         raise _lacks(checkpoint, absent)
+    if seeds:
+        message = f"{checkpoint.prefix} has no random seed for {listing(seeds, 3)}, so zero is used"
+        findings.append(note("other-checkpoint", message, "Only outputs that are random depend on it.", seeds[0]))
     if faults := list(_misfits(index, variables, checkpoint.prefix)):
         raise TfctlError(Exit.BAD_FILE, *faults)
     findings = [*checkpoint.findings, *findings, *unrestored_variables(model)]
-    return Restore(checkpoint=checkpoint, saver=saver, variables=variables, findings=findings)
+    return Restore(checkpoint=checkpoint, saver=saver, variables=variables, seeds=seeds, findings=findings)
