@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir.attributes import show_attribute
 from tfctl.graphs.ir.index import Scope
 from tfctl.notation import listing, show_shape
 from tfctl.runtime import constants, dtypes, protos
+from tfctl.runtime.graph import Ref
 
 if TYPE_CHECKING:
     from tfctl.files.npy import Array
 
 #: A note of inferred shapes that some exporters add. It changes nothing.
-_IGNORED = ("_output_shapes",)
+IGNORED_ATTRIBUTES = ("_output_shapes",)
 _MOST_REPEATS = 2**16
 
 
@@ -47,6 +47,30 @@ class Gap(NamedTuple):
 
     text: str
     largest: float | None = None
+
+
+class View:
+    """A scope as it is compared: nodes pair up by their labels. Unless `labels` gives another, a label is the name."""
+
+    def __init__(self, scope: Scope, labels: Mapping[str, str] | None = None, hidden: Collection[str] = ()) -> None:
+        self.scope, self.labels = scope, labels or {}
+        #: The name of the node with each label.
+        self.names = {self.label(name): name for name in scope.nodes if name not in hidden}
+
+    def label(self, name: str) -> str:
+        return self.labels.get(name, name)
+
+    def labelled(self, refs: Iterable[Ref]) -> list[Ref]:
+        return [Ref(self.label(ref.node), ref.index) for ref in refs]
+
+    def node(self, name: str) -> protos.NodeDef:
+        """What holds the op, device and attributes that count."""
+        return self.scope.nodes[name]
+
+
+def shared_nodes(first: View, second: View) -> list[tuple[str, str]]:
+    """The names, in each, of the nodes that both have."""
+    return [(name, second.names[label]) for label, name in first.names.items() if label in second.names]
 
 
 def distances(a: Array, b: Array) -> Array:
@@ -112,7 +136,7 @@ def _attributes(a: protos.NodeDef, b: protos.NodeDef, definition: protos.OpDef |
     defaults = {}
     if definition:
         defaults = {attr.name: attr.default_value for attr in definition.attr if attr.HasField("default_value")}
-    for key in sorted({*a.attr, *b.attr}.difference(_IGNORED)):
+    for key in sorted({*a.attr, *b.attr}.difference(IGNORED_ATTRIBUTES)):
         before, after = (node.attr[key] if key in node.attr else defaults.get(key) for node in (a, b))
         if gap := _attribute(before, after):
             yield Gap(f"{key}: {gap.text}", gap.largest)
@@ -123,20 +147,31 @@ def compare_lists(what: str, before: Sequence[object], after: Sequence[object]) 
         yield Gap(f"{what}: {listing(before) or 'none'} -> {listing(after) or 'none'}")
 
 
-def _node(first: Scope, second: Scope, name: str) -> Iterator[Gap]:
+def _edges(what: str, first: View, before: Sequence[Ref], second: View, after: Sequence[Ref]) -> Iterator[Gap]:
+    labelled = first.labelled(before), second.labelled(after)
+    if labelled[0] != labelled[1]:
+        yield from compare_lists(what, *(labelled if before == after else (before, after)))
+
+
+def _waits(view: View, refs: Iterable[Ref]) -> list[Ref]:
+    return sorted(set(refs), key=lambda ref: view.label(ref.node))
+
+
+def _node(first: View, name: str, second: View, other: str) -> Iterator[Gap]:
     from tfctl.runtime.devices import DeviceName
 
-    a, b = first.nodes[name], second.nodes[name]
-    if a == b:
+    a, b = first.node(name), second.node(other)
+    if a == b and not first.labels and not second.labels and first.scope.nodes[name] == second.scope.nodes[other]:
         return
     if a.op != b.op:
         yield Gap(f"op: {a.op} -> {b.op}")
-    yield from compare_lists("inputs", first.data_inputs(name), second.data_inputs(name))
-    yield from compare_lists("control inputs", *(sorted(set(scope.control_inputs(name))) for scope in (first, second)))
+    yield from _edges("inputs", first, first.scope.data_inputs(name), second, second.scope.data_inputs(other))
+    before, after = _waits(first, first.scope.control_inputs(name)), _waits(second, second.scope.control_inputs(other))
+    yield from _edges("control inputs", first, before, second, after)
     if (DeviceName.parse(a.device) or a.device) != (DeviceName.parse(b.device) or b.device):
         yield Gap(f"device: {a.device or 'none'} -> {b.device or 'none'}")
-    if a.op == b.op:
-        yield from _attributes(a, b, first.definition(a.op))
+    if a.op == b.op and a != b:
+        yield from _attributes(a, b, first.scope.definition(a.op))
 
 
 def changed_by(name: str, gaps: Iterable[Gap]) -> list[Changed]:
@@ -151,29 +186,42 @@ def with_changes(first: Collection[str], second: Collection[str], changed: list[
     return Differences(added=added, removed=removed, changed=changed)
 
 
-def compare_nodes(first: Scope, second: Scope) -> Differences:
+def compare_nodes(first: View, second: View, more: Mapping[str, Sequence[Gap]] | None = None) -> Differences:
+    """A node that both have goes by its name in the first. `more` is what else is known to differ in such a node."""
     changed: list[Changed] = []
-    for name in first.nodes:
-        if name in second.nodes:
-            changed += changed_by(name, _node(first, second, name))
-    if len(first.nodes) < len(first.node_list) or len(second.nodes) < len(second.node_list):
-        before, after = (Counter(node.name for node in scope.node_list) for scope in (first, second))
-        for name, times in before.items():
-            if after[name] not in (0, times):
-                changed += changed_by(name, [Gap(f"nodes of this name: {times} -> {after[name]}")])
-    return with_changes(first.nodes, second.nodes, changed)
+    shared = shared_nodes(first, second)
+    for name, other in shared:
+        changed += changed_by(name, [*_node(first, name, second, other), *(more or {}).get(name, ())])
+    if any(len(view.scope.nodes) < len(view.scope.node_list) for view in (first, second)):
+        before, after = (Counter(node.name for node in view.scope.node_list) for view in (first, second))
+        for name, other in shared:
+            if before[name] != after[other]:
+                changed += changed_by(name, [Gap(f"nodes of this name: {before[name]} -> {after[other]}")])
+    return Differences(
+        added=[name for label, name in second.names.items() if label not in first.names],
+        removed=[name for label, name in first.names.items() if label not in second.names],
+        changed=changed,
+    )
 
 
-def _arguments(arguments: Iterable[protos.OpDef.ArgDef]) -> list[str]:
-    return [f"{argument.name}: {dtypes.name(argument.type)}" for argument in arguments]
+def _arguments(what: str, before: Sequence[protos.OpDef.ArgDef], after: Sequence[protos.OpDef.ArgDef]) -> Iterator[Gap]:
+    """A call passes them by position, so their names are only shown."""
+    if [argument.type for argument in before] != [argument.type for argument in after]:
+        shown = ([f"{argument.name}: {dtypes.name(argument.type)}" for argument in side] for side in (before, after))
+        yield from compare_lists(what, *shown)
 
 
-def _function(first: Scope, second: Scope) -> Iterator[Gap]:
-    a, b = first.function, second.function
+def returned(body: View) -> tuple[list[Ref], list[str]]:
+    """A function's results, and the nodes that its callers wait for, by their labels."""
+    return body.labelled(body.scope.results()), sorted(map(body.label, body.scope.control_results()))
+
+
+def compare_bodies(first: View, second: View) -> Iterator[Gap]:
+    a, b = first.scope.function, second.scope.function
     assert a and b
-    yield from compare_lists("inputs", _arguments(a.signature.input_arg), _arguments(b.signature.input_arg))
-    yield from compare_lists("outputs", _arguments(a.signature.output_arg), _arguments(b.signature.output_arg))
-    if dict(a.ret) != dict(b.ret) or dict(a.control_ret) != dict(b.control_ret):
+    yield from _arguments("inputs", a.signature.input_arg, b.signature.input_arg)
+    yield from _arguments("outputs", a.signature.output_arg, b.signature.output_arg)
+    if returned(first) != returned(second):
         yield Gap("it returns other tensors")
     inside = compare_nodes(first, second)
     if inside.added:
@@ -182,12 +230,3 @@ def _function(first: Scope, second: Scope) -> Iterator[Gap]:
         yield Gap(f"removed {listing(inside.removed)}")
     for change in inside.changed:
         yield from (Gap(f"{change.name}: {text}") for text in change.differences)
-
-
-def compare_functions(a: Model, b: Model) -> Differences:
-    first, second = (dict(sorted(model.index.bodies.items())) for model in (a, b))
-    changed: list[Changed] = []
-    for name in first:
-        if name in second:
-            changed += changed_by(name, _function(first[name], second[name]))
-    return with_changes(first, second, changed)

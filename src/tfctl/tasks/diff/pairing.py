@@ -3,29 +3,90 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from tfctl.findings import Finding, usage, warning
+from tfctl.findings import Exit, Finding, TfctlError, note, usage, warning
+from tfctl.graphs.analysis.calls import callee
+from tfctl.graphs.analysis.composites import Composite, composite_inputs
 from tfctl.graphs.analysis.endpoints import likely_endpoints, require_signature
+from tfctl.graphs.execution.flat import loosen
 from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.execution.obstacles import unfed
-from tfctl.graphs.formats.model import NO_SIGNATURE, Model, Signature
+from tfctl.graphs.formats.model import NO_SIGNATURE, Model
+from tfctl.graphs.ir import traits
 from tfctl.notation import listing
-from tfctl.runtime.graph import Ref, TensorSpec
+from tfctl.runtime.graph import CONTROL, Ref
 
 #: One input or output: the tensor that it is in each graph, if any.
 Pair = tuple[Ref | None, Ref | None]
-Keys = Sequence[Mapping[str, TensorSpec]]
+_ROLES = {Side.INPUT: "feed", Side.OUTPUT: "fetch"}
 
 
 def name_of(pair: Pair) -> str:
     return str(pair[0] or pair[1])
 
 
-def _signatures(models: Sequence[Model], name: str | None) -> list[Signature]:
-    if name and not any(model.signatures for model in models):
-        models[0].signature(name)  # raises
-    chosen = [model.signature(name) if model.signatures else None for model in models]
-    return [signature or NO_SIGNATURE for signature in chosen]
+class _Graph:
+    """One of the two, and the ways to find a tensor in it."""
+
+    def __init__(self, model: Model, signature: str | None) -> None:
+        self._file = model
+        self._signature = chosen = model.signature(signature) if model.signatures else None
+        self.names = Names(model, chosen)
+        specs = {Side.INPUT: (chosen or NO_SIGNATURE).inputs, Side.OUTPUT: (chosen or NO_SIGNATURE).outputs}
+        self.keys = {end: {key: Ref.parse(spec.name) for key, spec in specs[end].items()} for end in Side}
+
+    @property
+    def model(self) -> Model:
+        return self.names.model
+
+    def _present(self, ref: Ref | None) -> Ref | None:
+        return ref if ref and ref.index != CONTROL and self.model.index.has(ref) else None
+
+    def _is_call(self, name: str) -> bool:
+        graph = self._file.index
+        return name in graph.nodes and callee(graph, graph.nodes[name]) is not None
+
+    def by_key(self, key: str, end: Side) -> Ref | None:
+        return self._present(self.keys[end].get(key))
+
+    def typed(self, name: str, end: Side) -> Ref | None:
+        if name in self.keys[end]:
+            return self.by_key(name, end)
+        found = self.names.find(name, _ROLES[end], end)
+        if isinstance(found, Finding):
+            raise TfctlError(Exit.USAGE, replace(found, message=f"{self._file.path}: {found.message}"))
+        return self._present(found)
+
+    def same_name(self, ref: Ref) -> Ref | None:
+        """The other graph's tensor. A frozen or cut copy keeps names, with a call's path in those of inner nodes."""
+        if self._signature and self._is_call(ref.node):  # a call of that number may be another signature, or the saver
+            calls = self._file.index.ancestors(output.node for output in self.keys[Side.OUTPUT].values())
+            return self._present(ref) if ref.node in calls else None
+        if ref.node not in self.model.index.nodes and self._is_call(ref.node.partition("/")[0]):
+            self.names.find(str(ref), "tensor", Side.OUTPUT)  # inlines
+        return self._present(ref)
+
+    def named_after(self, key: str, end: Side) -> Ref | None:
+        """Without a signature, a node stands for the other graph's key."""
+        ref = Ref(key, 0)
+        is_input = self._file.index.ops.get(key) in {*traits.PLACEHOLDERS, "PlaceholderWithDefault"}
+        return self._present(ref) if not self._signature and is_input == (end is Side.INPUT) else None
+
+    def by_tail(self, name: str) -> Ref | None:
+        """Another tool's flat copy has the inner nodes at its top level, under a path of its own."""
+        tail = Ref.parse(name)
+        fitting = [node for node in self._file.index.nodes if node.endswith("/" + tail.node)]
+        return self._present(Ref(fitting[0], tail.index)) if len(fitting) == 1 else None
+
+    def outputs(self) -> list[Ref]:
+        require_signature(self._file)
+        own = [ref for ref in dict.fromkeys(self.keys[Side.OUTPUT].values()) if self._present(ref)]
+        return own or likely_endpoints(self._file).outputs
+
+    def composites(self) -> list[Composite]:
+        chosen = [name for name, signature in self._file.signatures.items() if signature is self._signature]
+        return composite_inputs(self._file, chosen[0]) if chosen else []
 
 
 class Pairing:
@@ -34,77 +95,99 @@ class Pairing:
     def __init__(
         self, models: Sequence[Model], signature: str | None, feeds: Sequence[tuple[str, str]], fetches: Sequence[str]
     ) -> None:
-        self._models = models
-        signatures = _signatures(models, signature)
-        self._input_keys = [each.inputs for each in signatures]
-        self._output_keys = [each.outputs for each in signatures]
+        if signature and not any(model.signatures for model in models):
+            models[0].signature(signature)  # raises
+        self._graphs = [_Graph(model, signature) for model in models]
         self.findings: list[Finding] = []
-        self.outputs = {name_of(pair): pair for pair in self._pair_outputs(fetches)}
+        self.outputs: dict[str, Pair] = {}
+        for pair in [self._typed(name, Side.OUTPUT) for name in fetches] or self._default_outputs():
+            is_taken = self.outputs.get(name_of(pair), pair) != pair  # two keys for one tensor, but only in the first
+            self.outputs[f"{pair[0]} and {pair[1]}" if is_taken else name_of(pair)] = pair
         self.inputs: dict[str, Pair] = {}
         #: The VALUE of each input that the user feeds.
         self.given: dict[str, str] = {}
         for name, text in feeds:
-            pair = self._locate(name, self._input_keys)
-            if pair == (None, None):
-                self._refuse(self._models[0], name, "feed")
+            pair = self._typed(name, Side.INPUT)
             self.inputs[name_of(pair)], self.given[name_of(pair)] = pair, text
         self._pair_other_inputs()
+        #: The ragged and sparse inputs, with their parts named as in `inputs`.
+        self.composites = [composite for side in (0, 1) for composite in self._composites(side)]
 
-    def _locate(self, name: str, keys: Keys) -> Pair:
-        """A signature key, or a tensor's name, in each graph. A frozen copy has no signature but keeps the names."""
-        tensor = next((specs[name].name for specs in keys if name in specs), name)
-        refs = [Ref.parse(specs[name].name if name in specs else tensor) for specs in keys]
-        first, second = (ref if model.index.has(ref) else None for ref, model in zip(refs, self._models, strict=True))
-        return first, second
-
-    def _common(self, names: Iterable[object], keys: Keys) -> list[Pair]:
-        pairs = [self._locate(str(name), keys) for name in names]
-        return [pair for pair in pairs if None not in pair]
-
-    @staticmethod
-    def _refuse(model: Model, name: str, role: str) -> None:
-        names = Names(model)
-        names.tensor(name, role, Side.OUTPUT)
-        names.check()
-
-    def _fetched(self, name: str) -> Pair:
-        pair = self._locate(name, self._output_keys)
-        for model, ref in zip(self._models, pair, strict=True):
-            if ref is None:
-                self._refuse(model, name, "fetch")
-        return pair
-
-    def _pair_outputs(self, fetches: Sequence[str]) -> list[Pair]:
-        if fetches:
-            return list(map(self._fetched, fetches))
-        keys = self._output_keys
-        if pairs := self._common([*keys[0], *keys[1]], keys):
-            return pairs
-        for model in self._models:
-            require_signature(model)
-        likely = [likely_endpoints(model).outputs for model in self._models]
-        if pairs := self._common([*likely[0], *likely[1]], keys):  # a signature's outputs may have been cut away
-            return pairs
-        gives = [f"{m.path} gives {listing(refs) or 'nothing'}." for m, refs in zip(self._models, likely, strict=True)]
-        hint = [" ".join(gives), "Name tensors that both have with --fetch."]
-        raise usage("the graphs have no output in common", hint, "", "no-common-output")
+    @property
+    def models(self) -> list[Model]:
+        """With calls inlined where a name needs that."""
+        return [graph.model for graph in self._graphs]
 
     def tensors(self, pairs: Mapping[str, Pair], side: int) -> dict[str, Ref]:
         return {name: ref for name, pair in pairs.items() if (ref := pair[side])}
 
+    def _completed(self, found: Sequence[Ref | None], name: str, end: Side) -> Pair:
+        """Where only one graph knows a key or an inner name, the tensor of the other that it stands for."""
+        refs = list(found)
+        for side, (graph, other) in enumerate(zip(self._graphs, reversed(self._graphs), strict=True)):
+            if found[side] is None and (known := found[1 - side]):
+                refs[side] = graph.same_name(known)
+                if name in other.keys[end]:
+                    refs[side] = refs[side] or graph.named_after(name, end)
+                elif other.model.is_inner(known.node):
+                    refs[side] = refs[side] or graph.by_tail(name)
+        return refs[0], refs[1]
+
+    def _by_key(self, key: str, end: Side) -> Pair:
+        return self._completed([graph.by_key(key, end) for graph in self._graphs], key, end)
+
+    def _typed(self, name: str, end: Side) -> Pair:
+        """A fetch must be in both graphs, and a feed in one."""
+        pair = self._by_key(name, end)
+        if None in pair:
+            found = [ref or graph.typed(name, end) for ref, graph in zip(pair, self._graphs, strict=True)]
+            pair = self._completed(found, name, end)
+        for graph, ref in zip(self._graphs, pair, strict=True):
+            if ref is None and (end is Side.OUTPUT or pair == (None, None)):
+                graph.names.tensor(name, _ROLES[end], end)
+                graph.names.check()
+        return pair
+
+    def _common_keys(self, end: Side) -> list[Pair]:
+        """The tensors of a key that both graphs have stand for no other key."""
+        first, second = (graph.keys[end] for graph in self._graphs)
+        pairs = {key: pair for key in first | second if None not in (pair := self._by_key(key, end))}
+        shared = {key for key in pairs if key in first and key in second}
+        taken = {tensor for key in shared for tensor in enumerate(pairs[key])}
+        return [pair for key, pair in pairs.items() if key in shared or taken.isdisjoint(enumerate(pair))]
+
+    def _common_names(self, refs: Iterable[Ref]) -> list[Pair]:
+        return [(ref, ref) for ref in refs if all(graph.same_name(ref) for graph in self._graphs)]
+
+    def _default_outputs(self) -> list[Pair]:
+        if pairs := self._common_keys(Side.OUTPUT):
+            return pairs
+        first, second = likely = [graph.outputs() for graph in self._graphs]
+        if pairs := self._common_names([*first, *second]):  # a signature's outputs may have been cut away
+            return pairs
+        if len(first) == len(second) == 1:
+            message = f"each graph has one output, so {first[0]} is compared with {second[0]}"
+            self.findings.append(note("paired-output", message, "", str(first[0])))
+            return [(first[0], second[0])]
+        gives = [f"{m.path} gives {listing(refs) or 'nothing'}." for m, refs in zip(self.models, likely, strict=True)]
+        hint = [" ".join(gives), "Name tensors that both have with --fetch."]
+        raise usage("the graphs have no output in common", hint, "", "no-common-output")
+
     def _lacking(self, side: int) -> list[Ref]:
-        index, fed = self._models[side].index, set(self.tensors(self.inputs, side).values())
-        return unfed(index, index.needed_by(self.tensors(self.outputs, side).values(), fed), fed)
+        model, fed = self.models[side], set(self.tensors(self.inputs, side).values())
+        wanted = list(self.tensors(self.outputs, side).values())
+        if any(model.is_inner(ref.node) for ref in fed):
+            loosen(model, wanted, fed)
+        return unfed(model.index, model.index.needed_by(wanted, fed), fed)
 
     def _add_inputs(self, pairs: Iterable[Pair]) -> None:
         for pair in pairs:
             self.inputs.setdefault(name_of(pair), pair)
 
     def _pair_other_inputs(self) -> None:
-        keys = self._input_keys
-        self._add_inputs(self._common([*keys[0], *keys[1]], keys))
+        self._add_inputs(self._common_keys(Side.INPUT))
         for side in (1, 0):  # a cut point of one graph is fed in the other too
-            self._add_inputs(self._common(self._lacking(side), keys))
+            self._add_inputs(self._common_names(self._lacking(side)))
         first, second = self._lacking(0), self._lacking(1)
         if len(first) == len(second) == 1:  # the one input left was renamed
             self._add_inputs([(first[0], second[0])])
@@ -113,3 +196,12 @@ class Pairing:
         for ref in (*first, *second):
             message = f"only one graph has the input {ref}, so it gets a random value"
             self.findings.append(warning("unpaired-input", message, "Give it one with --feed.", str(ref)))
+
+    def _composites(self, side: int) -> Iterable[Composite]:
+        """A part that no output needs becomes an input too, since the rest are made to agree with it."""
+        for composite in self._graphs[side].composites():
+            names = {str(ref): name for name, ref in self.tensors(self.inputs, side).items()}
+            if any(part in names for part in composite.parts):
+                missing = [Ref.parse(part) for part in composite.parts if part not in names]
+                self._add_inputs((None, ref) if side else (ref, None) for ref in missing)
+                yield replace(composite, parts=tuple(names.get(part, part) for part in composite.parts))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tfctl.findings import Finding, error
-from tfctl.graphs.analysis import differences
+from tfctl.findings import NOT_IN_JSON, Finding, error
 from tfctl.graphs.analysis.differences import NO_DIFFERENCES, Changed, Differences
 from tfctl.notation import count, listing
 from tfctl.tasks.context import Context
 from tfctl.tasks.diff import around
+from tfctl.tasks.diff.structure import compare_structure
 from tfctl.tasks.diff.trial import OutputDifference, TrialRequest, compare_outputs
 from tfctl.tasks.loading import LoadOptions, load_models
 
@@ -34,6 +34,8 @@ class DiffReport:
     assets: Differences
     outputs: list[OutputDifference]
     findings: list[Finding]
+    #: The functions whose changes are among those of the nodes too.
+    expanded: list[str] = field(metadata=NOT_IN_JSON)
 
 
 def _summed_up(part: Differences, noun: str) -> str:
@@ -45,7 +47,8 @@ def _summed_up(part: Differences, noun: str) -> str:
 
 def diff(request: DiffRequest, context: Context) -> DiffReport:
     a, b = load_models([request.a, request.b], request.loading, context)
-    nodes, functions = differences.compare_nodes(a.index, b.index), differences.compare_functions(a, b)
+    structure = compare_structure(a, b)
+    nodes, functions = structure.nodes, structure.functions
     variables = signatures = assets = NO_DIFFERENCES
     outputs, findings = list[OutputDifference](), list[Finding]()
     if request.trial:
@@ -54,6 +57,7 @@ def diff(request: DiffRequest, context: Context) -> DiffReport:
             message = f"{count(len(apart), 'output differs', 'outputs differ')}: {listing(apart)}"
             findings.append(error("different", message, "", ", ".join(apart)))
     else:
+        findings += structure.findings
         variables = around.compare_variables(a, b, context)
         signatures, assets = around.compare_signatures(a, b), around.compare_assets(a, b)
         parts = {"node": nodes, "function": functions, "variable": variables, "signature": signatures, "asset": assets}
@@ -70,4 +74,5 @@ def diff(request: DiffRequest, context: Context) -> DiffReport:
         assets=assets,
         outputs=outputs,
         findings=findings,
+        expanded=structure.expanded if nodes else [],
     )
