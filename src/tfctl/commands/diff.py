@@ -18,7 +18,7 @@ def command(
     ] = False,
     feed: Annotated[list[str] | None, option("--feed", "NAME=VALUE", f"An input for both. {VALUE_HELP}", _RUN)] = None,
     fetch: Annotated[
-        list[str] | None, option("--fetch", "TENSOR", "An output to compare. Default: those that both have.", _RUN)
+        list[str] | None, option("--fetch", "TENSOR", "A tensor, key or inner name. Default: shared outputs.", _RUN)
     ] = None,
     signature: Annotated[
         str | None, option("--signature", "NAME", "The signature to run. Default: serving_default.", _RUN)
@@ -32,12 +32,14 @@ def command(
 ) -> object:
     """Compare two graphs, or what they compute.
 
-    Exit 0 means the same, 1 different. Node order and attributes at their default do not count.
+    Exit 0 means the same, 1 different. Calls are inlined. Node order, attributes at their default, and a TF2
+    export's savers and generated names do not count.
 
     \b
     Examples:
       tfctl diff old.pb new.pbtxt
       tfctl diff saved_model/ frozen.pb --run --atol 1e-4
+      tfctl diff old_export/ new_export/ --run --fetch embed/Relu
     """
     if not run:
         refuse("without --run", feed=feed, fetch=fetch, signature=signature, atol=atol, rtol=rtol, seed=seed)

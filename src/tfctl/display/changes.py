@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tfctl.display.console import say, show_number, table
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from tfctl.graphs.analysis.differences import Differences
     from tfctl.tasks.convert.task import ConvertReport
     from tfctl.tasks.diff.task import DiffReport
+    from tfctl.tasks.diff.variables import VariableDifferences
 
 
 def show_conversion(report: ConvertReport) -> None:
@@ -41,6 +43,21 @@ def _rows(part: Differences | DiffReport) -> Iterator[tuple[str, str, str]]:
         yield from (("", "", text) for text in rest)
 
 
+def _function_rows(report: DiffReport) -> Iterator[tuple[str, str, str]]:
+    """What the nodes' table has said is not said again."""
+    changed = [
+        replace(change, differences=["its nodes are listed above"]) if change.name in report.expanded else change
+        for change in report.functions.changed
+    ]
+    return _rows(replace(report.functions, changed=changed))
+
+
+def _variable_rows(part: VariableDifferences) -> Iterator[tuple[str, str, str]]:
+    for sign, key, text in _rows(part):
+        name = (part.names_b if sign == "+" else part.names_a).get(key)
+        yield sign, f"{name} ({key.partition('/.ATTRIBUTES/')[0]})" if name else key, text
+
+
 def show_diff(report: DiffReport) -> None:
     say(f"{len(report.added):,} added, {len(report.removed):,} removed, {count(len(report.changed), 'node')} changed.")
     if report.outputs:
@@ -51,11 +68,7 @@ def show_diff(report: DiffReport) -> None:
         table("Outputs", ["tensor", ">largest difference", "result"], rows)
         return
     table("Nodes", ["", "", ""], _rows(report))
-    parts = {
-        "Functions": report.functions,
-        "Variables": report.variables,
-        "Signatures": report.signatures,
-        "Assets": report.assets,
-    }
-    for title, part in parts.items():
-        table(title, ["", "", ""], _rows(part))
+    table("Functions", ["", "", ""], _function_rows(report))
+    table("Variables", ["", "", ""], _variable_rows(report.variables))
+    table("Signatures", ["", "", ""], _rows(report.signatures))
+    table("Assets", ["", "", ""], _rows(report.assets))

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObject as SavedObject
     from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObjectGraph as SavedObjectGraph
     from tensorflow.core.protobuf.struct_pb2 import StructuredValue as StructuredValue
+    from tensorflow.core.protobuf.struct_pb2 import TypeSpecProto as TypeSpecProto
     from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto as BundleEntryProto
     from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleHeaderProto as BundleHeaderProto
     from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph as TrackableObjectGraph
@@ -63,7 +64,7 @@ _FILES = {
     "core/protobuf/meta_graph": "AssetFileDef MetaGraphDef TensorInfo",
     "core/protobuf/saved_model": "SavedModel",
     "core/protobuf/saved_object_graph": "SavedObject SavedObjectGraph",
-    "core/protobuf/struct": "StructuredValue",
+    "core/protobuf/struct": "TypeSpecProto StructuredValue",
     "core/protobuf/tensor_bundle": "BundleEntryProto BundleHeaderProto",
     "core/protobuf/trackable_object_graph": "TrackableObjectGraph",
     "core/util/event": "Event",

@@ -4,19 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tfctl.graphs.analysis.calls import callee, calls_in
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir.index import Scope
 from tfctl.notation import Shape
-from tfctl.runtime import constants, dtypes
+from tfctl.runtime import constants, dtypes, protos
 from tfctl.runtime.graph import Ref
-
-if TYPE_CHECKING:
-    from tensorflow.core.protobuf.struct_pb2 import StructuredValue, TypeSpecProto
-
-    from tfctl.runtime import protos
 
 
 @dataclass(frozen=True)
@@ -28,7 +22,7 @@ class Composite:
     shape: Shape
 
 
-def _part_count(spec: TypeSpecProto) -> int:
+def _part_count(spec: protos.TypeSpecProto) -> int:
     state = spec.type_state.tuple_value.values
     if spec.type_spec_class == spec.SPARSE_TENSOR_SPEC:
         return 3
@@ -37,7 +31,7 @@ def _part_count(spec: TypeSpecProto) -> int:
     return max(spec.num_flat_components, 1)
 
 
-def _described(spec: TypeSpecProto, parts: Sequence[str]) -> Iterator[Composite]:
+def _described(spec: protos.TypeSpecProto, parts: Sequence[str]) -> Iterator[Composite]:
     state = spec.type_state.tuple_value.values
     is_known = spec.type_spec_class in (spec.SPARSE_TENSOR_SPEC, spec.RAGGED_TENSOR_SPEC)
     if is_known and state and len(parts) == _part_count(spec) > 1:
@@ -57,9 +51,9 @@ def _declared(info: protos.TensorInfo) -> Iterator[Composite]:
         yield from _described(info.composite_tensor.type_spec, parts)
 
 
-def _leaves(value: StructuredValue) -> Iterator[TypeSpecProto | None]:
+def _leaves(value: protos.StructuredValue) -> Iterator[protos.TypeSpecProto | None]:
     """In the order of a function's arguments. None is a dense tensor, and a Python value takes no argument."""
-    children: Sequence[StructuredValue] = []
+    children: Sequence[protos.StructuredValue] = []
     match value.WhichOneof("kind"):
         case "tensor_spec_value" | "bounded_tensor_spec_value":
             yield None
@@ -77,9 +71,46 @@ def _leaves(value: StructuredValue) -> Iterator[TypeSpecProto | None]:
         yield from _leaves(child)
 
 
-def _traced(model: Model, meta: protos.MetaGraphDef, calls: Sequence[str]) -> Iterator[Composite]:
+def _groups(traced_for: protos.StructuredValue) -> Iterator[tuple[protos.TypeSpecProto, slice]]:
+    """Each argument of a Python function that is not dense, and the positions of its parts."""
+    start = 0
+    for spec in _leaves(traced_for):
+        end = start + (1 if spec is None else _part_count(spec))
+        if spec is not None:
+            yield spec, slice(start, end)
+        start = end
+
+
+def _arguments(function: protos.FunctionDef, end: int) -> object:
+    shapes = function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else []
+    return [(argument.name, argument.type) for argument in function.signature.input_arg[:end]], list(shapes[:end])
+
+
+class _Traces:
+    """What the object graph says that functions were traced for."""
+
+    def __init__(self, model: Model, meta: protos.MetaGraphDef) -> None:
+        self._functions, self._recorded = model.index.functions, meta.object_graph_def.concrete_functions
+        self._groups = {
+            name: groups
+            for name in sorted(self._functions.keys() & set(self._recorded))
+            if (groups := list(_groups(self._recorded[name].canonicalized_input_signature)))
+        }
+
+    def groups(self, function: str) -> list[tuple[protos.TypeSpecProto, slice]]:
+        """Saving may trace a function a second time, and record only that twin of the one that is called."""
+        if function in self._recorded:
+            return self._groups.get(function, [])
+        for twin, groups in self._groups.items():
+            end = groups[-1][1].stop
+            if _arguments(self._functions[twin], end) == _arguments(self._functions[function], end):
+                return groups
+        return []
+
+
+def _traced(model: Model, traces: _Traces, calls: Sequence[str]) -> Iterator[Composite]:
     """A TF2 signature has dense keys only. The function that it calls remembers what it was traced for."""
-    graph, traces = model.index, meta.object_graph_def.concrete_functions
+    graph = model.index
     #: A scope, the calls to look at in it, and the graph's tensor behind each of its arguments.
     pending: list[tuple[Scope, Sequence[str], Mapping[str, str]]] = [(graph, calls, {})]
     seen = set()
@@ -90,13 +121,8 @@ def _traced(model: Model, meta: protos.MetaGraphDef, calls: Sequence[str]) -> It
                 continue
             seen.add(function)
             passed = [sources.get(ref.node, "") if scope.function else str(ref) for ref in scope.data_inputs(name)]
-            if function in traces:
-                start = 0
-                for spec in _leaves(traces[function].canonicalized_input_signature):
-                    end = start + (1 if spec is None else _part_count(spec))
-                    if spec is not None:
-                        yield from _described(spec, passed[start:end])
-                    start = end
+            for spec, positions in traces.groups(function):
+                yield from _described(spec, passed[positions])
             body = graph.body(function)
             pending.append((body, calls_in(graph, body), dict(zip(body.arguments, passed, strict=False))))
 
@@ -105,7 +131,7 @@ def _is_sound(model: Model, composite: Composite) -> bool:
     refs = list(map(Ref.parse, composite.parts))
     positions = refs[::2] if composite.is_sparse else refs[1:]
     are_whole = all(dtypes.name(model.index.type_of(ref)) in ("int32", "int64") for ref in positions)
-    return are_whole and all(map(model.index.has, refs))
+    return are_whole and len(set(refs)) == len(refs) and all(map(model.index.has, refs))
 
 
 def composite_inputs(model: Model, signature: str) -> list[Composite]:
@@ -114,5 +140,5 @@ def composite_inputs(model: Model, signature: str) -> list[Composite]:
     inputs = model.meta.signature_def[signature].inputs
     found = [composite for key in sorted(inputs) for composite in _declared(inputs[key])]
     outputs = {Ref.parse(spec.name).node for spec in model.signatures[signature].outputs.values()}
-    found += _traced(model, model.meta, sorted(outputs & model.index.nodes.keys()))
+    found += _traced(model, _Traces(model, model.meta), sorted(outputs & model.index.nodes.keys()))
     return [composite for composite in found if _is_sound(model, composite)]

@@ -1,4 +1,4 @@
-"""How what comes around two graphs differs: their variables, signatures and assets."""
+"""How what comes around two graphs differs: their signatures and assets."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import filecmp
 import os
 from collections.abc import Iterator
 
-from tfctl.checkpoints.index import Checkpoint, Entry
-from tfctl.checkpoints.values import Reader
 from tfctl.files.inputs import reading
 from tfctl.graphs.analysis.differences import (
     NO_DIFFERENCES,
@@ -16,46 +14,18 @@ from tfctl.graphs.analysis.differences import (
     Gap,
     changed_by,
     compare_lists,
-    compare_values,
     with_changes,
 )
 from tfctl.graphs.analysis.shapes import describe
-from tfctl.graphs.formats.companions import asset_names, assets_folder, own_checkpoint
+from tfctl.graphs.formats.companions import asset_names, assets_folder
 from tfctl.graphs.formats.model import Model, Signature
-from tfctl.runtime import dtypes
-from tfctl.tasks.context import Context
 
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 #: How a main op is listed among the signatures. TF2 stores it under this name.
 _MAIN_OP = "__saved_model_init_op"
 
 
-def _are_saved_models(a: Model, b: Model) -> bool:
+def are_saved_models(a: Model, b: Model) -> bool:
     return a.format == b.format == "saved_model" and "-" not in (a.path, b.path)
-
-
-def _entries(checkpoint: Checkpoint | None) -> dict[str, Entry]:
-    if checkpoint is None:
-        return {}
-    return {name: entry for name, entry in checkpoint.tensors.items() if name != _OBJECT_GRAPH}
-
-
-def compare_variables(a: Model, b: Model, context: Context) -> Differences:
-    """A SavedModel that has lost its checkpoint has no variables. Any other graph need not come with one."""
-    first, second = own_checkpoint(a), own_checkpoint(b)
-    before, after = _entries(first), _entries(second)
-    if first is None or second is None:
-        return with_changes(before, after, []) if _are_saved_models(a, b) else NO_DIFFERENCES
-    context.findings += [*first.findings, *second.findings]
-    changed: list[Changed] = []
-    with Reader(first) as old, Reader(second) as new:
-        for name in sorted(before.keys() & after.keys()):
-            one, other = before[name], after[name]
-            if one.dtype != other.dtype:
-                changed += changed_by(name, [Gap(f"dtype: {one.dtype} -> {other.dtype}")])
-            elif one.dtype not in dtypes.OPAQUE and (gap := compare_values(old.read(one), new.read(other))):
-                changed += changed_by(name, [Gap(f"value: {gap.text}", gap.largest)])
-    return with_changes(before, after, changed)
 
 
 def _signature(a: Signature, b: Signature) -> Iterator[Gap]:
@@ -94,7 +64,7 @@ def _asset(name: str, paths: tuple[str, str], models: tuple[Model, Model]) -> It
 
 
 def compare_assets(a: Model, b: Model) -> Differences:
-    if not _are_saved_models(a, b):
+    if not are_saved_models(a, b):
         return NO_DIFFERENCES
     before, after = _asset_files(a), _asset_files(b)
     changed: list[Changed] = []

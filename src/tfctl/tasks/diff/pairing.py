@@ -111,7 +111,10 @@ class Pairing:
             self.inputs[name_of(pair)], self.given[name_of(pair)] = pair, text
         self._pair_other_inputs()
         #: The ragged and sparse inputs, with their parts named as in `inputs`.
-        self.composites = [composite for side in (0, 1) for composite in self._composites(side)]
+        self.composites: list[Composite] = []
+        for composite in [*self._composites(0), *self._composites(1)]:
+            if all(set(composite.parts).isdisjoint(earlier.parts) for earlier in self.composites):
+                self.composites.append(composite)
 
     @property
     def models(self) -> list[Model]:

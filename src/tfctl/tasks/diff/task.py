@@ -11,6 +11,7 @@ from tfctl.tasks.context import Context
 from tfctl.tasks.diff import around
 from tfctl.tasks.diff.structure import compare_structure
 from tfctl.tasks.diff.trial import OutputDifference, TrialRequest, compare_outputs
+from tfctl.tasks.diff.variables import NO_VARIABLES, VariableDifferences, compare_variables
 from tfctl.tasks.loading import LoadOptions, load_models
 
 
@@ -29,7 +30,7 @@ class DiffReport:
     removed: list[str]
     changed: list[Changed]
     functions: Differences
-    variables: Differences
+    variables: VariableDifferences
     signatures: Differences
     assets: Differences
     outputs: list[OutputDifference]
@@ -41,7 +42,10 @@ class DiffReport:
 def _summed_up(part: Differences, noun: str) -> str:
     if noun in ("node", "function"):
         return count(len(part), noun)
-    names = [*part.removed, *part.added, *(change.name for change in part.changed)]
+    first, second = [*part.removed, *(change.name for change in part.changed)], part.added
+    if isinstance(part, VariableDifferences):
+        first, second = [part.names_a.get(key, key) for key in first], [part.names_b.get(key, key) for key in second]
+    names = dict.fromkeys([*first, *second])
     return f"{count(len(part), noun)} ({listing(names, 3)})"
 
 
@@ -49,7 +53,7 @@ def diff(request: DiffRequest, context: Context) -> DiffReport:
     a, b = load_models([request.a, request.b], request.loading, context)
     structure = compare_structure(a, b)
     nodes, functions = structure.nodes, structure.functions
-    variables = signatures = assets = NO_DIFFERENCES
+    variables, signatures, assets = NO_VARIABLES, NO_DIFFERENCES, NO_DIFFERENCES
     outputs, findings = list[OutputDifference](), list[Finding]()
     if request.trial:
         outputs, findings = compare_outputs((a, b), request.trial, context)
@@ -58,7 +62,7 @@ def diff(request: DiffRequest, context: Context) -> DiffReport:
             findings.append(error("different", message, "", ", ".join(apart)))
     else:
         findings += structure.findings
-        variables = around.compare_variables(a, b, context)
+        variables = compare_variables(a, b, context)
         signatures, assets = around.compare_signatures(a, b), around.compare_assets(a, b)
         parts = {"node": nodes, "function": functions, "variable": variables, "signature": signatures, "asset": assets}
         if sizes := [_summed_up(part, noun) for noun, part in parts.items() if part]:
