@@ -247,6 +247,7 @@ SCENARIOS = {
     "assets": convert_model_with_state,
     "different": lambda: diff_run(lambda: 1, lambda: 2),
     "no-common-output": no_common_output,
+    "paired-output": lambda: tfctl("diff", CLASSIFIER, built(placeholder), "--run"),
     "unpaired-input": lambda: diff_run(placeholder, lambda: placeholder() + placeholder("more")),
     # Staging
     "deadlock": lambda: tfctl("stage", "--capacity", 1, "--fill-first"),

@@ -67,7 +67,69 @@ def test_tolerances_feeds_and_no_common_output():
     flags = ("diff", build("a", lambda x: x), build("b", lambda x: x + 0.001), "--run")
     assert cli(*flags, "--feed", "x=zeros", status=1)["outputs"][0]["max_abs_diff"] == pytest.approx(0.001)
     cli(*flags, "--atol", 0.01)
-    assert cli("diff", "a", build("c", tf.abs, output_name="z"), "--run", status=2).codes == ["no-common-output"]
+    for name in "ef":
+        with graph_file(name):
+            x = v1.placeholder(tf.float32, [2], name="x")
+            tf.abs(x, name=name), tf.negative(x, name=name * 2)
+    assert cli("diff", "e", "f", "--run", status=2).codes == ["no-common-output"]
+
+
+def test_a_lone_output_on_each_side_is_paired():
+    a = build("a", lambda x: x + x)
+    assert "y:0 is compared with z:0" in cli(
+        "diff", a, build("b", lambda x: 2 * x, "x", "z"), "--run", "--strict"
+    ).said("paired-output")
+    cli("diff", a, build("c", tf.abs, "x", "z"), "--run", status=1)
+
+
+def shaped(name, shape, function=tf.reduce_sum, dtype=tf.float32, inputs=1):
+    with graph_file(name):
+        tf.identity(function(tf.add_n([v1.placeholder(dtype, shape, name="x") for _ in range(inputs)])), name="y")
+    return name
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "reason"),
+    [
+        ([None, 8, 8, 3], [None, 3, 8, 8], "A seems to have its channels last"),
+        ([1, 8, 8, 3], [8, 8, 3], "B seems to have no batch axis"),
+        ([None, 8, 8, 3], [None, 9, 9, 3], "images of different sizes"),
+        ([None, 8, 8, 3], [None, 8, 8, 1], "numbers of channels"),
+        ([None, 64], [None, 8, 8], "A seems to be flattened"),
+        ([2, 5], [4, 5], "batch sizes"),
+    ],
+)
+def test_inputs_of_other_shapes_are_explained(first, second, reason):
+    said = cli("diff", shaped("a", first), shaped("b", second), "--run", status=1).said("shape-mismatch")
+    assert reason in said and all("x".join(str(n or "?") for n in shape) in said for shape in (first, second))
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "reason"),
+    [
+        (tf.transpose, "5x2", "transposed"),
+        (lambda x: x[:, 1:], "2x4", "classes"),
+        (lambda x: x[..., None], "2x5x1", "squeezed"),
+        (lambda x: tf.argmax(x, 1), "2", "B lacks the last axis"),
+    ],
+)
+def test_outputs_of_other_shapes_are_explained(function, shape, reason):
+    report = cli("diff", shaped("a", [2, 5], tf.abs), shaped("b", [2, 5], function), "--run", status=1)
+    assert f"2x5 in A and {shape} in B" in report.said("shape-mismatch") and reason in report.said("shape-mismatch")
+    assert report["outputs"][0]["shape_a"] == [2, 5]
+
+
+def test_generated_inputs_are_limited_in_total():
+    def size(x):
+        return tf.raw_ops.Size(input=x)
+
+    many = shaped("a", [3000, 3000], inputs=6)
+    assert "--feed x:0=random" in cli("diff", many, many, "--run", status=2).said("too-large")
+    words = shaped("b", [2000, 1000], size, tf.string)
+    assert cli("diff", words, words, "--run", status=2).codes == ["too-large"]
+    large = shaped("c", [8000, 8000], size, tf.uint8)
+    cli("diff", large, large, "--run", status=2)
+    cli("diff", large, large, "--run", "--feed", "x=zeros")
 
 
 def test_saved_models_are_compared_with_their_variables():
