@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 from tfctl.notation import Shape
@@ -47,6 +48,24 @@ def write_tensor(target: protos.TensorProto, value: object, dtype: str) -> None:
         target.tensor_content = array.tobytes()
 
 
+def read_strings(tensor: protos.TensorProto) -> list[bytes]:
+    """The strings that a constant lists. tf.data packs them: every length as a varint, and then all the bytes."""
+    content = tensor.tensor_content
+    if not content:
+        return list(tensor.string_val)
+    wanted, lengths, start, length, shift = elements(tensor.tensor_shape), list[int](), 0, 0, 0
+    while len(lengths) < wanted and start < len(content) and shift < 64:
+        length |= (content[start] & 0x7F) << shift
+        shift += 7
+        if content[start] < 0x80:
+            lengths.append(length)
+            length = shift = 0
+        start += 1
+    if len(lengths) < wanted or start + sum(lengths) != len(content):
+        raise ValueError("its content does not hold the strings of its shape")
+    return [content[begin:end] for begin, end in pairwise(accumulate(lengths, initial=start))]
+
+
 def read_tensor(tensor: protos.TensorProto) -> Array:
     """The value of a constant. Raises ValueError if its content does not fit its shape."""
     import numpy as np
@@ -58,6 +77,8 @@ def read_tensor(tensor: protos.TensorProto) -> Array:
     numpy_type = dtypes.to_numpy(dtype)
     if dtype != "string" and (content := tensor.tensor_content or getattr(tensor, "float8_val", b"")):
         return np.frombuffer(content, numpy_type).reshape(shape)
+    if tensor.tensor_content:
+        return np.array(read_strings(tensor), object).reshape(shape)
     listed = list(getattr(tensor, _VALUE_FIELDS.get(dtype, "int_val")))
     if dtype in ("float16", "bfloat16"):  # stored as bit patterns
         values = np.array(listed, np.int64).astype(np.uint16).view(numpy_type)

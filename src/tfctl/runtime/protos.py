@@ -19,9 +19,12 @@ if TYPE_CHECKING:
     from tensorflow.core.example.example_pb2 import Example as Example
     from tensorflow.core.framework.attr_value_pb2 import AttrValue as AttrValue
     from tensorflow.core.framework.attr_value_pb2 import NameAttrList as NameAttrList
+    from tensorflow.core.framework.dataset_metadata_pb2 import Metadata as Metadata
+    from tensorflow.core.framework.dataset_options_pb2 import Options as Options
     from tensorflow.core.framework.function_pb2 import FunctionDef as FunctionDef
     from tensorflow.core.framework.graph_pb2 import GraphDef as GraphDef
     from tensorflow.core.framework.kernel_def_pb2 import KernelList as KernelList
+    from tensorflow.core.framework.model_pb2 import ModelProto as ModelProto
     from tensorflow.core.framework.node_def_pb2 import NodeDef as NodeDef
     from tensorflow.core.framework.op_def_pb2 import OpDef as OpDef
     from tensorflow.core.framework.op_def_pb2 import OpList as OpList
@@ -50,9 +53,12 @@ if TYPE_CHECKING:
 _FILES = {
     "core/example/example": "Example",
     "core/framework/attr_value": "AttrValue NameAttrList",
+    "core/framework/dataset_metadata": "Metadata",
+    "core/framework/dataset_options": "Options",
     "core/framework/function": "FunctionDef",
     "core/framework/graph": "GraphDef",
     "core/framework/kernel_def": "KernelList",
+    "core/framework/model": "ModelProto",
     "core/framework/node_def": "NodeDef",
     "core/framework/op_def": "OpDef OpList",
     "core/framework/tensor": "TensorProto",
@@ -115,7 +121,8 @@ def message_class(name: str) -> Any:
         from google.protobuf import message_factory
 
         _add(_FILE_OF[name])
-        globals()[name] = message_factory.GetMessageClass(pool().FindMessageTypeByName("tensorflow." + name))
+        descriptor = pool().FindFileByName(_FILE_OF[name]).message_types_by_name[name]
+        globals()[name] = message_factory.GetMessageClass(descriptor)
         return globals()[name]
 
 

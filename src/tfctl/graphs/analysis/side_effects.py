@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfctl.findings import Finding, Hint, warning
+from tfctl.graphs.analysis.strings import Place, Strings
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.index import GraphIndex, Scope
-from tfctl.graphs.ir.walk import walk
 from tfctl.notation import listing
 from tfctl.runtime import protos
 from tfctl.runtime.graph import Ref
 
 _MOST_PATHS = 100
 _FILE_URL = b"file://"
-#: Their first output holds the strings of their first input, or some of them.
-_KEEPS_STRINGS = {*traits.PASS_THROUGH, "Reshape", "RandomShuffle", "PlaceholderWithDefault", "ReadVariableOp"} - {
-    "Merge"
-}
 
 
 @dataclass(frozen=True)
@@ -29,54 +26,6 @@ class SideEffect:
     #: None where it is only known once the graph runs.
     path: str | None
     writes: bool
-
-
-class _Strings:
-    """Follows a string tensor back to the constants that it comes from."""
-
-    def __init__(self, graph: GraphIndex, assets: Mapping[str, str], fed: Collection[Ref]) -> None:
-        self._graph, self._assets, self._fed = graph, assets, fed
-
-    def _sources(self, place: tuple[Scope, Ref]) -> Iterator[tuple[Scope, Ref]]:
-        scope, ref = place
-        if self._is_given(scope, ref):
-            return
-        if ref.node in scope.arguments:
-            position = list(scope.arguments).index(ref.node)
-            for outer, call in self._graph.calls_of(scope):
-                functions, first = self._graph.callees(outer.nodes[call])
-                if functions:
-                    yield from ((outer, each) for each in outer.data_inputs(call)[first + position :][:1])
-            return
-        op = scope.ops.get(ref.node, "")
-        if op in _KEEPS_STRINGS:
-            yield from ((scope, each) for each in scope.data_inputs(ref.node)[:1])
-        elif op == "IdentityN":
-            yield from ((scope, each) for each in scope.data_inputs(ref.node)[ref.index :][:1])
-        elif op in traits.VARIABLES or op in traits.QUEUES or op == "SummaryWriter":  # what is put into it
-            for edge in scope.readers_of(ref):
-                if scope.ops[edge.node] in traits.ASSIGNMENTS | traits.ENQUEUES | {"CreateSummaryFileWriter"}:
-                    yield from ((scope, each) for each in scope.data_inputs(edge.node)[1:2])
-
-    def _is_given(self, scope: Scope, ref: Ref) -> bool:
-        return not scope.function and (ref in self._fed or ref.node in self._assets)
-
-    def _own_values(self, scope: Scope, ref: Ref) -> list[str | None]:
-        if self._is_given(scope, ref):
-            return [None if ref in self._fed else self._assets[ref.node]]
-        if constant := scope.constant(ref):
-            is_packed = bool(constant.tensor_content)  # a form of strings that exporters do not write
-            return [None] if is_packed else [_text(value) for value in constant.string_val[:_MOST_PATHS] or [b""]]
-        return [] if any(self._sources((scope, ref))) else [None]
-
-    def values(self, scope: Scope, ref: Ref) -> list[str | None]:
-        """Every string that the tensor may hold, with None for one that is computed or fed."""
-        found = (value for place in walk([(scope, ref)], self._sources) for value in self._own_values(*place))
-        return list(dict.fromkeys(found)) or [None]
-
-
-def _text(path: bytes) -> str:
-    return path.decode(errors="surrogateescape")
 
 
 def _runs_harmless_graph(scope: Scope, name: str) -> bool:
@@ -90,7 +39,7 @@ def _runs_harmless_graph(scope: Scope, name: str) -> bool:
     return inner is not None and not any(each.with_op(writers) for each in GraphIndex(inner).scopes)
 
 
-def _paths(strings: _Strings, scope: Scope, name: str) -> Sequence[str | None]:
+def _paths(strings: Strings, scope: Scope, name: str) -> Sequence[str | None]:
     """Empty if this node touches no file, although others of its op do."""
     op, inputs = scope.ops[name], scope.data_inputs(name)
     source = 0 if op in traits.SUMMARY_WRITES else traits.FILE_OPS[op].path
@@ -99,12 +48,12 @@ def _paths(strings: _Strings, scope: Scope, name: str) -> Sequence[str | None]:
         texts = [text for text in (value.s, *value.list.s) if text]
         if op in traits.PRINTS:
             texts = [text.removeprefix(_FILE_URL) for text in texts if text.startswith(_FILE_URL)]
-        return list(map(_text, texts))
+        return list(map(os.fsdecode, texts))
     if op == "DatasetFromGraph" and _runs_harmless_graph(scope, name):
         return []
     if source is None or source >= len(inputs):
         return [None]
-    paths = strings.values(scope, inputs[source])
+    paths = strings.values(Place(scope, inputs[source]), _MOST_PATHS)
     return [path for path in paths if path != ""] if op in traits.CACHES else paths
 
 
@@ -112,7 +61,7 @@ def effects_by_node(
     graph: GraphIndex, nodes: Collection[str], assets: Mapping[str, str], fed: Collection[Ref] = ()
 ) -> dict[tuple[Scope, str], list[SideEffect]]:
     """For these top-level nodes and the functions that they call."""
-    strings, found = _Strings(graph, assets, fed), {}
+    strings, found = Strings(graph, nodes, assets, fed), {}
     for scope, name in graph.run_by(nodes, traits.FILE_OPS):
         op, label = scope.ops[name], scope.label(name)
         if paths := _paths(strings, scope, name):

@@ -202,6 +202,34 @@ def handles_dataset(op: str) -> bool:
     return takes or (makes and op not in _ops("EmptyTensorList EmptyTensorMap TensorListReserve"))
 
 
+#: They take one file name or a list, and give the records in those files.
+RECORD_DATASETS = _ops("CSVDataset FixedLengthRecordDataset TFRecordDataset", suffixes=_AND_V2) | _ops(
+    "TextLineDataset LMDBDataset ExperimentalCSVDataset ExperimentalLMDBDataset"
+)
+#: Their elements are the names of the files that match their patterns.
+MATCHING_DATASETS = _ops("MatchingFilesDataset ExperimentalMatchingFilesDataset")
+#: Each element is what their function `f` gives for one of their input's.
+MAPPING_DATASETS = _ops("MapDataset MapAndBatchDataset", ("", "Experimental")) | _ops(
+    "ParallelMapDataset", suffixes=_AND_V2
+)
+#: Their function `f` makes a dataset of each element, and they give the elements of those.
+NESTING_DATASETS = _ops("ParallelInterleaveDataset", suffixes=("", "V2", "V3", "V4")) | _ops(
+    "FlatMapDataset InterleaveDataset LegacyParallelInterleaveDatasetV2 ExperimentalParallelInterleaveDataset"
+)
+#: They hand their input's elements on with a setting, and are no stage of their own.
+SETTING_DATASETS = {"OptimizeDatasetV2"} | _ops(
+    "Finalize MaxIntraOpParallelism Model Optimize Options PrivateThreadPool", suffixes=("Dataset",)
+)
+#: They choose, order or group the elements of their inputs, and change no value.
+ARRANGING_DATASETS = (
+    SETTING_DATASETS
+    | _ops("Batch Cache Rebatch Shuffle ShuffleAndRepeat", suffixes=("Dataset", "DatasetV2"))
+    | _ops("AssertCardinality AutoShard Concatenate Filter IgnoreErrors ParallelBatch Prefetch", suffixes=("Dataset",))
+    | _ops("Repeat Shard Skip Take TakeWhile Unbatch Unique", suffixes=("Dataset",))
+    | {"ShuffleDatasetV3"}
+)
+
+
 # State
 
 #: TensorFlow marks them as stateful, but running one changes nothing.
@@ -257,9 +285,10 @@ SUMMARY_WRITES = _ops("WriteSummary ImportEvent FlushSummaryWriter CloseSummaryW
 )
 #: They write the elements of the dataset that is their first input, and give the same elements.
 COPYING_DATASETS = CACHES | _ops("SnapshotDataset SnapshotDatasetV2 SaveDatasetV2")
-_FILE_DATASETS = _ops("CSVDataset FixedLengthRecordDataset TFRecordDataset", suffixes=_AND_V2) | _ops(
-    "TextLineDataset LMDBDataset MatchingFilesDataset LoadDataset SnapshotChunkDataset SnapshotDatasetReader "
-    "ListSnapshotChunksDataset ExperimentalCSVDataset ExperimentalLMDBDataset ExperimentalMatchingFilesDataset"
+_FILE_DATASETS = (
+    RECORD_DATASETS
+    | MATCHING_DATASETS
+    | _ops("LoadDataset SnapshotChunkDataset SnapshotDatasetReader ListSnapshotChunksDataset")
 )
 FILE_OPS = (
     _file_ops(True, 0, SAVES, ["WriteFile"])

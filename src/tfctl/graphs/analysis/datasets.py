@@ -1,0 +1,112 @@
+"""The stages of a graph's tf.data pipelines, and which feeds which."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from tfctl.graphs.analysis.strings import Place, Strings
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.attributes import attribute
+from tfctl.graphs.ir.index import GraphIndex, argument_types
+from tfctl.graphs.ir.walk import walk
+from tfctl.runtime import constants, dtypes, protos
+from tfctl.runtime.graph import Ref
+
+
+def serialized_dataset(graph: GraphIndex) -> str | None:
+    """The node that returns the dataset, if this graph is one that DatasetToGraphV2 wrote."""
+    results = graph.with_op({"_Retval"})
+    if len(results) != 1:
+        return None
+    sources = graph.data_inputs(results[0])
+    is_dataset = len(sources) == 1 and attribute(graph.nodes[results[0]], "T").type == dtypes.code("variant")
+    return results[0] if is_dataset and graph.has(sources[0]) else None
+
+
+def given_name(stage: Place) -> str:
+    """The name= that its author gave a stage, if any."""
+    metadata = protos.parse(protos.Metadata, attribute(stage.scope.nodes[stage.ref.node], "metadata").s)
+    return metadata.name.decode(errors="backslashreplace") if metadata else ""
+
+
+class Datasets:
+    """Finds the stages that the top-level `nodes` use. A stage is the tensor of a dataset op."""
+
+    def __init__(self, graph: GraphIndex, nodes: Collection[str]) -> None:
+        self._graph, self._strings = graph, Strings(graph, nodes)
+
+    def _origins(self, place: Place) -> list[Place]:
+        return [each for each in self._strings.origins(place) if each.op and each.part is None]
+
+    def _stages(self, places: list[Place]) -> list[Place]:
+        return [each for place in places for each in self._origins(place) if traits.handles_dataset(each.op)]
+
+    def taken_by(self, name: str) -> list[Place]:
+        """The last stage of the dataset that a top-level initialiser, one-shot iterator or _Retval has."""
+        node = Place(self._graph, Ref(name, 0))
+        is_one_shot = node.op == "OneShotIterator"
+        return self._stages(self._strings.results(node, "dataset_factory") if is_one_shot else node.inputs()[:1])
+
+    def makers(self, handle: Ref) -> list[str]:
+        """The top-level nodes that an iterator's handle comes from."""
+        return [each.ref.node for each in self._origins(Place(self._graph, handle)) if not each.scope.function]
+
+    def _argument(self, stage: Place, words: Collection[str]) -> list[Place]:
+        """The inputs that the op calls by one of these words."""
+        node, definition = stage.scope.nodes[stage.ref.node], stage.scope.definition(stage.op)
+        if definition is None:
+            return []
+        inputs, found = stage.inputs(), []
+        for argument in definition.input_arg:
+            length = len(argument_types(node, argument, definition))
+            if argument.name in words:
+                found += inputs[:length]
+            inputs = inputs[length:]
+        return found
+
+    def inputs(self, stage: Place) -> list[Place]:
+        words = ("input_dataset", "another_dataset", "input_datasets", "selector_input_dataset", "data_input_datasets")
+        return self._stages(self._argument(stage, words))
+
+    def inner(self, stage: Place) -> list[Place]:
+        """The last stage of the dataset that its function makes, if it has such a function."""
+        key = "f" if stage.op in traits.NESTING_DATASETS else "reduce_func"
+        return self._stages(self._strings.results(stage, key))
+
+    def setting(self, stage: Place, word: str) -> int | None:
+        """The whole number that a stage takes under this word, if that is a constant."""
+        for given in self._argument(stage, [word]):
+            origins = self._origins(given)
+            constant = origins[0].scope.constant(origins[0].ref) if len(origins) == 1 else None
+            if constant and constant.dtype in map(dtypes.code, ("int32", "int64")) and not constant.tensor_shape.dim:
+                try:
+                    return int(constants.read_tensor(constant))
+                except ValueError:
+                    return None
+        return None
+
+    def does_nothing(self, stage: Place) -> bool:
+        """Whether a map's function returns its arguments as they are."""
+        results = self._strings.results(stage, "f")
+        if stage.op not in traits.MAPPING_DATASETS or not results:
+            return False
+        body = results[0].scope
+        ends = [
+            list(walk([place], lambda each: each.inputs() if each.op == "Identity" else []))[-1] for place in results
+        ]
+        return set(body.by_op) <= {"Identity"} and [end.ref.node for end in ends] == list(body.arguments)
+
+    def chain(self, last: list[Place]) -> list[Place]:
+        """Every stage up to `last`, each after those that feed it."""
+        order: dict[Place, None] = {}
+        seen: set[Place] = set()
+        stack = [(stage, False) for stage in reversed(last)]
+        while stack:
+            stage, is_ready = stack.pop()
+            if is_ready:
+                order[stage] = None
+            elif stage not in seen:
+                seen.add(stage)
+                stack.append((stage, True))
+                stack += [(each, False) for each in reversed([*self.inputs(stage), *self.inner(stage)])]
+        return list(order)
