@@ -51,7 +51,7 @@ def with_vocabulary():
     Path("words").write_text("0\n")
     words = Lines("words").enumerate().map(lambda number, word: (word, number))
     table = tf.lookup.StaticHashTable(tf.data.experimental.DatasetInitializer(words), -1)
-    v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, table.initializer)
+    v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, table._init_op)
     suffix = tf.strings.substr(tf.io.read_file("words"), 0, 0)
     line = iterated(Lines(OLD))
     with tf.control_dependencies([tf.debugging.assert_less(table.lookup(line), tf.constant(1, tf.int64))]):

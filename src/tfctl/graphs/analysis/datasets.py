@@ -110,3 +110,22 @@ class Datasets:
                 stack.append((stage, True))
                 stack += [(each, False) for each in reversed([*self.inputs(stage), *self.inner(stage)])]
         return list(order)
+
+    def file_reader(self, stage: Place) -> list[Place]:
+        """The names and the reader, if these and this stage are what TFRecordDataset and its like are made of."""
+        parts = [*self.inputs(stage), *self.inner(stage)]
+        is_reader = len(parts) == 2 and parts[0].op == "TensorSliceDataset" and parts[1].op in traits.RECORD_DATASETS
+        return parts if is_reader else []
+
+    def names(self, chain: list[Place]) -> dict[Place, str]:
+        """The stages of a chain that its author would know. One in a function is named under the function's caller."""
+        names: dict[Place, str] = {}
+        prefixes: dict[Place, str] = {}
+        hidden = {stage for stage in chain if stage.op in traits.SETTING_DATASETS}
+        for stage in reversed(chain):
+            prefix, parts = prefixes.get(stage, ""), self.file_reader(stage)
+            names[stage] = given_name(stage) or prefix + [stage, *parts][-1].ref.node
+            hidden.update(parts)
+            prefixes |= dict.fromkeys(self.inputs(stage), prefix)
+            prefixes |= dict.fromkeys(self.inner(stage), names[stage] + "/")
+        return {stage: names[stage] for stage in chain if stage not in hidden}

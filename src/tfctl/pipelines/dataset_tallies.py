@@ -1,0 +1,206 @@
+"""Adding up tf.data's own figures under the stages of the user's graph.
+
+tf.data measures iterators, which have no names. It has also rewritten the pipeline by then, and it forgets an iterator
+that has ended. So each snapshot of its model is matched to the graph by the kinds of its stages, and added to a tally.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import NamedTuple
+
+from tfctl.graphs.analysis.datasets import Datasets
+from tfctl.graphs.analysis.strings import Place
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.walk import walk
+from tfctl.runtime import protos
+
+#: What tf.data makes of two stages: the kind of the first, which keeps the figures, and of the second.
+FUSED = {"MapAndBatch": ("Map", "Batch"), "ShuffleAndRepeat": ("Shuffle", "Repeat")}
+#: For each kind, the setting with which it changes nothing. tf.data then drops it.
+_IDLE_SETTINGS = {"Take": ("count", -1), "Skip": ("count", 0), "Repeat": ("count", 1), "Shard": ("num_shards", 1)}
+#: Iterators that tf.data may put between the user's.
+_ADDED = {"Root", "Prefetch", "CacheImpl", "Model", "MaxIntraOpParallelism", "PrivateThreadPool"}
+_VARIANTS = re.compile(r"^(Experimental|Legacy|Parallel|Finite|Forever|Empty|Memory|File|From)+|Dataset|V\d$|\[\d+\]")
+
+
+def kind_of(name: str) -> str:
+    """What an op and its iterator have in common: MapDataset and ParallelMapV2 are both Map."""
+    return _VARIANTS.sub("", name)
+
+
+class Work(NamedTuple):
+    elements: int = 0
+    nanoseconds: int = 0
+
+
+@dataclass
+class Tally:
+    """The iterators of one stage. A stage gets a new one for each epoch, or for each file."""
+
+    #: The sum of what was seen of each. The last moments of one that ended are missing.
+    seen: Work = field(default_factory=Work)
+    #: That sum when the pipeline first gave an element. It includes TensorFlow's preparing of functions.
+    at_start: Work = field(default_factory=Work)
+    #: Those of the last snapshot that had any.
+    latest: list[protos.ModelProto.Node] = field(default_factory=list)
+    is_running: bool = False
+
+    def update(self, nodes: list[protos.ModelProto.Node]) -> None:
+        self.is_running = bool(nodes)
+        if not nodes:
+            return
+        ids = {node.id for node in nodes}
+        counted = [node for node in self.latest if node.id in ids]
+        elements = sum(node.num_elements for node in nodes) - sum(node.num_elements for node in counted)
+        nanoseconds = sum(node.processing_time for node in nodes) - sum(node.processing_time for node in counted)
+        self.seen = Work(self.seen.elements + elements, self.seen.nanoseconds + nanoseconds)
+        self.latest = nodes
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.latest[0].name)
+
+    def parameter(self, name: str) -> protos.ModelProto.Node.Parameter | None:
+        return next((each for each in self.latest[0].parameters if each.name == name), None)
+
+    def seconds(self, elements: int) -> float:
+        """For so many elements, at the pace since the start if enough came after it."""
+        later = Work(self.seen.elements - self.at_start.elements, self.seen.nanoseconds - self.at_start.nanoseconds)
+        sample = later if later.elements * 10 >= self.seen.elements else self.seen
+        if not sample.elements:
+            return self.seen.nanoseconds / 1e9
+        return sample.nanoseconds / sample.elements * elements / 1e9
+
+
+class Tallies:
+    def __init__(self, datasets: Datasets, last: Place) -> None:
+        self._last = last
+        #: From the files to the model.
+        self.stages = datasets.chain([last])
+        self.inputs = {stage: datasets.inputs(stage) for stage in self.stages}
+        self.inner = {stage: datasets.inner(stage) for stage in self.stages}
+        self.idle = {stage for stage in self.stages if self._is_idle(datasets, stage)}
+        self.of: dict[Place, Tally] = {}
+        #: The prefetch that tf.data puts at the end of a pipeline that has none.
+        self.added_prefetch = Tally()
+        #: The stages whose work is in the figures of the one before them.
+        self.absorbed: set[Place] = set()
+        self._model, self._started = protos.ModelProto(), False
+        #: For each iterator of the last snapshot whose reader has several inputs, the one that it stands for.
+        self._branches: dict[int, Place] = {}
+
+    def _is_idle(self, datasets: Datasets, stage: Place) -> bool:
+        if len(self.inputs[stage]) != 1:
+            return False
+        if setting := _IDLE_SETTINGS.get(kind_of(stage.op)):
+            return datasets.setting(stage, setting[0]) == setting[1]
+        return stage.op in traits.SETTING_DATASETS or datasets.does_nothing(stage)
+
+    def _line(self, stage: Place) -> list[Place]:
+        """A stage and those before it, as far as the first that has several inputs or none."""
+        return list(walk([stage], lambda each: self.inputs[each] if len(self.inputs[each]) == 1 else []))
+
+    def _fitting(self, node: protos.ModelProto.Node, stage: Place) -> list[Place]:
+        """The stages that an iterator runs, if they come next: one, or two that were fused with the earlier last."""
+        kind, line = kind_of(node.name), self._line(stage)
+        working = [each for each in line if each not in self.idle]
+        kinds = tuple(kind_of(each.op) for each in working[:2])
+        idle = line[: line.index(working[0])] if working else line
+        kept = [each for each in idle if kind_of(each.op) == kind and each.op not in traits.SETTING_DATASETS]
+        # Options can keep a stage that does nothing. There are then more iterators of its kind than working stages.
+        if kept and self._run_length(node) > len(list(takewhile(lambda each: kind_of(each.op) == kind, working))):
+            return kept[:1]
+        if kinds[::-1] == FUSED.get(kind):
+            return working[:2]
+        return working[:1] if kinds[:1] == (kind,) else []
+
+    def _run_length(self, node: protos.ModelProto.Node) -> int:
+        """How many iterators of one kind stand in a row, from this one towards the files."""
+        nodes, kind = self._model.nodes, kind_of(node.name)
+
+        def like_input(number: int) -> list[int]:
+            return [each for each in nodes[number].inputs[:1] if each in nodes and kind_of(nodes[each].name) == kind]
+
+        return len(list(walk([node.id], like_input)))
+
+    def _nearest(self, node: protos.ModelProto.Node, stage: Place) -> list[Place]:
+        """For a rewrite or a name that is not known here: the next stage of its kind, else simply the next."""
+        working = [each for each in self._line(stage) if each not in self.idle]
+        return next((found for each in working if (found := self._fitting(node, each))), working[:1])
+
+    def _branch(self, reader: protos.ModelProto.Node, stage: Place) -> list[tuple[int, Place]]:
+        """Which of a stage's inputs each of its iterator's inputs is. Those that have ended are gone."""
+        model, inputs, inner = self._model, self.inputs[stage], self.inner[stage]
+        present = [number for number in reader.inputs if number in model.nodes]
+        if len(inputs) == 1 and stage.op not in traits.NESTING_DATASETS and kind_of(stage.op) != "GroupByWindow":
+            return [(number, inputs[0]) for number in present]
+        if not inner and len(inputs) == len(present) > 1:
+            return list(zip(present, inputs, strict=True))
+        found: dict[int, Place] = {}
+        for number in present:
+            # A stage makes its first input's iterator at once, so that nearly always has the next id.
+            options = inputs[:1] if number == reader.id + 1 else []
+            options += [each for each in inputs[1:] if each not in found.values()] + inner
+            fitting = [each for each in [*options, *inputs[:1]] if self._fitting(model.nodes[number], each)]
+            if choices := [self._branches[number]] if number in self._branches else fitting or options:
+                found[number] = choices[0]
+        return list(found.items())
+
+    def add(self, model: protos.ModelProto) -> None:
+        if model.output not in model.nodes:
+            return
+        running: dict[Place, list[protos.ModelProto.Node]] = defaultdict(list)
+        self._model, added_prefetch, branches = model, [], dict[int, Place]()
+        pending = [(model.output, self._last)]
+        for number, stage in pending:  # the list grows as it is read
+            node = model.nodes[number]
+            stages = self._fitting(node, stage)
+            if not stages and kind_of(node.name) in _ADDED:
+                if kind_of(node.name) == "Prefetch" and stage == self._last:
+                    added_prefetch.append(node)
+                pending += [(each, stage) for each in node.inputs if each in model.nodes]
+            elif stages := stages or self._nearest(node, stage):
+                self.absorbed.update(stages[:-1])
+                running[stages[-1]].append(node)
+                below = self._branch(node, stages[-1])
+                branches.update(below)
+                pending += below
+        self._branches = branches
+        self.added_prefetch.update(added_prefetch)
+        for stage in {*self.of, *running}:
+            self.of.setdefault(stage, Tally()).update(running[stage])
+        if not self._started and model.nodes[model.output].num_elements:
+            self._started = True
+            for tally in self.of.values():
+                tally.at_start = tally.seen
+
+    def elements(self) -> dict[Place, int]:
+        """How many each stage gave. What snapshots miss of short-lived iterators follows from what was taken."""
+        given: dict[Place, int] = {}
+        taken: dict[Place, float] = defaultdict(float)
+        #: How many elements there were for each that was seen.
+        scale: dict[Place, float] = defaultdict(lambda: 1.0)
+        for stage in reversed(self.stages):
+            tally = self.of.get(stage)
+            seen = tally.seen.elements if tally else 0
+            given[stage] = round(max(taken[stage], seen) if taken[stage] else seen * scale[stage])
+            kind = tally.kind if tally else kind_of(stage.op)
+            for each in self.inner[stage]:
+                taken[each] += given[stage]
+            if kind == "Cache":  # it reads its input in the first epoch only
+                continue
+            for each in self.inputs[stage]:
+                scale[each] = given[stage] / seen if seen else scale[stage]
+                if stage in self.idle or stage in self.absorbed or kind in ("Repeat", "ShuffleAndRepeat"):
+                    taken[each] += given[stage]
+                elif each in self.of and self.of[each].is_running and scale[each] == 1:
+                    continue
+                elif kind in ("Map", "Prefetch", "Shuffle", "Zip"):
+                    taken[each] += given[stage]
+                elif tally and kind != "Concatenate":
+                    taken[each] += given[stage] * tally.latest[0].ratio
+        return given
