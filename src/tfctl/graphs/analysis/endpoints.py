@@ -80,12 +80,22 @@ def _is_used(roles: Roles, name: str) -> bool:
     return any(roles.ops[user] not in traits.SUMMARIES and roles.ops[user] != "_Retval" for user in users)
 
 
-def _ends(roles: Roles) -> list[str]:
-    """The last nodes of the model proper, walking back from whatever was set aside."""
-    index, ends = roles.index, []
+def _is_statistic(roles: Roles, name: str) -> bool:
+    """A number that is only plotted, in a graph that has a loss to show where its real result is."""
+    users = {roles.ops[user] for user in roles.index.data_users(name)}
+    return users == {"ScalarSummary"} and bool(roles.logits or (roles.gradients and roles.losses))
+
+
+def _in_order(roles: Roles) -> list[str]:
+    index = roles.index
+    return index.order if len(index.order) == len(index.nodes) else list(index.nodes)
+
+
+def _ends(roles: Roles) -> tuple[list[str], set[str]]:
+    """The last nodes of the model proper, walking back from whatever was set aside, and those that feed a loss."""
+    ends = []
     inner, feeds_loss = set[str](), set[str]()
-    order = index.order if len(index.order) == len(index.nodes) else list(index.nodes)
-    for name in reversed(order):
+    for name in reversed(_in_order(roles)):
         if name in roles.chores:
             continue
         op = roles.ops[name]
@@ -94,46 +104,68 @@ def _ends(roles: Roles) -> list[str]:
             feeds_loss.update(roles.sources_of(name))
         elif name in inner or op in traits.BACK_EDGES:
             inner.update(roles.sources_of(name))
-            is_last_layer = (is_head or name in roles.meets_weight) and name not in roles.before_weight
-            if is_last_layer and name in feeds_loss:  # logits, before an ArgMax
+            is_layer = is_head or name in roles.meets_weight or name in roles.logits
+            if is_layer and name not in roles.before_weight and name in feeds_loss:  # logits, before an ArgMax
                 ends.append(name)
         else:
-            is_result = name in feeds_loss and name in roles.data and op not in traits.LOSS_STEPS
+            is_loss_step = op in traits.LOSS_STEPS and name not in roles.logits
+            is_result = name in feeds_loss and name in roles.data and not is_loss_step
+            is_unused = not _is_used(roles, name) and not _is_statistic(roles, name)
             sources = [] if op in traits.SHAPE_ONLY else roles.sources_of(name)
-            if (is_result or is_head or not _is_used(roles, name)) and not _is_plumbing(roles, name):
+            if (is_result or is_head or is_unused) and not _is_plumbing(roles, name):
                 ends.append(name)
                 inner.update(sources)
             elif name in feeds_loss:
                 feeds_loss.update(sources)
-    return ends[::-1]
+    return ends[::-1], feeds_loss.intersection(ends)
 
 
-def _likelihood(roles: Roles, name: str) -> tuple[bool, bool, int]:
+def _deepest(roles: Roles, ends: list[str], judged: set[str]) -> set[str]:
+    """The ends that come after as many layers as any that a loss judges. The others branch off half way."""
+    if not judged & roles.learned:
+        return set()
+    depths: dict[str, int] = {}
+    for name in _in_order(roles):
+        if name in roles.learned:
+            before = max((depths.get(source, 0) for source in roles.sources_of(name)), default=0)
+            depths[name] = before + (name in roles.layers)
+    full = max(depths.get(name, 0) for name in judged)
+    return {name for name in ends if depths.get(name, 0) >= full}
+
+
+def _likelihood(roles: Roles, name: str, *, is_deepest: bool, is_judged: bool) -> tuple[bool, bool, int]:
     op, base = roles.ops[name], name.rpartition("/")[2]
+    is_for_accuracy = op == "ArgMax" and is_judged
     default_names = (op.lower(), op.lower().removesuffix("v2"), "truediv", "strided_slice")
     hints = (
         (4, _OUTPUT_NAME.search(base)),
         (1, _OUTPUT_NAME.search(name)),
         (2, re.sub(r"_\d+$", "", base).lower() not in default_names),  # someone chose its name
-        (2, op in traits.HEADS),
+        (3, is_deepest),
+        (2, op in traits.HEADS and not is_for_accuracy),
         (1, name in roles.from_top),
     )
     return name in roles.learned, name in roles.data, sum(points for points, holds in hints if holds)
 
 
 def _outputs(roles: Roles) -> list[Ref]:
-    index, ends = roles.index, _ends(roles)
+    index, (ends, judged) = roles.index, _ends(roles)
+    deepest = _deepest(roles, ends, judged)
     if roles.gradients:
         # Among equals the latest comes first: unused side outputs of inner layers were made before the real one.
-        ends = [name for name in reversed(ends) if name in roles.learned] or ends
+        # But the first tower stands for its copies.
+        towers = judged & deepest
+        ordered = [name for name in ends if name in towers] + [name for name in reversed(ends) if name not in towers]
+        ends = [name for name in ordered if name in roles.learned] or ends
     if roles.gradients or len(ends) > _MANY_ENDS:
         ends = [name for name in ends if name in roles.data] or ends
     ends = [name for name in ends if roles.ops[name] != "Exit"] or ends  # a loop leaves its counters unused
     if not ends:
         sinks = [name for name in index.nodes if name not in index.consumers and index.output_types(name) != []]
         ends = [name for name in sinks if name not in roles.chores] or sinks
+    scores = {name: _likelihood(roles, name, is_deepest=name in deepest, is_judged=name in judged) for name in ends}
     outputs = []
-    for name in sorted(ends, key=lambda name: _likelihood(roles, name), reverse=True):
+    for name in sorted(ends, key=scores.__getitem__, reverse=True):
         outputs += [Ref(name, 0)] if roles.ops[name] in traits.ONE_REAL_OUTPUT else index.outputs(name)
     return outputs
 
@@ -143,14 +175,18 @@ def _inputs(roles: Roles, outputs: list[Ref]) -> list[Ref]:
     defaults = [Ref(name, 0) for name in index.by_op.get("PlaceholderWithDefault", ()) if name not in roles.chores]
     if len(entries := roles.entries + defaults) < 2:
         return entries
-    queues = {ref for ref in entries if roles.ops[ref.node] in traits.PIPELINE_ENDS}
-    needed = index.ancestors((ref.node for ref in outputs), queues)
+    batches = {ref for ref in entries if ref.node in roles.gets}
+    needed = index.ancestors((ref.node for ref in outputs), batches)
+    needed_first = index.ancestors((ref.node for ref in outputs[:1]), batches)
 
     def rank(ref: Ref) -> tuple[bool, ...]:
         is_label = ref in roles.labels
         is_needed = ref.node in needed or any(edge.node in needed for edge in index.readers_of(ref))
+        is_first_batch = ref in batches and any(edge.node in needed_first for edge in index.readers_of(ref))
         is_setting = dtypes.name(index.type_of(ref)) == "bool" or bool(_SETTING_NAME.search(ref.node))
         has_default = roles.ops[ref.node] == "PlaceholderWithDefault"
-        return is_label or not is_needed, not is_label, has_default, is_setting, not roles.reaches_weights(ref)
+        is_weighted = roles.reaches_weights(ref)
+        is_the_batch = is_first_batch and is_weighted
+        return is_label or not is_needed, not is_label, not is_the_batch, has_default, is_setting, not is_weighted
 
     return sorted(entries, key=rank)

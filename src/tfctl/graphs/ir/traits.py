@@ -361,7 +361,9 @@ CHORES = (
     | _ops("IteratorGetDevice IteratorGetModelProto KMC2ChainInitialization KmeansPlusPlusInitialization")
 )
 CROSS_ENTROPIES = _ops("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits")
-LOSSES = CROSS_ENTROPIES | _ops("CTCLoss InTopK", suffixes=_AND_V2) | _ops("L2Loss SquaredDifference")
+#: They take logits first, and labels second.
+JUDGES = CROSS_ENTROPIES | _ops("CTCLoss InTopK", suffixes=_AND_V2)
+LOSSES = JUDGES | _ops("L2Loss SquaredDifference")
 #: What a loss does to the model's result before it meets the labels.
 LOSS_STEPS = _ops(
     "Reshape Squeeze ExpandDims Transpose Cast Slice StridedSlice Select SelectV2 GreaterEqual Minimum Maximum "
