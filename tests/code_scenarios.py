@@ -13,7 +13,7 @@ from driving import CLASSIFIER, ENV, GRAPHS, SHAPES, TFCTL, TRAINED, cli, parsed
 from oracle import graph_file, save_module, save_slices, v1
 
 #: Their scenarios are in staging/cluster_cases.py.
-NEED_A_SERVER = ("area-in-use", "default-attrs", "no-server")
+NEED_A_SERVER = ("area-in-use", "default-attrs", "no-server", "nothing-seen", "server-stuck")
 
 FLOAT, INT = "attr { key: 'T' value { type: DT_FLOAT } }", "attr { key: 'T' value { type: DT_INT32 } }"
 X = "node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }"
@@ -188,6 +188,12 @@ def without_signature():
     return tfctl("run", "unsigned")
 
 
+def private_queue():
+    with graph_file():
+        tf.raw_ops.FIFOQueueV2(component_types=[tf.float32])
+    return tfctl("watch", "never contacted", "--graph", "model.pb")
+
+
 SCENARIOS = {
     # Usage, files and the process
     "usage": lambda: tfctl("import"),
@@ -254,6 +260,8 @@ SCENARIOS = {
     "duplicate-key": lambda: tfctl("stage", "--keys", "1,1"),
     "item-too-large": lambda: tfctl("stage", "--memory-limit", 3),
     "memory-limit-miscount": lambda: tfctl("stage", "--memory-limit", 99, "--tensor", "int8", "--tensor", "int8"),
+    "unbounded-area": lambda: tfctl("stage", "--tensor", "uint8:50000", "--keys", "descending", "--take", "in-order"),
+    "private-queue": private_queue,
     "producer-race": lambda: tfctl("stage", "--capacity", 2, "--producers", 2, "--take", "in-order"),
     "unshared-area": lambda: inspect_area({}, {}),
     "split-area": lambda: inspect_area({"shared_name": "a"}, {"shared_name": "a"}, "/cpu:1"),

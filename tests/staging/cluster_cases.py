@@ -5,6 +5,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -144,6 +145,148 @@ def test_watch_takes_nothing_and_uses_the_jobs_attributes():
     assert status == 0 and out.rstrip().endswith("3") and "[default-attrs]" in err
 
 
+class Holder:
+    """A job with one area of any kind, or one queue. Its items are two integers, unlike those of tfctl's defaults."""
+
+    def __init__(self, kind, name, capacity=3, container="", device=""):
+        shared = {"shared_name": name, "capacity": capacity, "container": container}
+        types = [tf.int32, tf.int32]
+        with tf.Graph().as_default() as self.graph, tf.device(device):
+            self._key = v1.placeholder(tf.int64, [])
+            if "Queue" in kind:
+                more = {"min_after_dequeue": 1} if "Shuffle" in kind else {}
+                handle = getattr(tf.raw_ops, kind)(component_types=types, **shared, **more)
+                ops = lambda op: getattr(tf.raw_ops, op + "V2" * kind.endswith("V2"))  # noqa: E731
+                self._put = ops("QueueEnqueue")(handle=handle, components=[4, 5])
+                self._get = ops("QueueDequeue")(handle=handle, component_types=types)
+                self.close = ops("QueueClose")(handle=handle)
+            elif kind == "Stage":
+                self._put = tf.raw_ops.Stage(values=[4, 5], **shared)
+                self._get = tf.raw_ops.Unstage(dtypes=types, **shared)
+            else:
+                shared |= {"dtypes": types, "key": self._key}
+                put = getattr(tf.raw_ops, kind)
+                self._put = put(indices=[0, 1], values=[4, 5], **shared)
+                self.put_half = put(indices=[0], values=[4], **shared)
+                self._get = getattr(tf.raw_ops, kind.replace("Stage", "Unstage"))(indices=[0, 1], **shared)
+        self._session = v1.Session(TARGET, self.graph)
+
+    def run(self, op, key=0):
+        return self._session.run(op, {self._key: key})
+
+    def put(self, *keys):
+        for key in keys:
+            self.run(self._put, key)
+
+    def get(self, key):
+        return list(self.run(self._get, key))
+
+
+AREAS = ("OrderedMapStage", "MapStage", "Stage")
+QUEUES = ("FIFOQueue", "FIFOQueueV2", "RandomShuffleQueueV2")
+TWO_INTEGERS = ("--capacity", 3, "--tensor", "int32", "--tensor", "int32")
+QUICKLY = ("--count", 3, "--interval", 0.05)
+
+
+@pytest.mark.parametrize("kind", AREAS + QUEUES)
+def test_watch_finds_a_full_buffer_of_any_kind_by_its_name(kind):
+    (job := Holder(kind, name := f"full_{kind}")).put(1, 2, 3)
+    report = cli("watch", TARGET, "--shared-name", name, "--capacity", 3, *QUICKLY)
+    expected = (name, kind if kind in AREAS else "Queue", 3, "full")
+    assert [(s["shared_name"], s["kind"], s["size"], s["state"]) for s in report["samples"]] == [expected] * 3
+    assert report.codes == (["default-attrs"] if kind in AREAS else [])
+    first, *_, last = report["samples"]
+    (summary,) = report["summary"]
+    assert summary["unchanged_seconds"] == last["unchanged_seconds"] == pytest.approx(last["time"] - first["time"])
+    assert summary["full"] == 1 and "consumers are slower, or have stopped" in summary["verdict"]
+    assert job.get(1) == [4, 5]
+
+
+@pytest.mark.parametrize("kind", AREAS + QUEUES)
+def test_a_job_that_starts_after_the_watch_is_unharmed(kind):
+    Job("makes_the_container").size()
+    flags = TWO_INTEGERS if kind in AREAS else ("--capacity", 1)  # wrong ones do nothing to a queue
+    report = cli("watch", TARGET, "--shared-name", name := f"late_{kind}", *flags)
+    assert [(s["kind"], s["size"], s["state"]) for s in report["samples"]] == [("OrderedMapStage", 0, "unseen")]
+    assert "name may be wrong" in report.said("nothing-seen")
+    (job := Holder(kind, name)).put(1, 2)
+    assert cli("watch", TARGET, "--shared-name", name, *flags)["samples"][0]["size"] == 2
+    assert job.get(1) == [4, 5]
+
+
+@pytest.mark.parametrize("kind", AREAS)
+def test_wrong_flags_fix_nothing_in_a_container_that_the_job_has_not_used(kind):
+    cli("watch", TARGET, "--shared-name", "early", "--container", kind, *QUICKLY)
+    (job := Holder(kind, "early", container=kind)).put(1)
+    assert job.get(1) == [4, 5]
+
+
+def test_watch_shows_the_shared_queues_of_a_graph():
+    job = Holder("RandomShuffleQueueV2", "examples", container="input", device=SECOND)
+    with job.graph.as_default():
+        tf.raw_ops.FIFOQueueV2(component_types=[tf.string], name="file_names")
+    save(job.graph.as_graph_def())
+
+    def look():
+        report = cli("watch", TARGET, "--graph", "model.pb", "--strict")
+        (sample,) = report["samples"]
+        assert (sample["shared_name"], sample["kind"], sample["device"]) == ("examples", "RandomShuffleQueue", SECOND)
+        assert sample["capacity"] == 3 and "file_names" in report.said("private-queue")
+        return sample["size"], sample["state"], "nothing-seen" in report.codes
+
+    assert look() == look() == (0, "unseen", True)  # so the first look did not make it
+    job.put(1)
+    assert look() == (1, "low", False)
+    job.put(2)
+    assert look() == (2, "holding", False)
+    job.run(job.close)
+    assert look() == (2, "closed", False)
+
+
+def test_watch_says_what_it_sees_on_each_line_and_at_the_end():
+    job = Holder("MapStage", "halves")
+    save(job.graph.as_graph_def())
+    out = text("watch", TARGET, "--graph", "model.pb", *QUICKLY)[1]
+    assert out.count("empty: gets wait for the producers") == 3 and out.count("unchanged for") == 2
+    assert "producers are slower, or have stopped" in out.partition("Summary")[2] and "wrong" not in out
+    job.run(job.put_half)
+    out = text("watch", TARGET, "--shared-name", "halves", *TWO_INTEGERS, "--count", 1)[1]
+    assert "MapStage" in out and "0 of 3, 1 incomplete" in out and "missing tensors" in out
+    out = text("watch", TARGET, "--shared-name", "halfs", *TWO_INTEGERS, *QUICKLY)[1]
+    assert "name may be wrong" in out.splitlines()[0] and "[nothing-seen]" in out
+
+
+#: A server with one thread for ops. It needs a process of its own, since servers in one process share their threads.
+ONE_THREAD_SERVER = """
+import sys, tensorflow as tf
+config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=1)
+server = tf.distribute.Server({"worker": ["127.0.0.1:2300"]}, config=config)
+with tf.Graph().as_default():
+    get = tf.raw_ops.Unstage(dtypes=[tf.float32], shared_name="never_filled")
+    session = tf.compat.v1.Session(server.target)
+    print("up", flush=True)
+    sys.stdin.readline()
+    session.run(get)
+"""
+
+
+def server_stuck():
+    """The server blocks its only thread in the middle of a watch."""
+    target, pipes = "grpc://127.0.0.1:2300", {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", ONE_THREAD_SERVER], **pipes) as server:
+        try:
+            server.stdout.readline()
+            command = [*TFCTL, "watch", target, *map(str, DESCRIBED), "--count", "500", "--interval", "0.1"]
+            with subprocess.Popen(command, stderr=subprocess.PIPE, env=ENV, **pipes) as watcher:
+                watcher.stdout.readline(), watcher.stdout.readline()
+                print(file=server.stdin, flush=True)
+                out, err = watcher.communicate(timeout=90)
+            assert watcher.returncode == 6 and "[server-stuck]" in err and "Summary" in out
+            return cli("stage", "--target", target, status=6)
+        finally:
+            server.kill()
+
+
 def test_records_and_runs():
     for _ in range(2):  # a shared reader would carry on from where it stopped
         report = cli(
@@ -196,9 +339,16 @@ def area_in_use():
     return tfctl("stage", "--target", TARGET, "--shared-name", "taken")
 
 
+def default_attrs():
+    Job("undescribed").put(1)
+    return tfctl("watch", TARGET, "--shared-name", "undescribed")
+
+
 SCENARIOS = {
     "area-in-use": area_in_use,
-    "default-attrs": lambda: tfctl("watch", TARGET, "--shared-name", "undescribed"),
+    "default-attrs": default_attrs,
+    "nothing-seen": lambda: tfctl("watch", TARGET, "--shared-name", "misspelt", *TWO_INTEGERS),
+    "server-stuck": server_stuck,
     "no-server": lambda: tfctl("devices", "--target", "grpc://127.0.0.1:2999"),
 }
 DESCRIBED = ("--shared-name", "described", "--capacity", 1, "--tensor", "float32")
@@ -214,6 +364,7 @@ def test_the_json_keys_of_watch():
 
 
 def test_flags_that_watch_ignores():
+    Job("described", 1).put(1)
     report = cli("watch", TARGET, *DESCRIBED, "--tags", "serve", "--clear-devices", "--interval", 2, "--strict")
     assert [(f["code"], f["where"]) for f in report["findings"]] == [
         ("no-effect", flag) for flag in ("--tags", "--clear-devices", "--interval")

@@ -152,17 +152,6 @@ def test_backpressure(flags, side, share):
     assert report["bottleneck"] == side and 0.5 < report[share] <= 1 and Image.open("p.png").width > 500
 
 
-def test_sweep_marks_deadlocks_and_recommends_the_smallest_good_one():
-    report = cli(
-        "stage", "--keys", "2,1,0,5,4,3", "--take", "in-order", "--sweep-capacity", "1,2,3,8", "--plot", "p.png"
-    )
-    assert [row["deadlock"] for row in report["sweep"]] == [True, True, False, False]
-    speeds = {row["capacity"]: row["items_per_second"] for row in report["sweep"][2:]}
-    assert report["recommended_capacity"] == min(
-        c for c, speed in speeds.items() if speed >= 0.95 * max(speeds.values())
-    )
-
-
 def room_needed(keys):
     held, awaited, room = set(), 0, 1
     for key in keys:
@@ -358,6 +347,9 @@ def test_the_kernel_registry_allows_the_placement():
         ("--producers", 999),
         ("--keys", "1,x"),
         ("--produce-ms", "nan"),
+        ("--jitter", "nan"),
+        ("--jitter", -1),
+        ("--jitter", 11),
         ("--fetch", "y"),
         ("-o", "out.txt"),
     ],

@@ -33,6 +33,7 @@ _WORKERS = "Producers and consumers"
 _MODEL = "A model behind the area"
 _MODES = "Other ways to run"
 MAX_WORKERS = 256
+MAX_JITTER = 10
 
 
 @dataclass
@@ -45,7 +46,9 @@ class ItemFlags:
         str | None,
         option("--keys", "ORDER", "ascending (default), descending, shuffled, or a list such as 3,1,2.", _ITEMS),
     ] = None
-    seed: Annotated[int | None, option("--seed", "N", "The seed for shuffled keys. Default: 0.", _ITEMS)] = None
+    seed: Annotated[
+        int | None, option("--seed", "N", "The seed for shuffled keys and --jitter. Default: 0.", _ITEMS)
+    ] = None
     records: Annotated[
         list[str] | None, option("--records", "FILE", "Put batches of this file's records, keyed by position.", _ITEMS)
     ] = None
@@ -80,6 +83,10 @@ class WorkerFlags:
     ] = None
     produce_ms: Annotated[float | None, option("--produce-ms", "MS", "A producer's time per item.", _WORKERS)] = None
     consume_ms: Annotated[float | None, option("--consume-ms", "MS", "A consumer's time per item.", _WORKERS)] = None
+    jitter: Annotated[
+        float | None,
+        option("--jitter", "CV", "Vary both times: log-normal, with a deviation of CV times the mean.", _WORKERS),
+    ] = None
     take: Annotated[
         str | None,
         choice(
@@ -92,17 +99,26 @@ class WorkerFlags:
     ] = None
     fill_first: Annotated[bool, switch("--fill-first", "Put everything before taking anything.", _WORKERS)] = False
 
-    def request(self) -> "Workers":
+    @property
+    def has_delay(self) -> bool:
+        return bool(self.produce_ms or self.consume_ms)
+
+    def request(self, seed: int) -> "Workers":
         from tfctl.staging.report import Workers
 
         check_duration(self.produce_ms, "--produce-ms", may_be_zero=True)
         check_duration(self.consume_ms, "--consume-ms", may_be_zero=True)
+        if self.jitter is not None and not 0 <= self.jitter <= MAX_JITTER:
+            hint = "It is the standard deviation divided by the mean, as in --jitter 0.5."
+            raise usage(f"--jitter must be from 0 to {MAX_JITTER}, not {self.jitter:g}", hint, "--jitter")
         take = Take.parse(self.take, "--take") if self.take else Take.SMALLEST
         return Workers(
             producers=self.producers or 1,
             consumers=self.consumers or 1,
             produce_seconds=(self.produce_ms or 0) / 1000,
             consume_seconds=(self.consume_ms or 0) / 1000,
+            jitter=self.jitter or 0.0,
+            seed=seed,
             in_order=take is Take.IN_ORDER,
             fill_first=self.fill_first,
         )
@@ -207,7 +223,8 @@ def command(
         ),
     ] = None,
     sweep_capacity: Annotated[
-        str | None, option("--sweep-capacity", "1,2,4", "Run at each capacity, and recommend one.", _MODES)
+        str | None,
+        option("--sweep-capacity", "1,2,4", "Run several times at each capacity, and recommend one.", _MODES),
     ] = None,
     place: PlaceFlags,
     output: Annotated[
@@ -225,7 +242,8 @@ def command(
     \b
     Examples:
       tfctl stage --capacity 4 --keys shuffled --take in-order
-      tfctl stage --produce-ms 2 --consume-ms 3 --sweep-capacity 1,2,4,8
+      tfctl stage --produce-ms 2 --consume-ms 2 --jitter 1 \\
+          --sweep-capacity 1,4,16
       tfctl stage --records images.gz --batch-size 128 --capacity 4 \\
           --graph model.pb --feed x=record --normalize 0,255 -o digits.npy
     """
@@ -244,8 +262,10 @@ def command(
         return _script(job, script, area, place, emit_graph)
     if model.graph is None:
         refuse("without --graph", **vars(model), **vars(loading))
-    if (what.keys or "").strip().lower() != "shuffled":
-        job.ignores(["--seed"], "without --keys shuffled")
+    if (what.keys or "").strip().lower() != "shuffled" and not (workers.jitter and workers.has_delay):
+        job.ignores(["--seed"], "without --keys shuffled, or --jitter on a delay")
+    if not workers.has_delay:
+        job.ignores(["--jitter"], "without a delay to vary", "Add one, as with --produce-ms 2 --consume-ms 2.")
     capacities = []
     if sweep_capacity is not None:
         refuse("with --sweep-capacity", output=output, trace=trace, capacity=area.capacity)
@@ -260,7 +280,7 @@ def command(
 
     request = PipelineRequest(
         site=_site(job, area, place),
-        workers=workers.request(),
+        workers=workers.request(what.seed or 0),
         items=what.request(area, layout),
         model=model.request(job, loading),
         sweep=capacities,

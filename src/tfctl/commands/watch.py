@@ -25,19 +25,21 @@ def command(
     target: Annotated[str, argument("grpc://HOST:PORT", "A server of the running job.")],
     *,
     graph: Annotated[
-        str | None, option("--graph", "GRAPH", "The job's graph. All its areas are watched, with their own attributes.")
+        str | None, option("--graph", "GRAPH", "The job's graph. All its areas and shared queues are watched.")
     ] = None,
     interval: Annotated[float, option("--interval", "SECONDS", "Time between samples.")] = 1.0,
     count: Annotated[
         int | None, option("--count", "N", "Stop after N samples. Default: never, or 1 with --json.", min=1)
     ] = None,
     area: AreaFlags,
-    device: Annotated[str, option("--device", "DEVICE", "The device of an area that is not pinned.", AREA)] = "cpu",
+    device: Annotated[
+        str, option("--device", "DEVICE", "The device of an area or queue that is not pinned.", AREA)
+    ] = "cpu",
     loading: GraphFlags,
 ) -> object:
-    """Watch the staging areas of a running job.
+    """Watch the staging areas and shared queues of a running job.
 
-    Takes nothing out of them.
+    Shows how full each is, for how long, and what that means for the job. Takes nothing out of them.
 
     \b
     Examples:
@@ -60,7 +62,7 @@ def command(
         count = 1
     if count == 1:
         job.ignores(["--interval"], "on a single sample", "Ask for more, as with --count 10.")
-    from tfctl.display.staging import sample_printer
+    from tfctl.display.watching import show_samples, show_watch
     from tfctl.tasks.watch import AreasOfGraph, DescribedArea, WatchRequest, watch
 
     areas: DescribedArea | AreasOfGraph
@@ -69,5 +71,6 @@ def command(
     else:
         areas = AreasOfGraph(path=graph, loading=loading.options(), shared_name=area.shared_name)
     request = WatchRequest(target=target, areas=areas, device=device, interval=interval, count=count)
+    job.view = show_watch
     job.link.unwind_when_stopped()
-    return watch(request, job.context, None if job.json else sample_printer())
+    return watch(request, job.context, None if job.json else show_samples)

@@ -161,14 +161,14 @@ def save_occupancy(report: StageReport, output: FileOutput) -> None:
 
 
 def save_sweep(report: StageReport, output: FileOutput) -> None:
-    with _figure(output, "Throughput by capacity") as figure:
+    with _figure(output, "Throughput by capacity: the median run, the slowest and the fastest") as figure:
         axes, rows = figure.subplots(), report.sweep or []
         colours = ["C2" if row.capacity == report.recommended_capacity else "C0" for row in rows]
-        bars = axes.bar(
-            [str(row.capacity or "unbounded") for row in rows],
-            [row.items_per_second or 0 for row in rows],
-            color=colours,
-        )
+        speeds = [row.items_per_second or 0 for row in rows]
+        below = [(row.items_per_second or 0) - (row.min_items_per_second or 0) for row in rows]
+        above = [(row.max_items_per_second or 0) - (row.items_per_second or 0) for row in rows]
+        names = [str(row.capacity or "unbounded") for row in rows]
+        bars = axes.bar(names, speeds, color=colours, yerr=[below, above])
         notes = []
         for row in rows:
             if row.deadlock:

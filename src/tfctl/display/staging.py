@@ -1,12 +1,10 @@
-"""Tables, the gauge and the chart for `stage` and `watch`."""
+"""Tables, the gauge and the chart for `stage`."""
 
 from __future__ import annotations
 
 import json
 import sys
-import time
 from bisect import bisect_right
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
     from tfctl.staging.meter import Meter
     from tfctl.staging.report import StageReport, SweepRow
     from tfctl.staging.scripts.report import ScriptReport, StepResult
-    from tfctl.staging.watching import Sample
 
 _CHART_COLUMNS, _CHART_ROWS = 60, 4
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
@@ -36,7 +33,7 @@ def _area(area: Area) -> str:
     return f"{name}, {', '.join(limits) or 'unbounded'}"
 
 
-def _level(size: int, room: int, width: int) -> str:
+def level_bar(size: int, room: int, width: int) -> str:
     return f"[{bar(size / max(1, room), width).ljust(width)}]"
 
 
@@ -44,7 +41,7 @@ def gauge(meter: Meter) -> AbstractContextManager[None]:
     def render() -> list[str]:
         room = f" of {meter.room:,}" if meter.room else ""
         total = "" if meter.total is None else f" of {meter.total:,}"
-        level = _level(meter.size, meter.room or meter.peak_size, 24)
+        level = level_bar(meter.size, meter.room or meter.peak_size, 24)
         return [f"area {level} {meter.size:,}{room}   put {meter.staged:,}   taken {meter.unstaged:,}{total}"]
 
     return live_lines(render)
@@ -76,10 +73,12 @@ def _chart(report: StageReport) -> None:
 def _sweep_cells(row: SweepRow, best: float) -> list[object]:
     capacity = row.capacity or "unbounded"
     if row.items_per_second is None:
-        return [capacity, "deadlock", "", "", "", ""]
+        return [capacity, "deadlock", "", "", "", "", "", ""]
     return [
         capacity,
         f"{row.items_per_second:,.0f}",
+        f"{row.min_items_per_second:,.0f} to {row.max_items_per_second:,.0f}",
+        row.runs,
         show_size(row.peak_bytes),
         f"{row.producer_blocked:.0%}",
         f"{row.consumer_starved:.0%}",
@@ -91,10 +90,10 @@ def _show_sweep(report: StageReport, rows: list[SweepRow]) -> None:
     if report.recommended_capacity is None:
         recommended = "none; every capacity deadlocks"
     else:
-        recommended = f"--capacity {report.recommended_capacity}, the smallest within 5% of the best"
+        recommended = f"--capacity {report.recommended_capacity}, {report.recommended_because}"
     facts(("device", report.device), ("recommended", recommended))
     best = max(row.items_per_second or 0 for row in rows) or 1.0
-    columns = [">capacity", ">items/s", ">peak", ">blocked", ">starved", " "]
+    columns = [">capacity", ">items/s", ">spread", ">runs", ">peak", ">blocked", ">starved", " "]
     table("Capacities", columns, (_sweep_cells(row, best) for row in rows))
 
 
@@ -150,34 +149,3 @@ def show_script(report: ScriptReport) -> None:
     facts(("area", _area(report.area)), ("device", report.device))
     rows = ((step.line, step.op, step.key, _step_values(step), step.size, step.incomplete) for step in report.steps)
     table("Steps", [">line", "op", ">key", "values", ">size", ">incomplete"], rows)
-
-
-def _sample_name(sample: Sample) -> str:
-    name = f"{sample.container}/{sample.shared_name}" if sample.container else sample.shared_name
-    device = sample.device.replace("/replica:0", "").replace("/device:", "/")
-    return f"{name} {device}"
-
-
-def _sample_fill(sample: Sample, peak: int) -> str:
-    text = f"{_level(sample.size, sample.capacity or peak, 12)} {sample.size:,}"
-    if sample.capacity:
-        text += f" of {sample.capacity:,}"
-    if sample.incomplete:
-        text += f", {sample.incomplete:,} incomplete"
-    return text
-
-
-def sample_printer() -> Callable[[list[Sample]], None]:
-    """Prints a line for each area as its sample arrives. An unbounded area's bar is scaled to its peak so far."""
-    peak = 1
-
-    def show(samples: list[Sample]) -> None:
-        nonlocal peak
-        peak = max(peak, *(sample.size for sample in samples))
-        width = max(len(_sample_name(sample)) for sample in samples)
-        for sample in samples:
-            clock = time.strftime("%H:%M:%S", time.localtime(sample.time))
-            say(f"{clock}  {_sample_name(sample).ljust(width)}  {_sample_fill(sample, peak)}")
-        sys.stdout.flush()
-
-    return show

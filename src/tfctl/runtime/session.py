@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 CONNECT_SECONDS = 6.0
+_SECOND_TRY_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,15 @@ def disable_optimizers(config: protos.ConfigProto) -> None:
 def no_server(target: str, reason: str) -> TfctlError:
     hint = "Check the address, and that every worker of the cluster is up. tfctl never starts a server."
     return TfctlError(Exit.UNAVAILABLE, error("no-server", f"cannot reach {target}: {reason}", hint, target))
+
+
+def _server_stuck(target: str) -> TfctlError:
+    message = f"{target} answers, but ran no op in {CONNECT_SECONDS:g} s: all its threads for ops are blocked or busy"
+    hint = [
+        "Each blocked put or get of a staging area holds one, even after its client has gone.",
+        "If it stays so, restart the server, with more inter_op_parallelism_threads than ops that can block.",
+    ]
+    return TfctlError(Exit.UNAVAILABLE, error("server-stuck", message, hint, target))
 
 
 class Session:
@@ -101,8 +111,20 @@ class Session:
             raise no_server(self.target, f"no answer in {seconds:g} s")
         return future.result()
 
-    def devices(self) -> list[Device]:
-        found = Handle(self.promptly(lambda: checked(tf.SessionListDevices, self.pointer)), tf.DeleteDeviceList)
+    def run_promptly(self, ops: Callable[[], T]) -> T:
+        """Run ops that take no time. If they get no answer, say whether the server is gone or only runs no op."""
+        try:
+            return self.promptly(ops)
+        except TensorFlowError:
+            raise
+        except TfctlError:
+            with Session(Graph(), protos.ConfigProto(), self.target) as other:
+                other.devices(_SECOND_TRY_SECONDS)  # a server needs no thread for ops to answer this
+            raise _server_stuck(self.target) from None
+
+    def devices(self, seconds: float = CONNECT_SECONDS) -> list[Device]:
+        listed = self.promptly(lambda: checked(tf.SessionListDevices, self.pointer), seconds)
+        found = Handle(listed, tf.DeleteDeviceList)
         return [
             Device(
                 decode(checked(tf.DeviceListName, found, i)),

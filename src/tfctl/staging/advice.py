@@ -1,4 +1,4 @@
-"""Traps that tfctl's pipeline avoids, but that the same pipeline in a user's own graph would fall into."""
+"""Traps that a run in tfctl survives, but that the same pipeline in a user's own graph would fall into."""
 
 from __future__ import annotations
 
@@ -6,11 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tfctl.findings import Finding, note, warning
-from tfctl.notation import count, listing
+from tfctl.notation import MIB, count, listing, show_size
 from tfctl.staging.area import Area
-from tfctl.staging.deadlocks import show_keys
+from tfctl.staging.deadlocks import room_needed, show_keys
+from tfctl.staging.meter import Meter
 from tfctl.staging.report import Workers
 from tfctl.staging.supply import Supply
+
+#: An area that holds this much, by either measure, is worth bounding.
+_MANY_BYTES, _MANY_ITEMS = 4 * MIB, 10_000
 
 
 def memory_limit_miscount(area: Area, supply: Supply) -> list[Finding]:
@@ -33,6 +37,21 @@ def producer_race(area: Area, workers: Workers, room: int) -> list[Finding]:
     message = "these producers put in turn; in your own graph a late one can let the others fill the area"
     hint = "The consumer would then wait for ever, whatever the capacity."
     return [note("producer-race", message, hint, area.shared_name)]
+
+
+def unbounded_growth(area: Area, workers: Workers, supply: Supply, meter: Meter) -> list[Finding]:
+    if area.capacity or area.memory_limit or workers.fill_first:
+        return []
+    enough = 2 * max(workers.producers, workers.consumers, 2)
+    is_large = meter.peak_bytes >= _MANY_BYTES or meter.peak_size >= _MANY_ITEMS
+    if not is_large or meter.peak_size <= max(enough, meter.staged / 2):
+        return []
+    held = f"{meter.peak_size:,} of the {meter.staged:,} items ({show_size(meter.peak_bytes)})"
+    if (room_needed(workers, supply) or 0) > enough:
+        hint = f"This key order needs the room. To do without it, use --take smallest --capacity {enough}"
+    else:
+        hint = f"Its memory grows with the input, and the consumers gain nothing. Bound it, as with --capacity {enough}"
+    return [note("unbounded-area", f"the area is unbounded, and came to hold {held}", hint + ".", area.shared_name)]
 
 
 def duplicate_keys(listed: Sequence[int], dropped: Counter[int]) -> list[Finding]:

@@ -62,7 +62,7 @@ class Guard:
 
 
 def _refuse_if_in_use(session: Session, guard: Guard) -> None:
-    held = sum(session.promptly(partial(guard.counts, session)))
+    held = sum(session.run_promptly(partial(guard.counts, session)))
     if held:
         name = guard.area.shared_name
         message = f"area '{name}' on {session.target} already holds {count(held, 'item')}"

@@ -9,8 +9,6 @@ from tfctl.staging.report import Level, Workers
 
 KEYS_KEPT = 1000
 _MOST_POINTS = 1024
-#: A side that waits for less of its time than this is not being held up.
-_NOTABLE_SHARE = 0.1
 
 
 class Meter:
@@ -21,6 +19,8 @@ class Meter:
         self.room, self.total = room, total
         self.staged = self.unstaged = self.dropped = self.size = self.peak_size = self.peak_bytes = 0
         self.blocked_seconds = self.starved_seconds = self.last_put = self.seconds = 0.0
+        #: The part of `starved_seconds` in which other items than the awaited one were ready.
+        self.key_wait_seconds = 0.0
         self.keys: list[int] = []
         self.in_order = True
         self._last_key: int | None = None
@@ -63,18 +63,5 @@ class Meter:
         starved = self.starved_seconds / workers.consumers / seconds
         return min(1.0, blocked), min(1.0, starved)
 
-    def verdict(self, workers: Workers) -> tuple[str, str]:
-        """The bottleneck, and a sentence about it."""
-        blocked, starved = self.shares(workers)
-        if workers.fill_first:
-            return "none", "the area was filled, then drained"
-        if blocked > starved + _NOTABLE_SHARE:
-            return "consumer", f"consumers are the bottleneck (producers blocked {blocked:.0%})"
-        if starved > blocked + _NOTABLE_SHARE:
-            return "producer", f"producers are the bottleneck (consumers starved {starved:.0%})"
-        # With room to spare a slow consumer blocks nobody, and shows as a backlog.
-        if self.peak_size > 1 and self.seconds > 0.05 and self.last_put < 0.7 * self.seconds:
-            return "consumer", f"consumers are the bottleneck (a backlog of {self.peak_size:,} built up)"
-        if min(blocked, starved) > 2 * _NOTABLE_SHARE:
-            return "none", "both sides wait for each other; more capacity may help"
-        return "none", "neither side holds the other up"
+    def key_wait_share(self, workers: Workers) -> float:
+        return min(self.key_wait_seconds, self.starved_seconds) / workers.consumers / (self.seconds or 1.0)

@@ -22,6 +22,7 @@ from tfctl.staging.guard import borrowed
 from tfctl.staging.meter import KEYS_KEPT, Meter
 from tfctl.staging.report import StageReport, Workers
 from tfctl.staging.supply import Supply
+from tfctl.staging.verdict import judge
 
 if TYPE_CHECKING:
     from tfctl.staging.splice import Splice
@@ -133,19 +134,20 @@ def _check_item_fits(area: Area, supply: Supply) -> None:
         raise TfctlError(Exit.FAILED, error("item-too-large", message, hint, area.shared_name))
 
 
-def _findings(pipeline: Pipeline, outcome: _Outcome) -> list[Finding]:
+def _findings(pipeline: Pipeline, meter: Meter, outcome: _Outcome) -> list[Finding]:
     findings = list(pipeline.supply.findings)
     if pipeline.splice:
         findings += pipeline.splice.findings
     findings += advice.memory_limit_miscount(pipeline.area, pipeline.supply)
     findings += advice.producer_race(pipeline.area, pipeline.workers, pipeline.room)
     findings += advice.duplicate_keys(pipeline.supply.keys.listed or (), outcome.dropped)
+    findings += advice.unbounded_growth(pipeline.area, pipeline.workers, pipeline.supply, meter)
     return findings
 
 
 def _report(pipeline: Pipeline, meter: Meter, outcome: _Outcome) -> StageReport:
     blocked, starved = meter.shares(pipeline.workers)
-    bottleneck, verdict = meter.verdict(pipeline.workers)
+    bottleneck, verdict = judge(meter, pipeline.workers)
     report = StageReport(
         device=outcome.device,
         area=pipeline.area,
@@ -160,9 +162,10 @@ def _report(pipeline: Pipeline, meter: Meter, outcome: _Outcome) -> StageReport:
         items_per_second=meter.unstaged / meter.seconds if meter.seconds else 0.0,
         producer_blocked=blocked,
         consumer_starved=starved,
+        key_order_wait=meter.key_wait_share(pipeline.workers),
         bottleneck=bottleneck,
         verdict=verdict,
-        findings=_findings(pipeline, outcome),
+        findings=_findings(pipeline, meter, outcome),
         room=pipeline.room,
         occupancy=sorted(meter.occupancy),
     )

@@ -8,6 +8,9 @@ from typing import NamedTuple
 from tfctl.findings import NOT_IN_JSON, Finding
 from tfctl.staging.area import Area
 
+#: In a shorter run, starting up and winding down decide who waits.
+FEWEST_ITEMS_TO_JUDGE = 20
+
 
 @dataclass(frozen=True, kw_only=True)
 class Workers:
@@ -15,6 +18,9 @@ class Workers:
     consumers: int = 1
     produce_seconds: float = 0.0
     consume_seconds: float = 0.0
+    #: The standard deviation of both delays, as a share of their means.
+    jitter: float = 0.0
+    seed: int = 0
     in_order: bool = False
     fill_first: bool = False
 
@@ -34,7 +40,11 @@ class Level(NamedTuple):
 class SweepRow:
     capacity: int
     deadlock: bool
+    runs: int
+    #: This and the counts below are those of the run of median speed.
     items_per_second: float | None
+    min_items_per_second: float | None
+    max_items_per_second: float | None
     peak_size: int
     peak_bytes: int
     producer_blocked: float
@@ -56,6 +66,8 @@ class StageReport:
     items_per_second: float
     producer_blocked: float
     consumer_starved: float
+    #: The part of `consumer_starved` in which other items than the awaited one were ready.
+    key_order_wait: float
     bottleneck: str
     verdict: str
     findings: list[Finding]
@@ -66,6 +78,7 @@ class StageReport:
     needed_memory_limit: int | None = None
     sweep: list[SweepRow] | None = None
     recommended_capacity: int | None = None
+    recommended_because: str | None = None
 
     @property
     def deadlocked(self) -> bool:

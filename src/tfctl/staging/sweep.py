@@ -1,24 +1,42 @@
-"""Running one pipeline at several capacities, and recommending one."""
+"""Running one pipeline at several capacities, round after round, and recommending one."""
 
 from __future__ import annotations
 
-import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tfctl.findings import as_warnings, usage
 from tfctl.staging.meter import Meter
 from tfctl.staging.pipeline import Pipeline, run_once
-from tfctl.staging.report import StageReport, SweepRow
+from tfctl.staging.ranking import by_size, choose
+from tfctl.staging.report import FEWEST_ITEMS_TO_JUDGE, StageReport, SweepRow
 
-_WITHIN_BEST = 0.95
+_FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 3, 5, 30
+#: Once the fewest rounds are done, no other is begun that would end after this.
+_BUDGET_SECONDS = 10.0
+
+#: Each capacity's runs so far. A deadlock is its last.
+_Runs = dict[int, list[StageReport]]
 
 
-def _row(report: StageReport) -> SweepRow:
+def _typical(runs: Sequence[StageReport]) -> StageReport:
+    """The deadlock if there was one, else the run of median speed."""
+    if runs[-1].deadlocked:
+        return runs[-1]
+    return sorted(runs, key=lambda run: run.items_per_second)[len(runs) // 2]
+
+
+def _row(runs: Sequence[StageReport]) -> SweepRow:
+    report = _typical(runs)
+    speeds = [] if report.deadlocked else [run.items_per_second for run in runs]
     return SweepRow(
         capacity=report.area.capacity,
         deadlock=report.deadlocked,
-        items_per_second=None if report.deadlocked else report.items_per_second,
+        runs=len(runs),
+        items_per_second=report.items_per_second if speeds else None,
+        min_items_per_second=min(speeds, default=None),
+        max_items_per_second=max(speeds, default=None),
         peak_size=report.peak_size,
         peak_bytes=report.peak_bytes,
         producer_blocked=report.producer_blocked,
@@ -26,21 +44,61 @@ def _row(report: StageReport) -> SweepRow:
     )
 
 
+def _speeds(runs: _Runs) -> dict[int, list[float]]:
+    """Of the capacities that do not deadlock."""
+    return {capacity: [run.items_per_second for run in own] for capacity, own in runs.items() if not own[-1].deadlocked}
+
+
+def _can_judge(runs: _Runs) -> bool:
+    return all(own[-1].deadlocked or own[-1].unstaged >= FEWEST_ITEMS_TO_JUDGE for own in runs.values())
+
+
+def _is_enough(runs: _Runs, rounds: int, seconds: float) -> bool:
+    if rounds < _FEWEST_ROUNDS:
+        return False
+    speeds = _speeds(runs)
+    if not speeds or not _can_judge(runs) or seconds + seconds / rounds > _BUDGET_SECONDS:
+        return True
+    return rounds >= _USUAL_ROUNDS and choose(speeds).settled
+
+
+def _measure(pipeline: Pipeline, capacities: Sequence[int], meter: Meter) -> _Runs:
+    runs: _Runs = {capacity: [] for capacity in capacities}
+    order = list(capacities)
+    started = time.monotonic()
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        for capacity in order:
+            area = replace(pipeline.area, capacity=capacity)
+            runs[capacity].append(run_once(replace(pipeline, area=area), meter))
+        if _is_enough(runs, rounds, time.monotonic() - started):
+            break
+        # Back and forth, so that a steady drift favours neither end of the list.
+        order = [capacity for capacity in reversed(order) if not runs[capacity][-1].deadlocked]
+    return runs
+
+
+def _recommend(runs: _Runs) -> tuple[int, str]:
+    """A capacity, and the reason for it."""
+    speeds = _speeds(runs)
+    if not _can_judge(runs):
+        reason = f"the smallest that finishes; comparing speeds takes {FEWEST_ITEMS_TO_JUDGE} items"
+        return min(speeds, key=by_size), reason
+    choice = choose(speeds)
+    reason = "the smallest that cannot be told from the best"
+    if not choice.settled:
+        reason += "; it is a close call, which more --items may settle"
+    return choice.capacity, reason
+
+
 def sweep(pipeline: Pipeline, capacities: Sequence[int], meter: Meter) -> StageReport:
-    """The report is that of the recommended capacity's run, with the table added."""
+    """The report is that of a typical run at the recommended capacity, with the table added."""
     if not pipeline.supply.repeatable:
-        message = "a sweep reads the records once for each capacity, which a pipe does not allow"
+        message = "a sweep reads the records several times for each capacity, which a pipe does not allow"
         raise usage(message, "Save them to a file first.", "--sweep-capacity")
-    reports = []
-    for capacity in capacities:
-        area = replace(pipeline.area, capacity=capacity)
-        reports.append(run_once(replace(pipeline, area=area), meter))
-    rows = [_row(report) for report in reports]
-    finished = [report for report in reports if not report.deadlocked]
-    if not finished:
-        largest = max(reports, key=lambda report: report.area.capacity)
+    runs = _measure(pipeline, capacities, meter)
+    rows = [_row(own) for own in runs.values()]
+    if all(row.deadlock for row in rows):
+        largest = runs[max(capacities)][-1]
         return replace(largest, sweep=rows, findings=as_warnings(largest.findings))
-    best = max(report.items_per_second for report in finished)
-    good = [report for report in finished if report.items_per_second >= _WITHIN_BEST * best]
-    chosen = min(good, key=lambda report: report.area.capacity or math.inf)
-    return replace(chosen, sweep=rows, recommended_capacity=chosen.area.capacity)
+    capacity, reason = _recommend(runs)
+    return replace(_typical(runs[capacity]), sweep=rows, recommended_capacity=capacity, recommended_because=reason)

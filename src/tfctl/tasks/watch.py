@@ -1,20 +1,25 @@
-"""`tfctl watch`: which areas of a running job to look at, and how often."""
+"""`tfctl watch`: which areas and queues of a running job to look at, and how often."""
 
 from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tfctl.findings import Finding, usage, warning
-from tfctl.graphs.analysis.areas import survey
+from tfctl.findings import Finding, TfctlError, usage, warning
 from tfctl.notation import did_you_mean
 from tfctl.runtime.devices import resolve
 from tfctl.staging.area import Area
-from tfctl.staging.watching import Sample, Watched, sampler
+from tfctl.staging.watching.graph_buffers import areas_of, queues_of
+from tfctl.staging.watching.history import History
+from tfctl.staging.watching.probes import Probe, open_probes
+from tfctl.staging.watching.report import ANY_QUEUE, AREA_KINDS, Sample, Summary, Watched
 from tfctl.tasks.context import Context
 from tfctl.tasks.loading import LoadOptions, load_model
+
+#: A watch with no end says after this many samples that a name may be wrong.
+_SAMPLES_BEFORE_DOUBT = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +34,7 @@ class DescribedArea:
 class AreasOfGraph:
     path: str
     loading: LoadOptions
-    #: The one area to watch. None for all.
+    #: The one area or queue to watch. None for all.
     shared_name: str | None = None
 
 
@@ -47,65 +52,96 @@ class WatchRequest:
 @dataclass(frozen=True, kw_only=True)
 class WatchReport:
     samples: list[Sample]
+    summary: list[Summary]
+    findings: list[Finding]
 
 
-def _described(described: DescribedArea) -> tuple[list[Watched], list[Finding]]:
-    findings = []
-    if described.defaulted:
-        message = f"the area's attributes come from defaults ({' and '.join(described.defaulted)} not given)"
-        hint = "If the job has not touched the area yet, this watch fixes them for it. Give the job's own, or --graph."
-        findings.append(warning("default-attrs", message, hint))
-    return [Watched(area=described.area, dtypes=described.dtypes)], findings
+def _every_kind(described: DescribedArea) -> list[Watched]:
+    kinds = (*AREA_KINDS, ANY_QUEUE)
+    return [Watched(area=described.area, dtypes=described.dtypes, kind=kind, guessed=True) for kind in kinds]
 
 
-def _of_graph(wanted: AreasOfGraph, context: Context) -> tuple[list[Watched], list[Finding]]:
+def _mind_defaults(described: DescribedArea, probe: Probe) -> list[Finding]:
+    if not described.defaulted:
+        return []
+    if probe.finds_queue():  # which needs no attributes
+        probe.leave_areas_alone()
+        return []
+    message = f"the area's attributes come from defaults ({' and '.join(described.defaulted)} not given)"
+    hint = "If the job has not touched the area yet, this watch can fix them for it. Give the job's own, or --graph."
+    return [warning("default-attrs", message, hint)]
+
+
+def _of_graph(wanted: AreasOfGraph, context: Context) -> list[Watched]:
     model = load_model(wanted.path, wanted.loading, context)
-    areas, findings = survey(model.index)
-    if not areas:
-        raise usage(f"{model.path} has no staging area", "Is it the job's own graph?", model.path, "not-found")
-    watched = []
-    for found in areas:
-        ops = [*found.filled_by, *found.drained_by, *found.other_ops]
-        name = found.shared_name or ops[0]  # with no shared name, an area has that of its one op
-        area = Area(
-            capacity=found.capacity, memory_limit=found.memory_limit, container=found.container, shared_name=name
-        )
-        for device in found.devices or [""]:
-            watched.append(Watched(area=area, dtypes=found.dtypes, kind=found.kind, device=device))
-    only = wanted.shared_name
-    if only is None:
-        return watched, findings
+    areas, faults = areas_of(model.index)
+    queues, unseen = queues_of(model.index)
+    watched, only = areas + queues, wanted.shared_name
     names = [each.area.shared_name for each in watched]
     if only not in names:
-        raise usage(f"{model.path} has no area '{only}'", did_you_mean(only, names), only, "unknown-name")
-    return [each for each in watched if each.area.shared_name == only], findings
+        context.findings += unseen
+    if not watched:
+        message = f"{model.path} has no staging area and no shared queue"
+        raise usage(message, "Is it the job's own graph?", model.path, "not-found")
+    if only is not None and only not in names:
+        message = f"{model.path} has no area or shared queue '{only}'"
+        raise usage(message, did_you_mean(only, names), only, "unknown-name")
+    context.findings += faults
+    return [each for each in watched if only in (None, each.area.shared_name)]
+
+
+def _ticks(request: WatchRequest) -> Iterator[int]:
+    """Counts from 1, once an interval. The ticks that a slow answer has missed are not made up for."""
+    due = time.monotonic()
+    for number in itertools.islice(itertools.count(1), request.count):
+        time.sleep(max(0.0, due - time.monotonic()))
+        yield number
+        due = max(due + request.interval, time.monotonic())
+
+
+def _doubts(histories: Sequence[History]) -> list[Finding]:
+    return [finding for history in histories for finding in history.doubts()]
+
+
+def _report(samples: list[Sample], histories: Sequence[History]) -> WatchReport:
+    summary = [history.summary() for history in histories]
+    return WatchReport(samples=samples, summary=summary, findings=_doubts(histories))
+
+
+def _sample(
+    probes: Sequence[Probe], request: WatchRequest, context: Context, show: Callable[[list[Sample]], None] | None
+) -> WatchReport:
+    samples: list[Sample] = []
+    histories = [History() for _ in probes]
+    for number in _ticks(request):
+        try:
+            readings = [probe.read() for probe in probes]
+        except TfctlError as failure:
+            if samples:
+                failure.report = _report(samples, histories)
+            raise
+        now = time.time()
+        latest = [history.add(own, now) for history, own in zip(histories, readings, strict=True)]
+        if show:
+            show(latest)
+        if request.count is not None:
+            samples += latest
+        elif number == _SAMPLES_BEFORE_DOUBT:
+            context.warn_now(_doubts(histories))
+    return _report(samples, histories)
 
 
 def watch(
     request: WatchRequest, context: Context, show: Callable[[list[Sample]], None] | None = None
 ) -> WatchReport | None:
     """`show` gets each round of samples as it is taken. There is no report if --strict forbids the first."""
-    if isinstance(request.areas, AreasOfGraph):
-        areas, findings = _of_graph(request.areas, context)
-    else:
-        areas, findings = _described(request.areas)
-    place = resolve(request.device, request.target)
-    context.findings += findings
-    if context.strict and any(
-        finding.severity != "info" for finding in findings
-    ):  # the warning is about what the first sample would do to the job
-        return None
-    if request.count is None:  # such a watch has no end at which to say it
-        context.warn_now(context.findings)
-    samples = []
-    rounds = itertools.count() if request.count is None else range(request.count)
-    with sampler(areas, place) as take_samples:
-        started = time.monotonic()
-        for number in rounds:
-            time.sleep(max(0.0, started + number * request.interval - time.monotonic()))
-            latest = take_samples()
-            if show:
-                show(latest)
-            if request.count is not None:
-                samples += latest
-    return WatchReport(samples=samples)
+    wanted = request.areas
+    candidates = _of_graph(wanted, context) if isinstance(wanted, AreasOfGraph) else _every_kind(wanted)
+    with open_probes(candidates, resolve(request.device, request.target)) as probes:
+        if isinstance(wanted, DescribedArea):
+            context.findings += _mind_defaults(wanted, probes[0])
+        if context.strict and any(finding.severity != "info" for finding in context.findings):
+            return None  # the warning is about what the first sample would do to the job
+        if request.count is None:  # such a watch has no end at which to say it
+            context.warn_now(context.findings)
+        return _sample(probes, request, context, show)

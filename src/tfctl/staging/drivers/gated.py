@@ -18,6 +18,7 @@ from typing import Protocol
 from tfctl.files.npy import Array
 from tfctl.files.perfetto import Trace
 from tfctl.staging.area import Area
+from tfctl.staging.delays import delays
 from tfctl.staging.drivers.threads import run_all
 from tfctl.staging.meter import Meter
 from tfctl.staging.report import Workers
@@ -48,6 +49,21 @@ class _Halt(Exception):
     pass
 
 
+class _Stopwatch:
+    """The total time for which some condition has held."""
+
+    def __init__(self) -> None:
+        self._total = 0.0
+        self._since: float | None = None
+
+    def read(self) -> float:
+        return self._total if self._since is None else self._total + time.perf_counter() - self._since
+
+    def run_if(self, holds: bool) -> None:
+        self._total = self.read()
+        self._since = time.perf_counter() if holds else None
+
+
 class Gate:
     def __init__(
         self,
@@ -64,6 +80,9 @@ class Gate:
         self._ops, self._area, self._workers = ops, area, workers
         self._meter, self._deliver, self._trace = meter, deliver, trace
         self._items = enumerate(items)
+        # Each is drawn from under a lock, so the nth item gets the same delay whichever thread has it.
+        self._produce_delays = delays(workers.produce_seconds, workers.jitter, workers.seed, "produce")
+        self._consume_delays = delays(workers.consume_seconds, workers.jitter, workers.seed, "consume")
         self._supply_lock = threading.Lock()
         #: Guards all that follows.
         self._changed = threading.Condition(threading.Lock())
@@ -79,6 +98,7 @@ class Gate:
         self._ascending, self._awaited = ascending, next(ascending, None)
         self._turn = 0
         self._not_coming = Counter[int]()
+        self._only_others_ready = _Stopwatch()
 
         # The workers: how many have not finished, and by name what each waiting one waits for.
         self._producing, self._consuming = workers.producers, workers.consumers
@@ -151,6 +171,15 @@ class Gate:
             return False
         return not 0 < self._area.memory_limit < self._bytes + item.bytes
 
+    def _time_key_order(self) -> None:
+        """After a change: see whether items are ready, but not the one that in-order takes wait for."""
+        if not self._workers.in_order:
+            return
+        self._pass_over_dropped_keys()
+        # With equal delays, only the scheduling of threads makes a producer wait for its turn.
+        overtook = self._workers.jitter and self._workers.produce_seconds and self._blocked
+        self._only_others_ready.run_if(bool(self._held or overtook) and self._awaited not in self._held)
+
     def _settle(self) -> None:
         """Wait, keeping the lock, until the gets in flight have left TensorFlow's area too."""
         while self._gets_in_flight and self._ops.size() > len(self._held):
@@ -164,12 +193,14 @@ class Gate:
         while not self._halted:
             with self._supply_lock:
                 position, item = next(self._items, (0, None))
+                delay = next(self._produce_delays)
             if item is None:
                 return
-            if self._workers.produce_seconds:
-                time.sleep(self._workers.produce_seconds)
+            if delay:
+                time.sleep(delay)
             with self._changed:
                 started, self._blocked[name] = meter.now(), item
+                self._time_key_order()
                 waited = self._wait_until(name, partial(self._may_put, position, item))
                 del self._blocked[name]
                 meter.blocked_seconds += waited
@@ -223,14 +254,15 @@ class Gate:
         meter = self._meter
         while True:
             with self._changed:
-                started = meter.now()
+                started, key_wait_before = meter.now(), self._only_others_ready.read()
                 waited = self._wait_until(name, self._may_take)
                 if not self._held:
                     return
                 if not self._workers.fill_first:
                     meter.starved_seconds += waited
+                    meter.key_wait_seconds += min(waited, self._only_others_ready.read() - key_wait_before)
                 size_before = len(self._held)
-                key = self._claim_smallest()
+                key, delay = self._claim_smallest(), next(self._consume_delays)
                 if self._ops.has_model:
                     self._gets_in_flight = True
                 else:
@@ -245,12 +277,13 @@ class Gate:
             if self._deliver:
                 with self._supply_lock:
                     self._deliver(key, arrays)
-            if self._workers.consume_seconds:
-                time.sleep(self._workers.consume_seconds)
+            if delay:
+                time.sleep(delay)
 
     def _record(self, lane: str, op: str, key: int, started: float, waited: float) -> None:
         now, size = self._meter.now(), len(self._held)
         self._meter.sized(now, size, size, size)
+        self._time_key_order()
         if self._trace:
             self._trace.span(lane, op, started, now, {"key": key, "waited_ms": round(waited * 1e3, 3)})
             self._trace.counter("size", now, size)

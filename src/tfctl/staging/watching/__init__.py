@@ -1,0 +1,1 @@
+"""Watching the staging areas and queues of a job that runs on a server."""
