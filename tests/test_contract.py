@@ -16,6 +16,7 @@ SCRIPT = b"put 1 2\npop"
 SAMPLES = {
     "import": ("import", CLASSIFIER, "-t", "probs", "-n", "probs"),
     "inspect": ("inspect", GRAPHS / "stuck_pipeline.pbtxt", "--node", "put", "--nodes"),
+    "inspect-pipelines": ("inspect", GRAPHS / "two_pipelines.pbtxt"),
     "run": ("run", CLASSIFIER, "--feed", "x=ones", "--repeat", 2, "--profile", "--memory"),
     "convert": ("convert", TRAINED / "model.meta", "--freeze", "-o", "out.pb"),
     "diff": ("diff", CLASSIFIER, CLASSIFIER, "--run"),

@@ -51,7 +51,6 @@ def with_vocabulary():
     Path("words").write_text("0\n")
     words = Lines("words").enumerate().map(lambda number, word: (word, number))
     table = tf.lookup.StaticHashTable(tf.data.experimental.DatasetInitializer(words), -1)
-    v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, table._init_op)
     suffix = tf.strings.substr(tf.io.read_file("words"), 0, 0)
     line = iterated(Lines(OLD))
     with tf.control_dependencies([tf.debugging.assert_less(table.lookup(line), tf.constant(1, tf.int64))]):
@@ -96,11 +95,11 @@ def built(make):
     """The editor, the nodes that run, and the enqueues among them."""
     with tf.Graph().as_default() as graph:
         tf.identity(make(), "out")
-        tf.group(v1.local_variables_initializer(), v1.tables_initializer(), name="init")
+        tf.group(v1.local_variables_initializer(), v1.tables_initializer(), name="set_up")
         runners = graph.get_collection("queue_runners")
     editor = editor_of(graph.as_graph_def(add_shapes=True))
     fills = [op.name for runner in runners for op in (*runner.enqueue_ops, runner.close_op)]
-    return editor, {"out", "init", *({"begin"} & editor.index.nodes.keys()), *fills}, fills
+    return editor, {"out", "set_up", *({"begin"} & editor.index.nodes.keys()), *fills}, fills
 
 
 def everything(editor, fetch, steps):
@@ -130,7 +129,7 @@ def test_a_pipeline_reads_the_files_that_it_is_pointed_at(kind, number):
     point_at(editor, nodes, files)
     require_files(editor.graph, nodes, "graph.pb")
     assert data_files(editor.graph, nodes) == files
-    steps = ["init", *({"begin"} & nodes), *fills]
+    steps = ["set_up", *({"begin"} & nodes), *fills]
     assert everything(editor, "out:0", steps) == [str(each) for each in range(number)]
 
 

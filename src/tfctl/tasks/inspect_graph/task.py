@@ -30,6 +30,7 @@ from tfctl.tasks.context import Context
 from tfctl.tasks.inspect_graph.description import Description, elements_of
 from tfctl.tasks.inspect_graph.layers import Layer, layers_of
 from tfctl.tasks.inspect_graph.nodes import NodeDetail, NodeLine, node_detail, node_line
+from tfctl.tasks.inspect_graph.pipelines import GraphDataset, GraphQueue, datasets_of, queues_of, with_suppliers
 from tfctl.tasks.loading import LoadOptions, load_model
 
 
@@ -80,6 +81,8 @@ class InspectReport:
     node_list: list[NodeLine] | None
     findings: list[Finding]
     staging_areas: list[GraphArea]
+    queues: list[GraphQueue]
+    datasets: list[GraphDataset]
     side_effects: list[SideEffect]
 
 
@@ -113,7 +116,7 @@ def _denied(index: GraphIndex, ops: Sequence[str]) -> list[Finding]:
 def _side_effects(model: Model, outputs: Sequence[Ref]) -> list[SideEffect]:
     """Of the outputs and the set-up. That a restore op reads a checkpoint goes without saying."""
     index = model.index
-    needed = index.needed_by(outputs)
+    needed = with_suppliers(index, index.needed_by(outputs))
     running = needed | index.ancestors(model.main_op() or table_initializers(index, needed))
     restoring = index.ancestors([Ref.parse(model.meta.saver_def.restore_op_name).node] if model.meta else [])
     while_restoring = [effect for effect in side_effects(index, restoring - running, assets(model)) if effect.writes]
@@ -181,5 +184,7 @@ def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
         node_list=list(map(node_line, shown.index.node_list)) if request.list_nodes else None,
         findings=findings,
         staging_areas=areas,
+        queues=queues_of(index),
+        datasets=list(datasets_of(index)),
         side_effects=_side_effects(model, endpoints.outputs),
     )
