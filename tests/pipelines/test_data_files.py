@@ -57,6 +57,12 @@ def with_vocabulary():
         return line + suffix
 
 
+def matched_twice():
+    """What the second match finds decides whether anything is read."""
+    found = tf.size(tf.io.matching_files("old/*"), tf.int64)
+    return one_shot(Dataset.list_files("old/*").take(found).flat_map(Lines))
+
+
 def captured():
     files = tf.constant(OLD)
     return iterated(Dataset.range(1).flat_map(lambda _: Lines(files)))
@@ -86,6 +92,7 @@ PIPELINES = {
     "read after the iterator": lambda: tf.io.read_file(iterated(names())),
     "placeholder": lambda: iterated(Lines(v1.placeholder(tf.string, [None]))),
     "placeholder in a list": lambda: iterated(Lines([v1.placeholder(tf.string, [])])),
+    "matched twice": matched_twice,
     "captured": captured,
     "vocabulary": with_vocabulary,
 }

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ _ADDED = {"Root", "Prefetch", "CacheImpl", "Model", "MaxIntraOpParallelism", "Pr
 _VARIANTS = re.compile(r"^(Experimental|Legacy|Parallel|Finite|Forever|Empty|Memory|File|From)+|Dataset|V\d$|\[\d+\]")
 
 
+@cache
 def kind_of(name: str) -> str:
     """What an op and its iterator have in common: MapDataset and ParallelMapV2 are both Map."""
     return _VARIANTS.sub("", name)
@@ -84,6 +86,7 @@ class Tallies:
         self.inputs = {stage: datasets.inputs(stage) for stage in self.stages}
         self.inner = {stage: datasets.inner(stage) for stage in self.stages}
         self.idle = {stage for stage in self.stages if self._is_idle(datasets, stage)}
+        self._lines = {stage: self._line(stage) for stage in self.stages}
         self.of: dict[Place, Tally] = {}
         #: The prefetch that tf.data puts at the end of a pipeline that has none.
         self.added_prefetch = Tally()
@@ -106,7 +109,7 @@ class Tallies:
 
     def _fitting(self, node: protos.ModelProto.Node, stage: Place) -> list[Place]:
         """The stages that an iterator runs, if they come next: one, or two that were fused with the earlier last."""
-        kind, line = kind_of(node.name), self._line(stage)
+        kind, line = kind_of(node.name), self._lines[stage]
         working = [each for each in line if each not in self.idle]
         kinds = tuple(kind_of(each.op) for each in working[:2])
         idle = line[: line.index(working[0])] if working else line
@@ -129,7 +132,7 @@ class Tallies:
 
     def _nearest(self, node: protos.ModelProto.Node, stage: Place) -> list[Place]:
         """For a rewrite or a name that is not known here: the next stage of its kind, else simply the next."""
-        working = [each for each in self._line(stage) if each not in self.idle]
+        working = [each for each in self._lines[stage] if each not in self.idle]
         return next((found for each in working if (found := self._fitting(node, each))), working[:1])
 
     def _branch(self, reader: protos.ModelProto.Node, stage: Place) -> list[tuple[int, Place]]:

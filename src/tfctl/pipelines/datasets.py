@@ -109,6 +109,8 @@ class DatasetMeter:
     def _add_fetch(self, editor: Editor, maker: str, last: list[Place]) -> None:
         self._tallies = Tallies(self._datasets, last[0])
         self._names = self._datasets.names(self._tallies.stages)
+        self._sizes = {stage: self._datasets.setting(stage, "buffer_size") for stage in self._names}
+        self._parts = {stage: [stage, *self._datasets.file_reader(stage)] for stage in self._names}
         # Old releases wrote a ModelDataset, which keeps the figures to itself. The iterator now does its tuning.
         for stage in self._tallies.stages:
             if stage.op == "ModelDataset":
@@ -146,12 +148,11 @@ class DatasetMeter:
 
     def _links(self, stage: Place, elements: dict[Place, int], outer: _Threads) -> Iterator[Stage | Level]:
         tallies, name = self._tallies, self._names[stage]
-        tally, size = tallies.of.get(stage), self._datasets.setting(stage, "buffer_size")
+        tally, size, parts = tallies.of.get(stage), self._sizes[stage], self._parts[stage]
         if kind_of(stage.op) == "Prefetch":
             if tally and size != 0:
                 yield _prefetch_level(name, tally, autotuned=size == _AUTOTUNE)
             return
-        parts = [stage, *self._datasets.file_reader(stage)]
         op = tally.kind + "Dataset" if tally and tally.kind in FUSED else parts[-1].op
         own = _own_threads(tally)
         parallelism, autotuned = own.number * outer.number, own.autotuned or outer.autotuned

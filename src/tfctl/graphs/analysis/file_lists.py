@@ -40,11 +40,15 @@ class FileList:
     is_matched: bool = False
     #: Each op on the trail that puts a folder or a suffix around a name, with the input that brings the name.
     joins: tuple[tuple[Place, Place], ...] = ()
+    #: Other nodes that match the same patterns. A one-shot iterator has one to size its shuffle, and TFX more to
+    #: choose a compression.
+    twins: tuple[Place, ...] = ()
 
 
 class _Finder:
     def __init__(self, graph: GraphIndex, nodes: Collection[str]) -> None:
         self._graph, self._strings = graph, Strings(graph, nodes)
+        self._matchers = [Place(scope, Ref(name, 0)) for scope, name in graph.run_by(nodes, {"MatchingFiles"})]
 
     def _streams(self, place: Place) -> bool:
         """Whether it is computed anew for each element of a dataset or a queue."""
@@ -96,7 +100,11 @@ class _Finder:
             joins = tuple((place, name) for name, place in pairwise(trail) if place.op in _JOINS)
             is_matched = any(place.op in _MATCHERS for place in trail[1:])
             names = [] if joins else list(self._names(holder, is_matched))
-            yield FileList(holder=holder, trail=trail, reader=reader, names=names, is_matched=is_matched, joins=joins)
+            others = (each for each in self._matchers if names and each not in trail and not self._streams(each))
+            twins = tuple(each for each in others if list(self._names(each, is_pattern=True)) == names)
+            yield FileList(
+                holder=holder, trail=trail, reader=reader, names=names, is_matched=is_matched, joins=joins, twins=twins
+            )
 
     def only_sets_up(self, reader: Place) -> bool:
         """Whether what it reads goes into a lookup table or a variable, as a vocabulary does, and into no buffer."""

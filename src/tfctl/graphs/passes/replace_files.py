@@ -126,6 +126,8 @@ def replace_files(editor: Editor, *, lists: Sequence[FileList], files: Sequence[
             value = _fit(editor, found, names)
             _forget_shapes(found)
             _set_value(_editor_of(editor, holder), holder, value)
+            for twin in found.twins:
+                _set_value(_editor_of(editor, twin), twin, list(map(os.fsencode, files)))
         changes.append(Change("replaced-files", holder.label, f"it names {count(len(files), 'other file')}", True))
     for join, name in dict.fromkeys(pair for found in lists for pair in found.joins):
         _editor_of(editor, join).replace(join.ref.node, "Identity", [name.ref], T=Type("string"))
