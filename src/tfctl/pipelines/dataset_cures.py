@@ -37,9 +37,9 @@ def _for_parallel(kind: str, parallelism: int, autotuned: bool) -> str:
     if not autotuned and parallelism < cores:
         return f"It runs {calls} at once, on {count(cores, 'core')}. Raise that, or give it {_AUTOTUNE}."
     if kind == "Interleave":
-        return f"It already runs {calls} in parallel. Give it a larger block_length, or batch inside its function."
+        return "It is already a parallel interleave. Batch inside its function, so that it hands on fewer elements."
     if kind == "Batch":
-        return f"It already runs {calls} in parallel. Make its elements smaller, for example by casting them after it."
+        return "It is already a parallel batch. Make its elements smaller, for example by casting them after it."
     chosen = ", as tf.data chose" if autotuned else ""
     return (
         f"It is already a parallel map, with {calls} at once{chosen}. "

@@ -128,7 +128,9 @@ class DatasetMeter:
         """What is missing from the figures so far, and why."""
         if self._why_not:
             return [note("not-measured", f"the stages of {self._name} are not timed: {self._why_not}", "", self._name)]
-        untimed = [link.name for link in self._chain if isinstance(link, Stage) and not link.seconds]
+        # A short list, as of file names, is always gone at once, and takes no time worth knowing.
+        stages = [link for link in self._chain if isinstance(link, Stage) and link.op != "TensorSliceDataset"]
+        untimed = [stage.name for stage in stages if not stage.seconds]
         if not untimed:
             return []
         message = f"there is no time for {listing(untimed, 3)}, which did not run or ended too soon to be seen"
