@@ -15,6 +15,7 @@ from tfctl.commands.parsing import Verb, adapt
 from tfctl.display import console
 from tfctl.files.outputs import writing
 from tfctl.findings import Exit, Finding, TfctlError, error, has_error, no_effect, usage
+from tfctl.runtime import activity
 from tfctl.supervisor import Link
 
 #: Verb, and its file in `commands/`.
@@ -114,8 +115,9 @@ def _explain(problem: Exception) -> TfctlError:
     return TfctlError(Exit.CRASH, error("crash", message, "Please report this, with the command line.", where))
 
 
-def _outcome(arguments: list[str], job: Job) -> tuple[Exit, object, list[Finding]]:
-    status, report, findings = Exit.OK, None, []
+def _outcome(arguments: list[str], job: Job) -> tuple[int, object, list[Finding]]:
+    status: int = Exit.OK
+    report, findings = None, []
     try:
         try:
             _parse(arguments, job)
@@ -142,6 +144,7 @@ def _outcome(arguments: list[str], job: Job) -> tuple[Exit, object, list[Finding
 def main(argv: Sequence[str], link: Link | None = None) -> int:
     arguments = _verb_first(list(argv))
     job = Job(link or Link(), json="--json" in arguments)
+    activity.listeners[:] = [job.link.set_doing]
     try:
         status, report, findings = _outcome(arguments, job)
         with writing("-"):

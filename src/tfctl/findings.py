@@ -85,7 +85,7 @@ def as_warnings(findings: Iterable[Finding]) -> list[Finding]:
 class TfctlError(Exception):
     """A failure that a user can act on. `report` is whatever was learned before it."""
 
-    def __init__(self, status: Exit, *findings: Finding, report: object = None) -> None:
+    def __init__(self, status: int, *findings: Finding, report: object = None) -> None:
         super().__init__("; ".join(finding.message for finding in findings))
         self.status = status
         self.findings = findings

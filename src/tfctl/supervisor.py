@@ -7,6 +7,7 @@ process with it. So the parent does nothing but wait. Standard library only: thi
 from __future__ import annotations
 
 import io
+import mmap
 import os
 import select
 import signal
@@ -15,9 +16,12 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from tfctl.files import scratch
+
+if TYPE_CHECKING:
+    from tfctl.findings import TfctlError
 
 _GRACE_SECONDS = 0.6
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -30,12 +34,16 @@ class _Stopped(BaseException):
 class Link:
     """What the command tells its supervisor. Used on its own, as in tests, it only remembers."""
 
-    def __init__(self, send: Callable[[str, str], None] | None = None) -> None:
+    def __init__(self, send: Callable[[str, str], None] | None = None, stop_cause: mmap.mmap | None = None) -> None:
         self._send = send or self.receive
+        #: One byte that both processes see: the signal for which the child is being stopped, or 0 for the deadline.
+        self.stop_cause = mmap.mmap(-1, 1) if stop_cause is None else stop_cause
+        self.stop_cause[0] = signal.SIGTERM  # unless the supervisor knows better
         self.started = time.monotonic()
         self.timeout = 0.0
         self.json = False
         self.answered = False
+        self.doing = ""
         self.temporaries: list[str] = []
 
     def receive(self, topic: str, value: str) -> None:
@@ -43,13 +51,20 @@ class Link:
             self.timeout = float(value)
         elif topic == "temporary":
             self.temporaries.append(value)
+        elif topic == "doing":
+            self.doing = value
         elif topic == "json":
             self.json = True
         else:
             self.answered = True
 
     def set_timeout(self, seconds: float) -> None:
+        self.timeout = seconds
         self._send("timeout", repr(seconds))
+
+    def set_doing(self, doing: str) -> None:
+        self.doing = doing
+        self._send("doing", doing.replace("\0", "")[:1000])
 
     def expect_json(self) -> None:
         self._send("json", "")
@@ -78,6 +93,13 @@ class Link:
 
         if self._send != self.receive:
             signal.signal(signal.SIGTERM, unwind)
+
+    def report_when_stopped(self) -> Callable[[], TfctlError | None]:
+        """Use the grace period to answer with what is known. The function that is returned tells when to do so."""
+        signalled: list[bool] = []
+        if self._send != self.receive:
+            signal.signal(signal.SIGTERM, lambda *_: signalled.append(True))
+        return lambda: _stop_error(self, self.stop_cause[0]) if signalled else None
 
     def finish_undisturbed(self) -> None:
         """Use the grace period to finish, so that a signal cannot fall between two renames."""
@@ -120,7 +142,7 @@ def _run(command: Command, link: Link, log: int) -> int:
     return command(link)
 
 
-def _child(command: Command, messages: int, lifeline: int, log: int) -> NoReturn:
+def _child(command: Command, messages: int, lifeline: int, log: int, stop_cause: mmap.mmap) -> NoReturn:
     status = 70
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal signals both processes; the parent decides
@@ -134,7 +156,7 @@ def _child(command: Command, messages: int, lifeline: int, log: int) -> NoReturn
             link.remove_temporaries()
             os._exit(143)
 
-        link = Link(send)
+        link = Link(send, stop_cause)
         threading.Thread(target=end_with_parent, daemon=True).start()
         status = _run(command, link, log)
     except _Stopped:
@@ -154,7 +176,7 @@ def _forked(command: Command) -> int:
     child = os.fork()
     if child == 0:
         os.close(held_open)
-        _child(command, to_parent, lifeline, log)
+        _child(command, to_parent, lifeline, log, link.stop_cause)
     os.close(to_parent)
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -194,6 +216,7 @@ def _wait_for(child: int, link: Link, from_child: int, signals: int) -> int | No
         elif cause is None:
             # SIGTERM ends the child at once, unless it has something to take off a server first.
             cause = os.read(signals, 1)[0] if ready else 0
+            link.stop_cause[0] = cause
             kill_at = time.monotonic() + _GRACE_SECONDS
             os.kill(child, signal.SIGTERM)
         else:
@@ -221,10 +244,21 @@ def _threaded(command: Command) -> int:
     return statuses[0] if statuses else _report_stop(link, caught[0] if caught else 0)
 
 
+def _stop_error(link: Link, cause: int) -> TfctlError:
+    from tfctl.findings import TfctlError, error
+
+    if cause != 0:
+        return TfctlError(128 + cause, error("interrupted", f"stopped by {signal.Signals(cause).name}"))
+    message = f"timed out after {link.timeout:g} s"
+    if link.doing:
+        message += f", while still {link.doing}"
+    return TfctlError(5, error("timeout", message, "Raise --timeout, or ask for less."))
+
+
 def _report_stop(link: Link, cause: int) -> int:
-    if cause == 0:
-        return _report(link, 5, "timeout", f"timed out after {link.timeout:g} s", "Raise --timeout, or ask for less.")
-    return _report(link, 128 + cause, "interrupted", f"stopped by {signal.Signals(cause).name}", "")
+    failure = _stop_error(link, cause)
+    (finding,) = failure.findings
+    return _report(link, failure.status, finding.code, finding.message, finding.hint)
 
 
 def _is_fatal(line: str) -> bool:

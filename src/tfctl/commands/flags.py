@@ -7,10 +7,9 @@ from tfctl.commands.job import Job
 from tfctl.commands.parsing import argument, option, switch
 from tfctl.findings import usage
 from tfctl.notation import split_assignment
-from tfctl.tasks.loading import LoadOptions, load_model
+from tfctl.tasks.loading import LoadOptions
 
 if TYPE_CHECKING:
-    from tfctl.graphs.formats.model import Model
     from tfctl.runtime.devices import Place
     from tfctl.runtime.settings import GpuOptions
 
@@ -60,9 +59,6 @@ class GraphFlags:
 
     def options(self) -> LoadOptions:
         return LoadOptions(tags=self.tags, clear_devices=self.clear_devices, op_libraries=self.op_library or ())
-
-    def load(self, job: Job, path: str, checkpoint: str | None = None) -> "Model":
-        return load_model(path, self.options(), job.context, checkpoint)
 
 
 @dataclass

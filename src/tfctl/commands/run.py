@@ -30,7 +30,9 @@ def command(
     ] = None,
     fetch: Annotated[
         list[str] | None,
-        option("--fetch", "TENSOR", "What to compute. Default: the signature's or the likely outputs."),
+        option(
+            "--fetch", "TENSOR", "What to compute, or a node to run. Default: the signature's or the likely outputs."
+        ),
     ] = None,
     signature: Signature = None,
     checkpoint: Checkpoint = None,

@@ -11,6 +11,9 @@ from tfctl.runtime import protos
 from tfctl.runtime.capi import OwnedBuffer, TensorFlowError, checked, decode, encode, tf
 from tfctl.runtime.graph import Graph
 
+#: The ops that came from a user's library. tfctl knows nothing of what they do.
+custom_ops: set[str] = set()
+
 
 def version() -> str:
     return decode(tf.Version())
@@ -53,6 +56,7 @@ def kernel_devices(op: str) -> set[str]:
 
 def load_op_library(path: str) -> None:
     open_input(path).close()
+    before = set(op_names())
     try:
         checked(tf.LoadLibrary, os.fsencode(os.path.abspath(path)))
     except TensorFlowError as problem:
@@ -60,3 +64,4 @@ def load_op_library(path: str) -> None:
         raise bad_file("wrong-format", f"cannot load the op library {path}: {problem.summary}", hint, path) from None
     op_def.cache_clear()
     op_names.cache_clear()
+    custom_ops.update(set(op_names()) - before)

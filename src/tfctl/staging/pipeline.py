@@ -107,7 +107,10 @@ def _run_unrolled(pipeline: Pipeline, meter: Meter, trace: Trace | None) -> _Out
 def _run_gated(pipeline: Pipeline, meter: Meter, deliver: Deliver | None, trace: Trace | None) -> _Outcome:
     place, splice, supply = pipeline.place, pipeline.splice, pipeline.supply
     graph = pipeline.graph()
-    with graph.session(private=not pipeline.shared) as session, borrowed(session, [graph.guard]):
+    with (
+        graph.session(private=not pipeline.shared, consumers=pipeline.workers.consumers) as session,
+        borrowed(session, [graph.guard]),
+    ):
         ops = SingleOps(graph, session, has_model=splice is not None, shared=pipeline.shared and bool(place.target))
         ops.warm_up()
         gate = Gate(
@@ -121,7 +124,10 @@ def _run_gated(pipeline: Pipeline, meter: Meter, deliver: Deliver | None, trace:
             trace=trace,
         )
         meter.start(pipeline.room, supply.total)
-        gate.run()
+        # Inside a model, one consumer's run may free another's, once it has an item.
+        graph.watch(
+            gate.run, may_go_on=lambda waiting: waiting < pipeline.workers.consumers and meter.unstaged != supply.total
+        )
         meter.stop()
     return _Outcome(device=ops.device or place.device, dropped=gate.dropped, deadlock=gate.deadlock)
 

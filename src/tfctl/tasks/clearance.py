@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from tfctl.findings import Exit, Finding, TfctlError, has_error, warning
+from tfctl.findings import Exit, Finding, TfctlError, has_error, note, warning
 from tfctl.graphs.analysis.faults import Fault, group
 from tfctl.graphs.analysis.side_effects import SideEffect, side_effects, write_warning
 from tfctl.graphs.execution.plan import Plan
+from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.index import GraphIndex, Scope
 from tfctl.graphs.passes.disarm import disarm
 from tfctl.notation import did_you_mean, flag
@@ -40,9 +41,27 @@ def _note_inputs(plan: Plan, context: Context) -> None:
         context.findings += plan.setup.restore.findings
 
 
+def _unused_feeds(plan: Plan) -> Iterator[Finding]:
+    """An input too many does no harm. Anything else was meant to replace a value, and does not."""
+    index, running = plan.model.index, plan.needed | plan.setup_nodes
+    for ref, fed in plan.feeds.items():
+        if any(edge.node in running for edge in index.readers_of(ref)) or plan.editor.graph.readers_of(fed):
+            continue
+        message = f"nothing that runs uses the feed {ref}"
+        if index.ops.get(ref.node) in (*traits.PLACEHOLDERS, "PlaceholderWithDefault"):
+            yield note("unused-feed", message, "", str(ref))
+        elif "OneShotIterator" in index.ops_needed_by(plan.needed):
+            cure = f"To read other files, give them to --files in: {flag('tfctl pipeline', plan.model.path)}"
+            hint = ["A one-shot iterator has its own copy of each constant, inside its function.", cure]
+            yield warning("unused-feed", message, hint, str(ref))
+        else:
+            yield warning("unused-feed", message, "Feed a tensor that the fetches depend on.", str(ref))
+
+
 def let_write(plan: Plan, deny_ops: Sequence[str], context: Context) -> None:
     """For `run` and `stage`: warn before anything runs, or stop there. What --init writes was asked for."""
     _note_inputs(plan, context)
+    context.findings += _unused_feeds(plan)
     index = plan.model.index
     uses = index.run_by(plan.needed | plan.setup_nodes, set(deny_ops))
     findings = denied_ops(index, deny_ops, uses, "Nothing has run. Fetch outputs that do not need it.")

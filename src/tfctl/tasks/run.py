@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from tfctl.files.npy import Array, check_destination, save_arrays
 from tfctl.files.perfetto import tracing
-from tfctl.findings import Finding, note, warning
+from tfctl.findings import Finding, TfctlError, note, usage, warning
+from tfctl.graphs.analysis.buffers import find_buffers
 from tfctl.graphs.analysis.dataflow import ops_with_effect
 from tfctl.graphs.execution import profiles
+from tfctl.graphs.execution.hangs.explanation import Blocked, DeadlockError
+from tfctl.graphs.execution.hangs.probes import SCOPE as PROBES
 from tfctl.graphs.execution.plan import Plan
 from tfctl.graphs.execution.request import ModelRequest, resolve
-from tfctl.graphs.execution.runner import Runner, model_config
+from tfctl.graphs.execution.runner import Runner, Step, model_config
 from tfctl.graphs.execution.values import parse_feeds
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.traits import Role
 from tfctl.graphs.passes.fix_order import fix_order
 from tfctl.graphs.passes.lower_control_flow import lower_control_flow
 from tfctl.memory.usage import MemoryUse, Watch, memory_use, watching_allocations
@@ -79,6 +84,12 @@ class RunReport:
     profile: profiles.Profile | None
     findings: list[Finding]
     memory: MemoryUse | None
+    blocked: list[Blocked] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class StuckReport:
+    blocked: list[Blocked]
 
 
 @dataclass(frozen=True)
@@ -91,8 +102,24 @@ class _Runs:
     seconds: list[float]
 
 
-def _run_in_one_order(plan: Plan) -> Iterator[Finding]:
+def _waiting_for_each_other(plan: Plan) -> set[str]:
+    """The nodes that put to and take from one buffer in the same run. In a fixed order the first could hang."""
+    nodes: set[str] = set()
+    for buffer in find_buffers(plan.model.index):
+        uses = [use for use in buffer.uses if use.op in traits.BLOCKING and plan.needed.intersection(use.roots)]
+        if len({use.role is Role.FILL for use in uses}) > 1:
+            nodes.update(root for use in uses for root in use.roots)
+    return nodes
+
+
+def _run_in_one_order(plan: Plan, config: protos.ConfigProto) -> Iterator[Finding]:
     nodes = plan.needed - plan.setup_nodes
+    if waiting := _waiting_for_each_other(plan):
+        nodes -= plan.model.index.dependents(waiting)
+        message = f"{listing(sorted(waiting), 3)} wait for each other, so they and what follows run in no fixed order"
+        yield note("unordered", message, "The memory use can differ from run to run.")
+    else:
+        config.inter_op_parallelism_threads = -1
     fix_order(plan.editor, nodes=nodes)
     control = traits.DATAFLOW_CONTROL | traits.LOOPS | traits.BRANCHES
     if flow := sorted(plan.model.index.ops_needed_by(nodes) & control):
@@ -114,29 +141,39 @@ def _state_changes(plan: Plan) -> list[str]:
     return sorted(ops_with_effect(plan.model.index, plan.needed) - traits.CHECKS - traits.PER_RUN_STATE)
 
 
-def _execute(plan: Plan, values: Mapping[Ref, Array], place: Place, request: RunRequest, watch: Watch | None) -> _Runs:
-    # The optimisers fold and fuse nodes, which would vanish from a profile or a memory report.
-    config = model_config(place, optimize=not request.looks_at_nodes)
-    if request.watches_memory:
-        config.inter_op_parallelism_threads = -1
+def _execute(
+    plan: Plan,
+    values: Mapping[Ref, Array],
+    place: Place,
+    config: protos.ConfigProto,
+    request: RunRequest,
+    watch: Watch | None,
+) -> _Runs:
     options = protos.RunOptions(report_tensor_allocations_upon_oom=not request.repeat)
     runs_again = request.repeat or int(request.wants_warm_run and not _state_changes(plan))
-    seconds = []
-    with Runner(plan, place, config, values) as runner:
-        call, inputs = runner.prepare(values, options)
-        tensors, metadata = call.traced(*inputs)
+
+    def run_all(step: Step) -> _Runs:
+        seconds = []
+        tensors, metadata = step.call.traced(*step.inputs)
         for remaining in reversed(range(runs_again)):
             del tensors  # or two runs' outputs would count towards the peak
             if watch and not remaining:
                 watch.start_last_run()
             started = time.perf_counter()
             if request.times_nodes and not remaining:
-                tensors, metadata = call.traced(*inputs)
+                tensors, metadata = step.call.traced(*step.inputs)
             else:
-                tensors = call.tensors(*inputs)
+                tensors = step.call.tensors(*step.inputs)
             seconds.append(time.perf_counter() - started)
-    arrays, types = [tensor.array() for tensor in tensors], [tensor.dtype for tensor in tensors]
-    return _Runs(arrays=arrays, dtypes=types, metadata=metadata, seconds=seconds if request.repeat else [])
+        arrays, types = [tensor.array() for tensor in tensors], [tensor.dtype for tensor in tensors]
+        return _Runs(arrays=arrays, dtypes=types, metadata=metadata, seconds=seconds if request.repeat else [])
+
+    try:
+        with Runner(plan, place, config, values) as runner:
+            step = runner.step(plan.fetches, values, options)
+            return runner.watch(partial(run_all, step), runner.doing, step.probes)
+    except DeadlockError as deadlock:
+        raise TfctlError(deadlock.status, *deadlock.findings, report=StuckReport(deadlock.blocked)) from None
 
 
 def _cold_note(plan: Plan, request: RunRequest) -> Iterator[Finding]:
@@ -146,7 +183,7 @@ def _cold_note(plan: Plan, request: RunRequest) -> Iterator[Finding]:
 
 
 def _memory(watch: Watch, model: Model) -> MemoryUse:
-    events = watch.last_run()
+    events = [event for event in watch.last_run() if not event.node.startswith(PROBES)]
     names = {node: profiles.identify(model, node).name for node in {event.node for event in events}}
     return memory_use([replace(event, node=names[event.node]) for event in events])
 
@@ -155,16 +192,20 @@ def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> R
     model = load_model(request.graph, request.loading, context, request.model.checkpoint)
     place = devices.resolve(request.device, request.target, request.allocator)
     output, trace = context.files.file(request.output), context.files.file(request.trace)
-    resolved = resolve(model, request.model, inline=request.looks_at_nodes)
+    resolved = resolve(model, request.model, inline=request.looks_at_nodes, takes_nodes=True)
+    if output and not resolved.tensors:
+        raise usage("-o has nothing to save, since no tensor is fetched", "Fetch a tensor too.", "-o")
     if output:
         check_destination(output, list(dict.fromkeys(resolved.labels)))
     plan = resolved.plan(place)
     if request.looks_at_nodes:
         lower_control_flow(plan.editor)
-    findings = list(_run_in_one_order(plan)) if request.watches_memory else []
+    # The optimisers fold and fuse nodes, which would vanish from a profile or a memory report.
+    config = model_config(place, optimize=not request.looks_at_nodes)
+    findings = list(_run_in_one_order(plan, config)) if request.watches_memory else []
     values = parse_feeds(resolved.feeds)
     let_write(plan, request.deny_ops, context)
-    runs = _execute(plan, values, place, request, watch)
+    runs = _execute(plan, values, place, config, request, watch)
 
     steps = profiles.steps(runs.metadata, plan.model) if request.times_nodes else []
     with tracing(trace) as events:
@@ -175,7 +216,7 @@ def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> R
         save_arrays(output, list(by_label), by_label.values())
     outputs = [
         Output(**vars(report_tensor(str(ref), dtype, array)), key=key)
-        for (ref, key), dtype, array in zip(resolved.fetches, runs.dtypes, runs.arrays, strict=True)
+        for (ref, key), dtype, array in zip(resolved.tensors, runs.dtypes, runs.arrays, strict=True)
     ]
     return RunReport(
         device=placed_on(runs.metadata) or place.device,

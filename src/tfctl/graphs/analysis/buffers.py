@@ -9,10 +9,11 @@ from enum import Enum
 from typing import NamedTuple
 
 from tfctl.graphs.ir import traits
-from tfctl.graphs.ir.attributes import text_attribute
+from tfctl.graphs.ir.attributes import attribute, text_attribute
 from tfctl.graphs.ir.index import GraphIndex, Scope
 from tfctl.graphs.ir.traits import Role
 from tfctl.graphs.ir.walk import walk
+from tfctl.runtime import protos
 from tfctl.runtime.graph import Ref
 
 
@@ -47,7 +48,7 @@ class Use:
         return self.scope.label(self.node)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Buffer:
     kind: Kind
     #: Its shared name, else the label of its node.
@@ -56,8 +57,30 @@ class Buffer:
     makers: list[Use] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)
 
+    @property
+    def title(self) -> str:
+        """Its name in reports: an area's shared name, else its node's."""
+        return self.makers[0].label if self.makers else self.name
+
+    @property
+    def node(self) -> protos.NodeDef:
+        """The node with its attributes. For an area that is a put, which names all of an item's tensors."""
+        use = [*self.makers, *self.uses_that(Role.FILL), *self.uses][0]
+        return use.scope.nodes[use.node]
+
+    @property
+    def capacity(self) -> int:
+        """0 if it is unbounded."""
+        return max(0, attribute(self.node, "capacity").i)
+
     def uses_that(self, *roles: Role) -> list[Use]:
         return [use for use in self.uses if use.role in roles]
+
+
+def roots_of(graph: GraphIndex, scope: Scope, node: str) -> tuple[str, ...]:
+    """The top-level nodes that run a node."""
+    reached = walk([(scope, node)], lambda place: graph.calls_of(place[0]))
+    return tuple(name for outer, name in reached if not outer.function)
 
 
 class _Handle(NamedTuple):
@@ -71,10 +94,6 @@ class _Handle(NamedTuple):
 class _Tracer:
     def __init__(self, graph: GraphIndex) -> None:
         self._graph = graph
-
-    def roots(self, scope: Scope, node: str) -> tuple[str, ...]:
-        reached = walk([(scope, node)], lambda place: self._graph.calls_of(place[0]))
-        return tuple(name for outer, name in reached if not outer.function)
 
     def _passed_on(self, handle: _Handle) -> Iterator[_Handle]:
         scope, ref, root = handle
@@ -126,10 +145,10 @@ def find_buffers(graph: GraphIndex) -> list[Buffer]:
     for scope in graph.scopes:
         for name in scope.with_op(traits.AREA_OPS):
             area_op = traits.AREA_OPS[scope.ops[name]]
-            use = Use(scope, name, area_op.role, tracer.roots(scope, name))
+            use = Use(scope, name, area_op.role, roots_of(graph, scope, name))
             buffer_of(scope, name, Kind.AREA, area_op.family).uses.append(use)
         for name in scope.with_op(_MAKERS):
-            kind, maker = _MAKERS[scope.ops[name]], Use(scope, name, Role.OTHER, tracer.roots(scope, name))
+            kind, maker = _MAKERS[scope.ops[name]], Use(scope, name, Role.OTHER, roots_of(graph, scope, name))
             buffer = buffer_of(scope, name, kind, kind)
             buffer.makers.append(maker)
             buffer.uses.extend(tracer.uses(maker))

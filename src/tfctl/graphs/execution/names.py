@@ -220,6 +220,13 @@ class Names:
             return ref
         return self._checked(name, ref if name in keys else self.find(name, role, side), role, side)
 
+    def tensor_or_node(self, name: str, role: str) -> Ref:
+        """A node with no output, such as a training step, stands for itself."""
+        found = None if name in self._keys(Side.OUTPUT) or ":" in name else self.find(name, role, Side.OUTPUT)
+        if isinstance(found, Ref) and found.index == 0 and self.model.index.output_types(found.node) == []:
+            return Ref(found.node, CONTROL)
+        return self.tensor(name, role, Side.OUTPUT)
+
     def node(self, name: str, role: str) -> str:
         found = self.find(str(Ref(Ref.parse(name).node, CONTROL)), role, Side.OUTPUT)
         return self._checked(name, found, role, Side.OUTPUT).node

@@ -43,6 +43,7 @@ def missing_feeds(model: Model, missing: Sequence[Ref], first_value: str = "") -
     hint = ["Add: " + " ".join(feeds)]
     if queues := [ref.node for ref in missing if model.index.ops[ref.node] not in traits.PLACEHOLDERS]:
         hint.insert(0, f"Nothing fills {listing(dict.fromkeys(queues))} here, so it would wait for ever.")
+        hint.append(f"Or run the graph's own input pipeline: {flag('tfctl pipeline', model.path)}")
     described = listing((describe(specs[ref]) for ref in missing), 50)
     message = f"{count(len(missing), 'input has', 'inputs have')} no value: {described}"
     return TfctlError(Exit.USAGE, error("missing-feed", message, hint, ", ".join(map(str, missing))))

@@ -11,6 +11,7 @@ from tfctl.graphs.execution import obstacles
 from tfctl.graphs.execution.restore import Saver, Stored, add_seeding
 from tfctl.graphs.execution.setup import Setup, plan_setup
 from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.passes.bake_assets import bake_assets
 from tfctl.graphs.passes.cut import copy_for_cut, cut, name_stand_ins
@@ -67,7 +68,7 @@ def _unfed(model: Model, needed: set[str], feeds: Mapping[Ref, TensorSpec], setu
     given = {*feeds, *(Ref(name, 0) for name in setup.assets)}
     if setup.restore and setup.restore.saver:
         given.add(Ref.parse(setup.restore.saver.prefix))
-    running = needed | model.index.ancestors([*setup.initializers, *setup.user_init])
+    running = needed | model.index.ancestors(name for nodes in setup.steps for name in nodes)
     return obstacles.unfed(model.index, running, given)
 
 
@@ -79,12 +80,19 @@ def make_plan(
     checkpoint: str | None = None,
     init: Sequence[str] = (),
     sample_value: str = "",
+    preparations: Sequence[str] | None = None,
 ) -> Plan:
-    """Only what is needed is kept, so an unknown op or an absent device elsewhere in the graph does no harm."""
+    """Only what is needed is kept, so an unknown op or an absent device elsewhere in the graph does no harm.
+
+    `preparations` are for a pipeline. With them, a queue that nothing fills is left for the run to explain.
+    """
     index = model.index
     needed = index.needed_by(fetches, feeds)
-    setup = plan_setup(model, needed, checkpoint, init)
-    if missing := _unfed(model, needed, feeds, setup):
+    setup = plan_setup(model, needed, checkpoint, init, preparations or ())
+    missing = _unfed(model, needed, feeds, setup)
+    if preparations is not None:
+        missing = [ref for ref in missing if index.ops[ref.node] in traits.PLACEHOLDERS]
+    if missing:
         raise obstacles.missing_feeds(model, missing, "" if feeds else sample_value)
     if place:
         obstacles.refuse_absent_devices(index, needed, place)

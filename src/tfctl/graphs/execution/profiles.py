@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import NamedTuple, cast
 
 from tfctl.files.perfetto import Trace
+from tfctl.graphs.execution.hangs.probes import SCOPE as PROBES
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.index import Scope
@@ -114,7 +115,7 @@ def steps(metadata: protos.RunMetadata, model: Model) -> list[Step]:
     for device in metadata.step_stats.dev_stats:
         for stats in device.node_stats:
             kernel = kernel_of(stats.node_name)
-            if kernel.name.startswith("_") or kernel.is_glue:
+            if kernel.name.startswith("_") or PROBES in stats.node_name or kernel.is_glue:
                 continue
             step = Step(
                 name=kernel.name,

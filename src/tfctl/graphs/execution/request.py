@@ -16,7 +16,7 @@ from tfctl.graphs.formats.model import NO_SIGNATURE, Model, keys_by_tensor
 from tfctl.graphs.ir import traits
 from tfctl.graphs.passes.inline import inlined
 from tfctl.runtime.devices import Place
-from tfctl.runtime.graph import Ref, TensorSpec
+from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,13 @@ class Resolved:
     checkpoint: str | None
 
     @property
+    def tensors(self) -> list[tuple[Ref, str | None]]:
+        return [(ref, key) for ref, key in self.fetches if ref.index != CONTROL]
+
+    @property
     def labels(self) -> list[str]:
-        """A name for each fetch in an .npz file."""
-        return [key or str(ref) for ref, key in self.fetches]
+        """A name for each fetched tensor in an .npz file."""
+        return [key or str(ref) for ref, key in self.tensors]
 
     def plan(self, place: Place, sample_value: str = "") -> Plan:
         specs = {ref: spec for ref, (spec, _) in self.feeds.items()}
@@ -56,7 +60,7 @@ def _makes_variable_in_function(model: Model, needed: set[str]) -> bool:
     return any(scope.function for scope, _ in model.index.run_by(needed, traits.VARIABLES))
 
 
-def resolve(model: Model, request: ModelRequest, *, inline: bool = False) -> Resolved:
+def resolve(model: Model, request: ModelRequest, *, inline: bool = False, takes_nodes: bool = False) -> Resolved:
     """The result's model has calls inlined if a name needs that, or if `inline` asks for it."""
     signature = model.signature(request.signature)
     if not request.fetches:
@@ -65,7 +69,7 @@ def resolve(model: Model, request: ModelRequest, *, inline: bool = False) -> Res
     fed = [(names.tensor(name, "feed", Side.INPUT), text) for name, text in request.feeds]
     keys, fetches = keys_by_tensor(outputs), []
     for name in request.fetches:
-        ref = names.tensor(name, "fetch", Side.OUTPUT)
+        ref = names.tensor_or_node(name, "fetch") if takes_nodes else names.tensor(name, "fetch", Side.OUTPUT)
         fetches.append((ref, name if name in outputs else keys.get(ref)))
     init = [names.node(name, "init node") for name in request.init]
     names.check()

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import TracebackType
+from typing import TypeVar
 
 from tfctl.checkpoints.values import restorable, unreadable
 from tfctl.files.npy import Array
 from tfctl.findings import TfctlError
+from tfctl.graphs.analysis.calls import calls_in
 from tfctl.graphs.analysis.diagnosis import import_or_explain
 from tfctl.graphs.analysis.faults import Subject
 from tfctl.graphs.execution import failures
+from tfctl.graphs.execution.hangs.explanation import explain_standstill
+from tfctl.graphs.execution.hangs.probes import Probe, Probes, add_probes
+from tfctl.graphs.execution.hangs.watchdog import StuckError, Watchdog
 from tfctl.graphs.execution.plan import Plan
 from tfctl.graphs.ir import traits
-from tfctl.runtime import protos
+from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.passes.inline import inline
+from tfctl.notation import listing
+from tfctl.runtime import activity, protos
 from tfctl.runtime.capi import TensorFlowError, encode
 from tfctl.runtime.devices import Place
-from tfctl.runtime.graph import Graph, ImportOptions, Ref
+from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, Ref
 from tfctl.runtime.session import Call, Session, disable_optimizers
 from tfctl.runtime.tensors import Tensor
+
+T = TypeVar("T")
+_INPUTS = traits.PLACEHOLDERS | {"PlaceholderWithDefault"}
 
 
 @dataclass(frozen=True)
@@ -62,10 +74,30 @@ def import_plan(plan: Plan, device: str, host: Host | None = None) -> tuple[Grap
     return graph, [str(ref) for ref in results.tensors]
 
 
+@dataclass(frozen=True)
+class Step:
+    """One kind of run, looked up once. Threads may share it."""
+
+    call: Call
+    inputs: list[Tensor]
+    #: Those that it passes.
+    probes: list[Probe]
+
+
+def _with_probes(plan: Plan) -> tuple[Plan, Probes]:
+    """On a copy, since a plan may be run again or saved. Calls are inlined, so that a blocked op has its usual name."""
+    editor = Editor.on_copy(plan.editor.graph)
+    graph = editor.graph
+    calls = {name for name in calls_in(graph, graph) if graph.ops_needed_by([name]) & traits.BLOCKING}
+    inline(editor, path=plan.model.path, only=calls)
+    return replace(plan, editor=editor), add_probes(editor)
+
+
 class Runner:
     """A context manager that imports, restores and initialises once, and then runs as often as it is asked.
 
-    `values` are for initialisers that take an input. A failure of TensorFlow inside the block is explained.
+    `values` are for initialisers that take an input. A failure of TensorFlow inside the block is explained, and so is
+    a deadlock inside `watch`. A graph in which nothing can block gets no probes, unless `probed` asks for them.
     """
 
     def __init__(
@@ -75,17 +107,39 @@ class Runner:
         config: protos.ConfigProto | None = None,
         values: Mapping[Ref, Array] | None = None,
         host: Host | None = None,
+        *,
+        probed: bool = False,
+        threads: int = 1,
     ) -> None:
+        """`threads` is how many will run it at once."""
         self._plan, self._place, self._values, self._host = plan, place, values or {}, host
         self._config = model_config(place) if config is None else config
         self._scope = host.scope + "/" if host else ""
+        self._probes = Probes()
+        #: The flag that a hint may offer for adding a node to every step.
+        self.each_step_flag = ""
+        can_block = any(scope.with_op(traits.BLOCKING) for scope in plan.editor.graph.scopes)
+        if (can_block or probed) and not place.target:  # on a server, another client may yet fill or drain a buffer
+            self._plan, self._probes = _with_probes(plan)
+            self._spare_threads(threads * sum(probe.op in traits.AREA_OPS for probe in self._probes.probes))
+
+    def _spare_threads(self, held: int) -> None:
+        """Each op that waits on an area holds a thread. With too few, the op that would free them could never run."""
+        if held:
+            self._config.inter_op_parallelism_threads = (os.cpu_count() or 1) + held
+            self._config.use_per_session_threads = True
 
     def __enter__(self) -> Runner:
+        activity.announce(f"setting up {self._plan.model.path}")
         graph, self.fetches = import_plan(self._plan, self._place.device, self._host)
         self.session = Session(graph, self._config, self._place.target)
+        self.watchdog = Watchdog(self.session, self._probes, self._scope)
         try:
+            if self._probes.probes:
+                self.session.run([], targets=[self._scope + self._probes.init])
             self._restore()
-            self._initialize()
+            for nodes in self._plan.setup.steps:
+                self.run_nodes(nodes)
         except BaseException as problem:
             self.__exit__(None, problem, None)
             raise
@@ -96,7 +150,8 @@ class Runner:
         if isinstance(problem, TensorFlowError):
             failure = failures.explain(self._plan, problem)
             hint = self._host.failure_hint if self._host else ""
-            raise TfctlError(failure.status, *(f.with_hint(f.hint_lines or hint) for f in failure.findings)) from None
+            findings = (each if each.hint else each.with_hint(hint) for each in failure.findings)
+            raise TfctlError(failure.status, *findings) from None
 
     def _restore(self) -> None:
         restore = self._plan.setup.restore
@@ -109,25 +164,68 @@ class Runner:
                 except TensorFlowError as problem:
                     raise unreadable(restore.checkpoint, problem) from None
 
-    def _initialize(self) -> None:
+    def probes_of(self, wanted: Sequence[Ref], fed: Collection[Ref] = ()) -> list[Probe]:
+        if not self._probes.probes:
+            return []
+        needed = self._plan.editor.graph.needed_by(wanted, fed)
+        return [probe for probe in self._probes.probes if probe.in_dataset or not needed.isdisjoint(probe.roots)]
+
+    def targets(self, probes: Sequence[Probe]) -> list[str]:
+        return [self._scope + probe.target for probe in probes if probe.target]
+
+    def step(
+        self, wanted: Sequence[Ref], values: Mapping[Ref, Array], options: protos.RunOptions | None = None
+    ) -> Step:
+        """`wanted` are tensors and nodes of the plan's graph."""
+        fed = [self._plan.feeds[ref] for ref in values]
+        probes = self.probes_of(wanted, fed)
+        fetches = [f"{self._scope}{ref}" for ref in wanted if ref.index != CONTROL]
+        targets = [self._scope + ref.node for ref in wanted if ref.index == CONTROL] + self.targets(probes)
+        call = Call(self.session, fetches, [f"{self._scope}{ref}" for ref in fed], targets, options)
+        return Step(call=call, inputs=call.prepare(list(values.values())), probes=probes)
+
+    def watch(
+        self,
+        work: Callable[[], T],
+        doing: str,
+        probes: Collection[Probe] = (),
+        tick: Callable[[], None] | None = None,
+        may_go_on: Callable[[int], bool] = lambda waiting: False,
+    ) -> T:
+        """Does `work`, whose runs pass `probes`, and explains it if they can never end. See `Watchdog.watch`."""
+        activity.announce(doing)
+        if not probes and tick is None:
+            return work()
+        try:
+            with self.watchdog.running(probes):
+                return self.watchdog.watch(work, doing, tick or (lambda: None), may_go_on)
+        except StuckError as stuck:
+            self.session.abandon()
+            raise explain_standstill(stuck.standstill, self._plan.model.index, self.each_step_flag) from None
+        except TensorFlowError:
+            raise
+        except BaseException:
+            self.session.abandon()  # the work may still be running
+            raise
+
+    def setup_step(self, nodes: Sequence[str]) -> Step:
+        """Only placeholders are fed to it. Any other fed tensor that the set-up needs has to be itself there."""
+        ops, needed = self._plan.model.index.ops, self._plan.setup_nodes
+        values = {ref: v for ref, v in self._values.items() if ref.node in needed and ops[ref.node] in _INPUTS}
+        return self.step([Ref(name, CONTROL) for name in nodes], values)
+
+    def run_nodes(self, nodes: Sequence[str]) -> None:
+        step = self.setup_step(nodes)
+        self.watch(lambda: step.call(*step.inputs), f"running {listing(nodes, 3)}", step.probes)
+
+    @property
+    def doing(self) -> str:
+        """For a run of the plan's fetches."""
         plan = self._plan
-        inputs = plan.setup_nodes.intersection(plan.model.index.with_op(traits.PLACEHOLDERS))
-        feeds = {self._feed_name(ref): value for ref, value in self._values.items() if ref.node in inputs}
-        if plan.setup.initializers:
-            self.session.run([], feeds, [self._scope + name for name in plan.setup.initializers])
-        for name in plan.setup.user_init:
-            self.session.run([], feeds, [self._scope + name])
-
-    def _feed_name(self, ref: Ref) -> str:
-        return self._scope + str(self._plan.feeds[ref])
-
-    def prepare(
-        self, values: Mapping[Ref, Array], options: protos.RunOptions | None = None
-    ) -> tuple[Call, list[Tensor]]:
-        """A call and its arguments, for runs that are timed and so should spend nothing on getting ready."""
-        call = Call(self.session, self.fetches, list(map(self._feed_name, values)), options=options)
-        return call, call.prepare(list(values.values()))
+        doing = f"running {listing((str(ref).removeprefix('^') for ref in plan.fetches), 3)}"
+        loops = [scope.label(name) for scope, name in plan.model.index.run_by(plan.needed, traits.LOOPS | {"LoopCond"})]
+        return f"{doing}, which needs the loop {listing(loops, 3)}" if loops else doing
 
     def run(self, values: Mapping[Ref, Array] | None = None) -> list[Array]:
-        call, inputs = self.prepare(values or {}, protos.RunOptions(report_tensor_allocations_upon_oom=True))
-        return call(*inputs)
+        step = self.step(self._plan.fetches, values or {}, protos.RunOptions(report_tensor_allocations_upon_oom=True))
+        return self.watch(lambda: step.call(*step.inputs), self.doing, step.probes)

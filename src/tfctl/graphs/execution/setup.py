@@ -25,11 +25,19 @@ class Setup:
     #: The model's own initialisers, which run together; then the user's, which run one by one.
     initializers: list[str] = field(default_factory=list)
     user_init: list[str] = field(default_factory=list)
+    #: What tfctl runs unasked between those two, one by one.
+    preparations: list[str] = field(default_factory=list)
+
+    @property
+    def steps(self) -> list[list[str]]:
+        """The nodes of each run, once the variables are restored."""
+        singly = [[name] for name in (*self.preparations, *self.user_init)]
+        return [self.initializers, *singly] if self.initializers else singly
 
     @property
     def own_roots(self) -> list[str]:
         """What runs without the user asking for it."""
-        return [*(self.restore.roots if self.restore else ()), *self.initializers]
+        return [*(self.restore.roots if self.restore else ()), *self.initializers, *self.preparations]
 
     @property
     def roots(self) -> list[str]:
@@ -43,10 +51,16 @@ def _initializers(model: Model, needed: set[str]) -> list[str]:
     return model.main_op() or table_initializers(model.index, needed)
 
 
-def plan_setup(model: Model, needed: set[str], checkpoint: str | None = None, init: Sequence[str] = ()) -> Setup:
+def plan_setup(
+    model: Model,
+    needed: set[str],
+    checkpoint: str | None = None,
+    init: Sequence[str] = (),
+    preparations: Sequence[str] = (),
+) -> Setup:
     """The setup for running the nodes in `needed`."""
     index = model.index
-    initialized = index.ancestors(init)
+    initialized = index.ancestors([*init, *preparations])
     needed = needed | initialized
     initializers = [name for name in _initializers(model, needed) if name not in initialized]
     initialized |= index.ancestors(initializers)
@@ -59,4 +73,10 @@ def plan_setup(model: Model, needed: set[str], checkpoint: str | None = None, in
             message = f"the SavedModel {model.path} needs variables, but variables/variables.index is not beside it"
             raise bad_file("not-found", message, "Copy the whole folder, or add --checkpoint.", model.path)
     restore = None if source is None else plan_restore(model, source, needed, initialized, checkpoint is None)
-    return Setup(restore=restore, assets=assets(model), initializers=initializers, user_init=list(init))
+    return Setup(
+        restore=restore,
+        assets=assets(model),
+        initializers=initializers,
+        user_init=list(init),
+        preparations=list(preparations),
+    )

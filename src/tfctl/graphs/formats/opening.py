@@ -17,7 +17,7 @@ from tfctl.graphs.formats.companions import neighbouring_files
 from tfctl.graphs.formats.event_files import graph_in_events
 from tfctl.graphs.formats.model import Model
 from tfctl.notation import GIB, listing
-from tfctl.runtime import protos, wheel
+from tfctl.runtime import activity, protos, wheel
 
 #: Protocol buffers cannot be larger.
 MAX_BYTES = 2 * GIB - 1
@@ -27,7 +27,9 @@ _OP_NAME = re.compile(r"[A-Za-z_][\w>.-]*")
 def open_model(path: str, tags: str | None = None) -> Model:
     if os.path.isdir(path):
         path = _file_in_folder(path)
+    activity.announce(f"reading {label(path)}")
     data = _read(path)
+    activity.announce(f"working on {label(path)}")
     wheel.folder()
     # Loading holds the dynamic linker's lock, so protobuf's extension module has to come in first.
     importlib.import_module("google.protobuf.internal.api_implementation")

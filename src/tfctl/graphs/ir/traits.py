@@ -147,7 +147,9 @@ def _area_ops(*roles: Role) -> frozenset[str]:
 
 
 QUEUES = _ops("FIFOQueue PaddingFIFOQueue PriorityQueue RandomShuffleQueue", suffixes=_AND_V2)
-ENQUEUES = _ops("QueueEnqueue QueueEnqueueMany", suffixes=_AND_V2)
+BATCH_ENQUEUES = _ops("QueueEnqueueMany", suffixes=_AND_V2)
+ENQUEUES = BATCH_ENQUEUES | _ops("QueueEnqueue", suffixes=_AND_V2)
+QUEUE_CLOSES = _ops("QueueClose", suffixes=_AND_V2)
 #: They take exactly as many elements as their second input says.
 FULL_BATCH_DEQUEUES = _ops("QueueDequeueMany", suffixes=_AND_V2)
 DEQUEUES = FULL_BATCH_DEQUEUES | _ops("QueueDequeue QueueDequeueUpTo", suffixes=_AND_V2)
@@ -186,6 +188,13 @@ HANDLE_ROLES = (
 PUTS = ENQUEUES | _area_ops(Role.FILL)
 #: They wait until a queue or an area has an item.
 WAITS_FOR_ITEM = DEQUEUES | READS | _area_ops(Role.DRAIN, Role.PEEK)
+#: They can wait for another op for ever.
+BLOCKING = (
+    PUTS
+    | WAITS_FOR_ITEM
+    | _ops("BarrierTakeMany MutexLock")
+    | _ops("AccumulatorTakeGradient", ("", "Resource", "Sparse"))
+)
 #: Where a model takes its data from an input pipeline.
 PIPELINE_ENDS = DEQUEUES | READS | ITERATOR_GETS | _area_ops(Role.DRAIN)
 
@@ -309,6 +318,18 @@ FILE_OPS = (
     | _file_ops(False, "memory_region_name", ["ImmutableConst"])
     | _file_ops(False, "vocab_file", ["FixedUnigramCandidateSampler"])
 )
+
+
+def may_idle(op: str) -> bool:
+    """Whether an op can take long without using the processor, and still end by itself."""
+    if op in BLOCKING:
+        return False
+    if handles_dataset(op):  # making a dataset is instant, and running one is not
+        definition = registry.op_def(op)
+        return definition is not None and not any(output.name == "handle" for output in definition.output_arg)
+    is_iterator = HANDLE_ROLES.get(op) is Role.DRAIN or op == "OneShotIterator"
+    return is_iterator or op in FILE_OPS or op in registry.custom_ops
+
 
 # Arithmetic that counts towards FLOPs
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -46,6 +47,10 @@ class PipelineGraph:
             taken = ops.outputs(self.get, first=1)
         #: The tensors that a take fetches. A model's are known once it has been imported.
         self.results = taken
+        #: The nodes that a take runs.
+        self.targets = [self.get]
+        #: Does the work, and explains a deadlock inside a model. See `Runner.watch`.
+        self.watch: Callable[..., None] = lambda work, may_go_on: work()
         self._builder, self._place = builder, place
         self._model = (splice.plan, splice.host(builder, supply, self.results)) if splice else None
 
@@ -58,7 +63,7 @@ class PipelineGraph:
         return import_plan(plan, self._builder.device, host)[0].to_graph_def()
 
     @contextmanager
-    def session(self, *, private: bool) -> Iterator[Session]:
+    def session(self, *, private: bool, consumers: int = 1) -> Iterator[Session]:
         """A model is restored and initialised in it."""
         config = self._place.config(private=private)
         if self._model is None:
@@ -69,7 +74,10 @@ class PipelineGraph:
 
         plan, host = self._model
         config.ClearField("graph_options")  # a model gets TensorFlow's usual optimisers
-        with Runner(plan, self._place, config, host=host) as runner:
+        with Runner(plan, self._place, config, host=host, threads=consumers) as runner:
+            probes = runner.probes_of(plan.fetches)
+            self.targets += runner.targets(probes)
+            self.watch = partial(runner.watch, doing=runner.doing, probes=probes)
             self.results = runner.fetches
             yield runner.session
 
@@ -79,7 +87,7 @@ class SingleOps:
         """A `shared` area is on a server under a name that others know, so the model of it is checked at each step."""
         self._pipeline, self._session, self._shared, self.has_model = pipeline, session, shared, has_model
         self._put = Call(session, [pipeline.size_after_put], [pipeline.indices, pipeline.key, *pipeline.fed])
-        self._take = Call(session, pipeline.results, [pipeline.indices, *pipeline.take_feeds], [pipeline.get])
+        self._take = Call(session, pipeline.results, [pipeline.indices, *pipeline.take_feeds], pipeline.targets)
         self._size = Call(session, [pipeline.guard.size])
         self._indices = np.arange(pipeline.tensor_count)
         self.device = placed_on(self._size.traced()[1], pipeline.guard.size)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import queue
-import threading
 from collections.abc import Callable, Sequence
+
+from tfctl.runtime.activity import Worker
 
 
 def run_all(works: Sequence[Callable[[], None]]) -> None:
@@ -19,7 +20,7 @@ def run_all(works: Sequence[Callable[[], None]]) -> None:
             outcomes.put(failure)
 
     for work in works:
-        threading.Thread(target=run, args=(work,), daemon=True).start()
+        Worker(target=run, args=(work,), daemon=True).start()
     for _ in works:
         if failure := outcomes.get():
             raise failure

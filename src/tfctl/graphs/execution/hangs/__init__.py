@@ -1,0 +1,1 @@
+"""Finding that a run can never end, and saying why."""
