@@ -84,6 +84,7 @@ def beyond_the_standard_library(path):
 def test_the_supervisor_needs_only_the_standard_library():
     assert beyond_the_standard_library("supervisor.py") == {
         "tfctl.files.scratch",
+        "tfctl.findings.TfctlError",
         "tfctl.findings.error",
         "tfctl.findings.lines",
     }

@@ -26,6 +26,7 @@ VERBS = {
     "convert": "convert",
     "diff": "diff",
     "stage": "stage",
+    "pipeline": "pipeline",
     "watch": "watch",
     "read-records": "read_records",
     "checkpoint": "checkpoint",

@@ -39,6 +39,14 @@ def heading(text: str) -> None:
         say(text)
 
 
+def paragraph(text: str) -> None:
+    """On a terminal it is wrapped between words."""
+    if terminal := rich_console(sys.stdout):
+        terminal.print(printable(text))
+    else:
+        say(text)
+
+
 def _rich_grid(terminal: Console, names: list[str], right: list[bool], rows: list[list[str]], indent: int) -> None:
     from rich.padding import Padding
     from rich.table import Table

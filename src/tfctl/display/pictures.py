@@ -14,6 +14,7 @@ from tfctl.findings import printable, usage
 
 if TYPE_CHECKING:
     from tfctl.files.npy import Array
+    from tfctl.pipelines.report import PipelineReport
     from tfctl.records.sample import Sample
     from tfctl.staging.report import StageReport
 
@@ -179,3 +180,24 @@ def save_sweep(report: StageReport, output: FileOutput) -> None:
                 notes.append("")
         axes.bar_label(bars, notes)
         axes.set(xlabel="capacity", ylabel="items per second")
+
+
+def save_levels(report: PipelineReport, output: FileOutput) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    title = f"Buffers, from the files to the model. Bottleneck: {report.bottleneck or 'none found'}"
+    with _figure(output, title, max(3.5, 1.8 * len(report.buffers))) as figure:
+        rows = figure.subplots(max(1, len(report.buffers)), sharex=True, squeeze=False)[:, 0]
+        for axes, buffer in zip(rows, report.buffers, strict=False):
+            times, sizes = zip(*buffer.history, strict=True) if buffer.history else ((), ())
+            axes.fill_between(times, sizes, step="pre", alpha=0.25, linewidth=0)
+            axes.step(times, sizes, where="pre", linewidth=1)
+            room = f"capacity {buffer.capacity:,}" if buffer.capacity else "unbounded"
+            if buffer.capacity:
+                axes.axhline(buffer.capacity, color="C3", linestyle="--", linewidth=1)
+            axes.set_title(printable(f"{buffer.name} ({buffer.kind}, {room})"), loc="left", fontsize=10)
+            axes.set(ylabel="items", ylim=(0, 1.1 * max(buffer.capacity, buffer.peak_size, 1)))
+            axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+        if not report.buffers:
+            rows[0].text(0.5, 0.5, "This pipeline has no buffer.", ha="center", transform=rows[0].transAxes)
+        rows[-1].set(xlabel="seconds", xlim=(0, None))

@@ -35,6 +35,8 @@ class Level:
     size: int
     #: Whether tf.data chose the capacity.
     autotuned: bool = False
+    #: What a shuffle keeps back, which is of no use to its reader.
+    reserve: int = 0
 
 
 #: From the files to the model.

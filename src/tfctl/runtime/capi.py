@@ -120,6 +120,7 @@ tf = _Functions()
 class Code(IntEnum):
     """The status codes that tfctl tells apart."""
 
+    CANCELLED = 1
     DEADLINE_EXCEEDED = 4
     NOT_FOUND = 5
     RESOURCE_EXHAUSTED = 8

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef as AssetFileDef
     from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef as MetaGraphDef
     from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo as TensorInfo
+    from tensorflow.core.protobuf.queue_runner_pb2 import QueueRunnerDef as QueueRunnerDef
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel as SavedModel
     from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObject as SavedObject
     from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObjectGraph as SavedObjectGraph
@@ -68,6 +69,7 @@ _FILES = {
     "core/framework/versions": "VersionDef",
     "core/protobuf/config": "ConfigProto RunMetadata RunOptions",
     "core/protobuf/meta_graph": "AssetFileDef MetaGraphDef TensorInfo",
+    "core/protobuf/queue_runner": "QueueRunnerDef",
     "core/protobuf/saved_model": "SavedModel",
     "core/protobuf/saved_object_graph": "SavedObject SavedObjectGraph",
     "core/protobuf/struct": "TypeSpecProto StructuredValue",

@@ -69,6 +69,12 @@ class Buffer:
         return use.scope.nodes[use.node]
 
     @property
+    def family(self) -> str:
+        """The op that makes it, or that fills such an area."""
+        op = self.node.op
+        return traits.AREA_OPS[op].family if op in traits.AREA_OPS else op
+
+    @property
     def capacity(self) -> int:
         """0 if it is unbounded."""
         return max(0, attribute(self.node, "capacity").i)

@@ -60,6 +60,8 @@ CALLING = (
 VARIABLES = _ops("Variable VariableV2 VarHandleOp")
 #: They replace a variable's whole value.
 ASSIGNMENTS = _ops("Assign AssignVariableOp")
+#: They count a reader's epochs.
+COUNTERS = _ops("CountUpTo ResourceCountUpTo")
 INITIALIZED_TESTS = _ops("IsVariableInitialized VarIsInitializedOp")
 _SPARSE_OPTIMIZERS = (
     "Adadelta Adagrad AdagradDA AdagradV2 CenteredRMSProp Ftrl FtrlV2 Momentum ProximalAdagrad "
@@ -173,6 +175,8 @@ _TABLE_EXPORTS = _ops("LookupTableExport", suffixes=_AND_V2)
 ITERATORS = _ops("Iterator IteratorV2 OneShotIterator MultiDeviceIterator") | _ops(
     "Iterator IteratorV2 IteratorV3 MultiDeviceIterator MultiDeviceIteratorV3", prefixes=("Anonymous",)
 )
+#: They stand for whichever iterator a fed string names.
+FEEDABLE_ITERATORS = _ops("IteratorFromStringHandle", suffixes=_AND_V2)
 ITERATOR_INITIALIZERS = _ops("MakeIterator MultiDeviceIteratorInit")
 ITERATOR_GETS = _ops("IteratorGetNext IteratorGetNextSync")
 

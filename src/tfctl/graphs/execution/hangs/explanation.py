@@ -65,12 +65,7 @@ class _Case:
 
     def _in_whole_graph(self, *roles: Role) -> list[Use]:
         same = (b for b in find_buffers(self._whole) if (b.kind, b.name) == (self._buffer.kind, self._buffer.name))
-        return [
-            use
-            for buffer in same
-            if buffer.node.op == self._buffer.node.op or buffer.makers
-            for use in buffer.uses_that(*roles)
-        ]
+        return [use for buffer in same if buffer.family == self._buffer.family for use in buffer.uses_that(*roles)]
 
     def _free_nodes(self, role: Role) -> list[str]:
         """The top-level nodes that would fill or drain the buffer, and do not need the blocked one."""
@@ -202,7 +197,7 @@ class _Case:
             message, hint = self._no_room()
         elif self._buffer.kind is Kind.QUEUE:
             message, hint = self._too_few()
-        elif self._fill and traits.AREA_OPS[self._probe.op].family != "Stage":
+        elif self._fill and self._buffer.family != "Stage":
             message, hint = self._absent_key(self._fill)
         else:
             message, hint = f"waits for an item, and {self._what} {self._holds()}", self._why_no_item()

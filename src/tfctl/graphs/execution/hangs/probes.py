@@ -47,6 +47,8 @@ class Gauge:
     size: Ref
     incomplete: Ref | None = None
     closed: Ref | None = None
+    #: A node after which gets end with OUT_OF_RANGE once the buffer is empty, instead of waiting.
+    close: str = ""
 
 
 @dataclass
@@ -144,6 +146,9 @@ class _Installer:
         self._resets: list[Ref] = []
         self.buffers = [buffer for buffer in find_buffers(self._graph) if buffer.kind is not Kind.TABLE]
 
+    def _tokens(self, area: Buffer) -> str:
+        return f"{SCOPE}/tokens/{self.buffers.index(area)}"
+
     def _reader(self, variable: str, dtype: Type, start: object) -> Ref:
         editor = self._editor
         attrs: dict[str, Attr] = {"shared_name": variable, "dtype": dtype, "shape": Dims(None)}
@@ -163,7 +168,7 @@ class _Installer:
         if buffer and buffer.kind is Kind.AREA:
             # An area's own ops ignore that their run has failed, and would keep it from returning its error. A queue's
             # do not. So a get first waits for a token that each put leaves in a queue: without one it could not end.
-            tokens, site.ready = f"{SCOPE}/tokens/{self.buffers.index(buffer)}", before
+            tokens, site.ready = self._tokens(buffer), before
             if use.role is Role.FILL:
                 after.append(site.pass_token(tokens, is_put=True))
             elif _takes_whole_item(use, buffer):
@@ -193,22 +198,29 @@ class _Installer:
         self._editor.update(name, shared_name=buffer.name)
         return Ref(name, 0)
 
+    def _area_gauge(self, area: Buffer) -> Gauge:
+        add = self._editor.add
+        attrs: dict[str, Attr] = {"shared_name": self._tokens(area), "component_types": Types(["bool"])}
+        tokens = Ref(add("FIFOQueueV2", f"{SCOPE}/tokens", (), _HOST, **attrs), 0)
+        close = add("QueueCloseV2", f"{SCOPE}/close", [tokens], _HOST)
+        if area.family == "Stage":
+            return Gauge(area, self._area_count(area, "StageSize"), close=close)
+        size, incomplete = (area.family.removesuffix("Stage") + op for op in ("Size", "IncompleteSize"))
+        return Gauge(area, self._area_count(area, size), self._area_count(area, incomplete), close=close)
+
     def gauge(self, buffer: Buffer) -> Gauge | None:
         if buffer.kind is Kind.AREA:
-            family = traits.AREA_OPS[buffer.node.op].family
-            if family == "Stage":
-                return Gauge(buffer, self._area_count(buffer, "StageSize"))
-            prefix = family.removesuffix("Stage")
-            return Gauge(buffer, *(self._area_count(buffer, prefix + op) for op in ("Size", "IncompleteSize")))
+            return self._area_gauge(buffer)
         makers = [maker.node for maker in buffer.makers if not maker.scope.function]
         if buffer.kind is not Kind.QUEUE or not makers:
             return None
         handle = Ref(makers[0], 0)
         version = "" if dtypes.is_ref(self._graph.type_of(handle)) else "V2"
-        size, closed = (
-            Ref(self._editor.add(op + version, f"{SCOPE}/size", [handle]), 0) for op in ("QueueSize", "QueueIsClosed")
+        size, closed, close = (
+            self._editor.add(op + version, f"{SCOPE}/{op}", [handle])
+            for op in ("QueueSize", "QueueIsClosed", "QueueClose")
         )
-        return Gauge(buffer, size, closed=closed)
+        return Gauge(buffer, Ref(size, 0), closed=Ref(closed, 0), close=close)
 
     def finish(self) -> str:
         return self._editor.add("NoOp", f"{SCOPE}/init", self._resets)

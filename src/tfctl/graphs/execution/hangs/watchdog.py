@@ -104,6 +104,11 @@ class Watchdog:
             fills[gauge.buffer] = Fill(size=int(size), incomplete=int(incomplete), closed=bool(closed))
         return fills
 
+    def close(self, title: str) -> None:
+        """No more will be put in the queue or area of this name."""
+        nodes = [self._scope + gauge.close for gauge in self.probes.gauges if gauge.buffer.title == title]
+        self._session.run([], targets=nodes)
+
     @contextmanager
     def running(self, probes: Collection[Probe]) -> Iterator[None]:
         """Around runs that have these probes. An op that failed never ends, so only runs under way are looked at."""

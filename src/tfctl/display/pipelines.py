@@ -1,0 +1,64 @@
+"""The chain, the gauge and the verdict of `pipeline`."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from tfctl.display.console import bar, facts, paragraph, say, show_seconds, table
+from tfctl.display.progress import live_lines
+from tfctl.notation import listing
+from tfctl.pipelines.chain import Stage
+
+if TYPE_CHECKING:
+    from tfctl.pipelines.driver import Driver
+    from tfctl.pipelines.levels import BufferUse
+    from tfctl.pipelines.report import PipelineReport
+
+_ENDS = {
+    "steps": "",
+    "end-of-data": ", to the end of the data",
+    "deadlock": ", then a deadlock",
+    "stopped": ", until it was stopped",
+    "error": ", then an error",
+}
+
+
+def _level(size: float, buffer: BufferUse, width: int) -> str:
+    return f"[{bar(size / max(1, buffer.capacity or buffer.peak_size), width).ljust(width)}]"
+
+
+def _of(buffer: BufferUse) -> str:
+    return f" of {buffer.capacity:,}" if buffer.capacity else ""
+
+
+def gauge(driver: Driver) -> AbstractContextManager[None]:
+    def render() -> list[str]:
+        lines = [f"step {driver.steps:,}   {driver.steps_per_second:,.1f} a second"]
+        return lines + [f"{_level(b.size, b, 24)} {b.size:,}{_of(b)}  {b.name}" for b in driver.buffers()]
+
+    return live_lines(render)
+
+
+def _row(link: Stage | BufferUse) -> list[object]:
+    tuned = " (AUTOTUNE)" if link.autotuned else ""
+    if not isinstance(link, Stage):
+        size = f"{link.mean_size:,.1f}".removesuffix(".0")
+        return [link.name, "", "", f"{_level(link.mean_size, link, 8)} {size}{_of(link)}{tuned}"]
+    each = show_seconds(link.seconds / link.elements) if link.elements and link.seconds else ""
+    threads = f"{link.parallelism} at once{tuned}" if link.parallelism > 1 or tuned else ""
+    return [link.name, f"{link.elements:,}", each, threads]
+
+
+def show_pipeline(report: PipelineReport) -> None:
+    facts(
+        ("step", listing(report.step)),
+        ("steps", f"{report.steps:,}{_ENDS[report.ended]}"),
+        ("speed", f"{report.steps_per_second:,.1f} steps a second" if report.steps else ""),
+        ("input wait", f"{report.input_wait:.0%}" if report.steps else ""),
+    )
+    columns = ["stage or buffer", ">elements", ">each", "threads or mean fill"]
+    table("From the files to the model", columns, map(_row, report.chain))
+    if report.steps and report.ended != "deadlock":
+        say()
+        paragraph(report.verdict)

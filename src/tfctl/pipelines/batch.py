@@ -1,0 +1,72 @@
+"""Finding the batch that a model reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tfctl.findings import Finding, note, usage
+from tfctl.graphs.analysis.buffers import Kind, find_buffers
+from tfctl.graphs.analysis.calls import calls_in
+from tfctl.graphs.analysis.endpoints import likely_endpoints
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.attributes import attribute
+from tfctl.graphs.ir.traits import Role
+from tfctl.graphs.passes.inline import inlined
+from tfctl.notation import flag, listing
+from tfctl.runtime.graph import Ref
+
+
+def with_pipeline_in_view(model: Model) -> Model:
+    """Only a top-level put or get can be run by itself, so the calls that hold one are inlined."""
+    index, ops = model.index, traits.PIPELINE_ENDS | traits.PUTS | traits.ITERATOR_INITIALIZERS
+    calls = {name for name in calls_in(index, index) if index.run_by([name], ops)}
+    return inlined(model, calls) if calls else model
+
+
+def bind_feedable_iterators(model: Model, init: Sequence[str]) -> Iterator[Finding]:
+    """A program feeds such an iterator another's handle. It gets the one that `init` sets up, else the first."""
+    index = model.index
+    started = index.ancestors(init)
+    iterators = [buffer for buffer in find_buffers(index) if buffer.kind is Kind.ITERATOR]
+    iterators = [buffer for buffer in iterators if not buffer.makers[0].scope.function]
+    iterators.sort(key=lambda buffer: not any(use.node in started for use in buffer.uses_that(Role.FILL)))
+    for name in index.with_op(traits.FEEDABLE_ITERATORS):
+        if not index.ops_needed_by(index.ancestors([name])) & traits.PLACEHOLDERS:
+            continue
+        types = attribute(index.nodes[name], "output_types")
+        fitting = [buffer.title for buffer in iterators if attribute(buffer.node, "output_types") == types]
+        if fitting:
+            model.edit().replace_uses({Ref(name, 0): Ref(fitting[0], 0)})
+            hint = f"The others are {listing(fitting[1:])}. --init chooses by its initialiser." if fitting[1:] else ""
+            yield note("chosen-pipeline", f"{name} reads whichever iterator is fed, and got {fitting[0]}", hint, name)
+
+
+def _last_gets(model: Model) -> list[str]:
+    """Those whose result goes to no further buffer, unless a model lies between."""
+    index = model.index
+    puts, products = set(index.with_op(traits.PUTS)), set(index.with_op(traits.PRODUCTS))
+    gets = {name: index.descendants([name]) for name in index.with_op(traits.PIPELINE_ENDS)}
+    uses_weights = index.descendants(index.with_op(traits.VARIABLES)) & products
+    last = [name for name, after in gets.items() if after & uses_weights or not after & puts]
+    return last or list(gets)[-1:]
+
+
+def default_step(model: Model) -> tuple[list[Ref], list[Finding]]:
+    """The outputs of the last gets: of those that the likeliest output needs, if there are several."""
+    index, gets = model.index, _last_gets(model)
+    if not gets:
+        hint = [
+            f"It has no get from a queue, a staging area or an iterator. To feed it: {flag('tfctl run', model.path)}",
+            "A tf.data dataset can be serialized and given here: see docs/pipelines.md.",
+        ]
+        raise usage(f"{model.path} has no input pipeline", hint, model.path)
+    chosen = gets
+    if len(gets) > 1:
+        needs = (index.ancestors([ref.node]) for ref in likely_endpoints(model).outputs)
+        chosen = next((found for needed in needs if (found := [name for name in gets if name in needed])), gets[:1])
+    notes = []
+    if others := [name for name in gets if name not in chosen]:
+        message = f"the step is {listing(chosen, 3)}, and the graph also reads {listing(others, 3)}"
+        notes.append(note("chosen-pipeline", message, f"To run another: {flag('--step', others[0])}", chosen[0]))
+    return [ref for name in chosen for ref in index.outputs(name)], notes

@@ -1,0 +1,104 @@
+"""The buffers that a step draws on, and what has to keep filling each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from tfctl.graphs.analysis.buffers import Buffer, Kind, find_buffers
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.attributes import attribute
+from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.ir.traits import Role
+from tfctl.pipelines.collections import queue_runners
+from tfctl.runtime.graph import CONTROL, Ref
+
+#: What an unbounded queue may hold above its minimum, so that memory does not grow with the steps.
+UNBOUNDED_QUEUE_ROOM = 256
+
+
+@dataclass(frozen=True)
+class Link:
+    """A buffer, with its puts. An iterator has none."""
+
+    buffer: Buffer
+    #: The nodes that threads of their own repeat, and how many threads each has.
+    feeders: dict[str, int]
+    #: The puts that are part of the step.
+    in_step: list[str]
+    #: Nodes that fill and close a queue, which are run once.
+    once: list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    step: list[Ref]
+    #: The nodes that the step runs.
+    needed: set[str]
+    #: From the files to the model.
+    links: list[Link]
+
+    @property
+    def feeders(self) -> list[str]:
+        return [node for link in self.links for node in link.feeders]
+
+
+def roots(buffer: Buffer, *roles: Role) -> list[str]:
+    """The top-level nodes that do this to the buffer."""
+    return list(dict.fromkeys(root for use in buffer.uses_that(*roles) for root in use.roots))
+
+
+class _Search:
+    def __init__(self, model: Model, in_step: set[str], init: Sequence[str], fed: Collection[Ref]) -> None:
+        self._index, self._in_step, self._fed = model.index, in_step, fed
+        self._in_init = self._index.ancestors(init)
+        self._listed = queue_runners(model)
+        self._unseen = [buffer for buffer in find_buffers(self._index) if buffer.kind is not Kind.TABLE]
+        self.links: list[Link] = []
+
+    def _is_read_by(self, buffer: Buffer, needed: set[str]) -> bool:
+        """A queue's handle may reach its get through a choice among several, so there the handle decides."""
+        handles = [root for maker in buffer.makers for root in maker.roots]
+        return not needed.isdisjoint(handles or roots(buffer, Role.DRAIN, Role.PEEK))
+
+    def _link(self, buffer: Buffer, feeds_areas: bool) -> Link:
+        puts = [] if buffer.kind is Kind.ITERATOR else roots(buffer, Role.FILL)
+        in_step = [put for put in puts if put in self._in_step]
+        listed = [node for maker in buffer.makers for node in self._listed.get(maker.node, ())]
+        if listed or in_step or buffer.kind is not Kind.QUEUE:
+            feeders = listed or (puts if feeds_areas and not in_step else [])
+            return Link(buffer, feeders=Counter(feeders), in_step=in_step, once=[])
+        puts = [put for put in puts if put not in self._in_init]
+        closes = [root for use in buffer.uses if use.op in traits.QUEUE_CLOSES for root in use.roots]
+        once = [close for close in closes if self._index.ancestors([close]).intersection(puts)][:1]
+        return Link(buffer, feeders=Counter(() if once else puts), in_step=[], once=once)
+
+    def visit(self, needed: set[str], feeds_areas: bool) -> None:
+        while buffer := next((each for each in self._unseen if self._is_read_by(each, needed)), None):
+            self._unseen.remove(buffer)
+            link = self._link(buffer, feeds_areas)
+            for put in [*link.feeders, *link.once, *link.in_step]:
+                upstream = self._index.needed_by([Ref(put, CONTROL)], self._fed)
+                self.visit(upstream, feeds_areas or put not in link.in_step)
+            self.links.append(link)
+
+
+def lay_out(model: Model, step: Sequence[Ref], init: Sequence[str], fed: Collection[Ref], *, as_given: bool) -> Layout:
+    """A step that is `as_given` has to hold the puts of its areas itself. Queues always get their runners."""
+    needed = model.index.needed_by(step, fed)
+    search = _Search(model, needed, init, fed)
+    search.visit(needed, feeds_areas=not as_given)
+    search.visit(model.index.ancestors(init), feeds_areas=False)
+    return Layout(step=list(step), needed=needed, links=search.links)
+
+
+def bound_queues(editor: Editor, layout: Layout) -> None:
+    """A runner would fill an unbounded queue until memory ends."""
+    for link in layout.links:
+        if link.feeders and link.buffer.kind is Kind.QUEUE and not link.buffer.capacity:
+            capacity = attribute(link.buffer.node, "min_after_dequeue").i + UNBOUNDED_QUEUE_ROOM
+            for maker in link.buffer.makers:
+                if not maker.scope.function and maker.node in editor.index.nodes:
+                    editor.update(maker.node, capacity=capacity)

@@ -1,0 +1,47 @@
+"""The stages of a pipeline of queues and areas: its readers, and the work that leads to each put."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tfctl.graphs.analysis.buffers import Kind
+from tfctl.graphs.execution.hangs.probes import Probe
+from tfctl.graphs.execution.hangs.watchdog import Count
+from tfctl.graphs.ir import traits
+from tfctl.pipelines.chain import Stage
+from tfctl.pipelines.layout import Link
+from tfctl.pipelines.timing import Part, Timer
+
+_LARGE_SHARE = 0.3
+
+
+def _cure(link: Link, put: str, part: Part) -> str:
+    if put in link.in_step:
+        cure = "It runs inside the step. Give it a queue or a tf.data stage with threads, or make it cheaper."
+    elif link.buffer.kind is Kind.AREA:
+        cure = "Move its work into a parallel map before the area, or make it cheaper."
+    else:
+        cure = f"Give it more threads than {link.feeders[put]} (num_threads), or make it cheaper."
+    costliest = part.costliest()
+    if costliest and costliest[2] >= _LARGE_SHARE:
+        name, op, share = costliest
+        cure += f" {share:.0%} of its time is in {name} ({op})."
+    return cure
+
+
+def stages_of(link: Link, put: str, timer: Timer, runs: int, counts: Mapping[Probe, Count]) -> list[Stage]:
+    """Times are the mean of the traced runs, for all the runs."""
+    part, scale, threads = timer.parts[put], runs / timer.counted, link.feeders.get(put, 1)
+    stages = []
+    for (name, op), seconds in part.seconds_of(traits.READS).items():
+        cure = "One reader serves all threads. Use several (batch_join), read_up_to, or a faster disk."
+        stages.append(Stage(name=name, op=op, elements=runs, seconds=seconds * scale, parallelism=threads, cure=cure))
+    own = [probe for probe in counts if probe.op in traits.PUTS and not probe.roots.isdisjoint(part.nodes)]
+    batched = [counts[probe] for probe in own if probe.op in traits.BATCH_ENQUEUES and counts[probe].begun]
+    each_run = (batched[0].detail or 0) / batched[0].begun if batched else 1
+    op = own[-1].op if own else link.buffer.family
+    elements, cure = round(runs * each_run), _cure(link, put, part)
+    return [
+        *stages,
+        Stage(name=put, op=op, elements=elements, seconds=part.own * scale, parallelism=threads, cure=cure),
+    ]

@@ -1,0 +1,114 @@
+"""Splitting the time of a run into its own work and its waits, from a trace of some of the runs."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tfctl.graphs.execution import profiles
+from tfctl.graphs.execution.runner import Step
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
+from tfctl.runtime.tensors import Tensor
+
+_WAITS = traits.BLOCKING | traits.PIPELINE_ENDS
+#: The time of these holds that of other nodes.
+_WRAPPERS = frozenset(traits.CALLING)
+_IDLE = traits.CARRIERS | traits.QUEUES | traits.READERS
+_FIRST_TRACED = 4
+#: After a trace, this many times as long as it took to read passes before the next.
+_REST = 50
+
+
+def _covered(kernels: Iterable[profiles.Step]) -> float:
+    """For how long at least one of them was running."""
+    total = until = 0.0
+    for kernel in sorted(kernels, key=lambda kernel: kernel.start):
+        end = kernel.start + kernel.seconds
+        total += max(0.0, end - max(until, kernel.start))
+        until = max(until, end)
+    return total
+
+
+def _end(kernels: Iterable[profiles.Step]) -> float:
+    return max((kernel.start + kernel.seconds for kernel in kernels), default=0.0)
+
+
+@dataclass
+class Part:
+    """The nodes of a run that lead to one put, and their time over the traced runs."""
+
+    nodes: Collection[str]
+    #: From the first node's start to the last one's end, less the waits for buffers, readers and iterators.
+    own: float = 0.0
+    by_node: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def add(self, ran: Sequence[profiles.Step]) -> None:
+        kernels = [kernel for kernel in ran if _top(kernel.name, self.nodes)]
+        start = min((kernel.start for kernel in kernels), default=0.0)
+        self.own += max(0.0, _end(kernels) - start - _covered(kernel for kernel in kernels if kernel.op in _WAITS))
+        for kernel in kernels:
+            if kernel.op not in _WRAPPERS:
+                self.by_node[kernel.name, kernel.op] += round(kernel.seconds * 1e9)
+
+    def seconds_of(self, ops: Collection[str]) -> dict[tuple[str, str], float]:
+        return {node: nanos / 1e9 for node, nanos in self.by_node.items() if node[1] in ops}
+
+    def costliest(self) -> tuple[str, str, float] | None:
+        """The name and op of the working node that took longest, and its share of the part's own time."""
+        working = {node: nanos for node, nanos in self.by_node.items() if node[1] not in _WAITS | _IDLE}
+        if not (working and self.own):
+            return None
+        name, op = max(working, key=working.__getitem__)
+        return name, op, min(1.0, working[name, op] / 1e9 / self.own)
+
+
+def _top(name: str, nodes: Collection[str]) -> bool:
+    """Whether a kernel is one of the nodes, or runs inside one of them."""
+    while name and name not in nodes:
+        name = name.rpartition("/")[0]
+    return bool(name)
+
+
+class Timer:
+    """Runs a step, and traces it now and then. Threads may share it."""
+
+    def __init__(self, step: Step, model: Model, parts: dict[str, Part], rest: Collection[str] = ()) -> None:
+        """`rest` are the working nodes that lead to no put."""
+        self._step, self._model, self.parts, self._rest = step, model, parts, rest
+        self.traced = 0
+        self._whole = self._after_rest = self._next_trace = 0.0
+
+    def run(self) -> list[Tensor]:
+        call, inputs = self._step.call, self._step.inputs
+        if not self.parts or (self.traced > _FIRST_TRACED and time.perf_counter() < self._next_trace):
+            return call.tensors(*inputs)
+        tensors, metadata = call.traced(*inputs)
+        started = time.perf_counter()
+        self._add(profiles.steps(metadata, self._model))
+        now = time.perf_counter()
+        self._next_trace = now + _REST * (now - started)
+        return tensors
+
+    def _add(self, ran: Sequence[profiles.Step]) -> None:
+        if self.traced == 1:  # the first run sets up its kernels, so it counts only while there is no other
+            self.parts = {put: Part(part.nodes) for put, part in self.parts.items()}
+            self._whole = self._after_rest = 0.0
+        for part in self.parts.values():
+            part.add(ran)
+        start = min((kernel.start for kernel in ran), default=0.0)
+        self._whole += _end(ran) - start
+        self._after_rest += _end(ran) - max(start, _end(kernel for kernel in ran if _top(kernel.name, self._rest)))
+        self.traced += 1
+
+    @property
+    def counted(self) -> int:
+        """How many runs the parts' times are for."""
+        return max(1, self.traced - 1)
+
+    @property
+    def share_for_puts(self) -> float:
+        """The share of a run that is left when all but its puts have ended."""
+        return self._after_rest / self._whole if self._whole else 0.0

@@ -1,0 +1,1 @@
+"""`tfctl pipeline`: run and measure a graph's own input pipeline."""

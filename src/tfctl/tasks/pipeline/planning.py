@@ -1,0 +1,89 @@
+"""From a request to a pipeline that is checked and ready to run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tfctl.findings import bad_file, usage
+from tfctl.graphs.analysis.buffers import Kind
+from tfctl.graphs.analysis.shapes import Specs
+from tfctl.graphs.execution.names import Names, Side
+from tfctl.graphs.execution.plan import Plan, make_plan
+from tfctl.graphs.execution.values import parse_feeds
+from tfctl.graphs.formats.companions import own_checkpoint
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
+from tfctl.pipelines.batch import bind_feedable_iterators, default_step, with_pipeline_in_view
+from tfctl.pipelines.datasets import DatasetMeter
+from tfctl.pipelines.driver import Pipeline
+from tfctl.pipelines.files import point_at, require_files
+from tfctl.pipelines.layout import Layout, bound_queues, lay_out
+from tfctl.pipelines.preparing import Preparation, prepare
+from tfctl.pipelines.serialized import with_iterator
+from tfctl.runtime.devices import Place
+from tfctl.runtime.graph import CONTROL, Ref
+from tfctl.tasks.clearance import let_write
+from tfctl.tasks.context import Context
+from tfctl.tasks.loading import load_model
+from tfctl.tasks.pipeline.request import PipelineRequest
+
+
+def _resolve(model: Model, request: PipelineRequest) -> tuple[Model, list[Ref], list[str], dict[Ref, str]]:
+    """The model, with any call inlined that a name needs; the step; the initialisers; and the feeds."""
+    names = Names(model, model.signature())
+    step = [names.tensor_or_node(name, "step") for name in request.step]
+    init = [names.node(name, "init node") for name in request.init]
+    feeds = [(names.tensor(name, "feed", Side.INPUT), text) for name, text in request.feeds]
+    names.check()
+    refs = [ref for ref, _ in feeds]
+    if twice := [ref for ref in refs if refs.count(ref) > 1]:
+        raise usage(f"{twice[0]} is fed twice", "", "--feed")
+    return names.model, list(dict.fromkeys(step)), init, dict(feeds)
+
+
+def _use_files(model: Model, nodes: Sequence[str], files: Sequence[str], context: Context) -> None:
+    for path in files:
+        if "://" not in path and not os.path.exists(path):
+            raise bad_file("not-found", f"--files: {path} does not exist", "", path)
+    context.files.reads(files)
+    point_at(model.edit(), nodes, files)
+
+
+def _meters(plan: Plan, layout: Layout, preparation: Preparation) -> dict[str, DatasetMeter]:
+    iterators = [link.buffer for link in layout.links if link.buffer.kind is Kind.ITERATOR]
+    names = [buffer.title for buffer in iterators if buffer.title in plan.editor.graph.nodes]
+    return {name: DatasetMeter(plan.editor, Ref(name, 0), preparation.of_iterators.get(name)) for name in names}
+
+
+def plan_pipeline(request: PipelineRequest, place: Place, context: Context) -> tuple[Plan, Pipeline]:
+    model = with_iterator(load_model(request.graph, request.loading, context, request.checkpoint))
+    model, step, init, texts = _resolve(with_pipeline_in_view(model), request)
+    context.findings += bind_feedable_iterators(model, init)
+    if not step:
+        step, notes = default_step(model)
+        context.findings += notes
+    layout = lay_out(model, step, init, texts, as_given=bool(request.step))
+    has_variables = bool(model.index.with_op(traits.VARIABLES))
+    has_checkpoint = request.checkpoint is not None or (has_variables and own_checkpoint(model) is not None)
+    preparation = prepare(model, layout, init, texts, has_checkpoint=has_checkpoint)
+    context.findings += preparation.findings
+
+    fetches = [*step, *(Ref(node, CONTROL) for node in layout.feeders)]
+    running = [*(ref.node for ref in fetches), *preparation.nodes, *init]
+    if request.files:
+        _use_files(model, running, request.files, context)
+    specs = Specs(model)
+    feeds = {ref: specs[ref] for ref in texts}
+    plan = make_plan(model, feeds, fetches, place, request.checkpoint, init, preparations=preparation.nodes)
+    if not any(spec.dtype == "string" for spec in feeds.values()):  # a feed may stand in for the names
+        require_files(model.index, running, model.path)
+    values = parse_feeds({ref: (feeds[ref], text) for ref, text in texts.items()})
+    let_write(plan, request.deny_ops, context)
+
+    bound_queues(plan.editor, layout)
+    layout = replace(layout, step=plan.fetches[: len(step)])
+    pipeline = Pipeline(model=model, layout=layout, values=values, init=init, meters=_meters(plan, layout, preparation))
+    # An initialiser may need the queue runners, so the driver runs those that the user named.
+    return replace(plan, setup=replace(plan.setup, user_init=[])), pipeline
