@@ -101,6 +101,16 @@ def test_labels_that_are_cut_from_the_same_tensor_as_the_features():
     assert (inputs[0], outputs) == (rows.name, [guess.name])
 
 
+def test_a_softmax_stands_for_its_logits():
+    with graph_file():
+        images, labels = parts.fed_queue()
+        logits = parts.residual_net(images)
+        probabilities = tf.nn.softmax(logits)
+        parts.train([parts.sparse_loss(logits, labels)], parts.exponential)
+    outputs = ranked()[1]
+    assert outputs[0] == probabilities.name and logits.name not in outputs
+
+
 def test_labels_that_lend_the_model_their_batch_size():
     with graph_file():
         images, labels = parts.tfrecord_queues()

@@ -86,6 +86,19 @@ def _is_statistic(roles: Roles, name: str) -> bool:
     return users == {"ScalarSummary"} and bool(roles.logits or (roles.gradients and roles.losses))
 
 
+def _only_watches(roles: Roles, name: str, feeds_loss: set[str]) -> bool:
+    """Whether an end is there for an accuracy or a summary."""
+    if roles.ops[name] in traits.HEADS:
+        return roles.ops[name] == "ArgMax" and name in feeds_loss
+    return any(roles.ops[user] in traits.SUMMARIES for user in roles.index.data_users(name)) and name not in feeds_loss
+
+
+def _only_watched(roles: Roles, results: list[str], real_ends: list[str]) -> list[str]:
+    """The results that a loss judges, and that no real end stands for."""
+    covered = roles.index.ancestors(real_ends) | roles.before_weight
+    return [name for name in results if name not in covered and not _is_plumbing(roles, name)]
+
+
 def _in_order(roles: Roles) -> list[str]:
     index = roles.index
     return index.order if len(index.order) == len(index.nodes) else list(index.nodes)
@@ -93,22 +106,24 @@ def _in_order(roles: Roles) -> list[str]:
 
 def _ends(roles: Roles) -> tuple[list[str], set[str]]:
     """The last nodes of the model proper, walking back from whatever was set aside, and those that feed a loss."""
-    ends = []
+    ends, hidden = list[str](), list[str]()
     inner, feeds_loss = set[str](), set[str]()
     for name in reversed(_in_order(roles)):
         if name in roles.chores:
             continue
         op = roles.ops[name]
         is_head = op in traits.HEADS and name in roles.learned
+        is_loss_step = op in traits.LOSS_STEPS and name not in roles.logits
         if name in roles.losses:
             feeds_loss.update(roles.sources_of(name))
         elif name in inner or op in traits.BACK_EDGES:
             inner.update(roles.sources_of(name))
-            is_layer = is_head or name in roles.meets_weight or name in roles.logits
-            if is_layer and name not in roles.before_weight and name in feeds_loss:  # logits, before an ArgMax
+            is_last_layer = (is_head or name in roles.meets_weight) and name not in roles.before_weight
+            if is_last_layer and name in feeds_loss:  # logits, before an ArgMax
                 ends.append(name)
+            elif name in feeds_loss and name in roles.learned and not is_loss_step:
+                hidden.append(name)
         else:
-            is_loss_step = op in traits.LOSS_STEPS and name not in roles.logits
             is_result = name in feeds_loss and name in roles.data and not is_loss_step
             is_unused = not _is_used(roles, name) and not _is_statistic(roles, name)
             sources = [] if op in traits.SHAPE_ONLY else roles.sources_of(name)
@@ -117,6 +132,8 @@ def _ends(roles: Roles) -> tuple[list[str], set[str]]:
                 inner.update(sources)
             elif name in feeds_loss:
                 feeds_loss.update(sources)
+    if roles.gradients or roles.logits:
+        ends += _only_watched(roles, hidden, [name for name in ends if not _only_watches(roles, name, feeds_loss)])
     return ends[::-1], feeds_loss.intersection(ends)
 
 
@@ -155,7 +172,8 @@ def _outputs(roles: Roles) -> list[Ref]:
         # Among equals the latest comes first: unused side outputs of inner layers were made before the real one.
         # But the first tower stands for its copies.
         towers = judged & deepest
-        ordered = [name for name in ends if name in towers] + [name for name in reversed(ends) if name not in towers]
+        ordered = [name for name in index.nodes if name in towers]
+        ordered += [name for name in reversed(ends) if name not in towers]
         ends = [name for name in ordered if name in roles.learned] or ends
     if roles.gradients or len(ends) > _MANY_ENDS:
         ends = [name for name in ends if name in roles.data] or ends

@@ -13,7 +13,7 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.ir.walk import walk
-from tfctl.runtime import constants, dtypes
+from tfctl.runtime import constants, dtypes, protos
 from tfctl.runtime.graph import CONTROL, Ref
 
 _GRADIENT_SCOPE = re.compile(r"(?:^|/)(?:gradients|gradient_tape)(?:_\d+)?/")
@@ -26,6 +26,11 @@ _LOSS_NAME = re.compile(
     re.IGNORECASE,
 )
 _LABEL_NAME = re.compile(r"label|target|truth|(?:^|/)y(?:_|_true|[-_]input)?$", re.IGNORECASE)
+
+
+def _is_uniform(value: protos.TensorProto) -> bool:
+    """Whether it is stored as one number that stands for all its elements."""
+    return len(value.float_val) + len(value.double_val) + len(value.half_val) <= 1 and not value.tensor_content
 
 
 class Roles:
@@ -51,11 +56,13 @@ class Roles:
         self._judges = self._with_op(traits.JUDGES) & self.data
         self._verdicts = index.descendants(self._judges)
         trained, averages = self._changed_variables()
-        self.weights = self._views_of(self._with_op(traits.VARIABLES) | self._float_arrays())
+        trained_layers = self._meeting(self._views_of(trained))
+        arrays = self._float_arrays(uniform_too=not trained_layers)  # a loss's zeros_like becomes a constant
+        self.weights = self._views_of(self._with_op(traits.VARIABLES) | arrays)
         self.meets_weight = self._meeting(self.weights - self._views_of(averages))
         self.before_weight = self._upstream(self.meets_weight)
         #: Where data meets a weight that is trained, if any is. A mean pixel or a class weight makes no layer.
-        self.layers = self._meeting(self._views_of(trained)) or self.meets_weight
+        self.layers = trained_layers or self.meets_weight
         self._before_layer = self._upstream(self.layers)
         self.learned = index.descendants(self.layers, stop=blind)
         #: The tensors at which data enters, and those of them that are labels.
@@ -117,11 +124,12 @@ class Roles:
             (trained if name in self.gradients else counting).update(self.sources_of(name)[:1])
         return trained & variables, (counting - trained) & variables
 
-    def _float_arrays(self) -> set[str]:
+    def _float_arrays(self, *, uniform_too: bool) -> set[str]:
         found = set()
         for name in self.index.by_op.get("Const", ()):
             value = attribute(self.index.nodes[name], "value").tensor
-            if dtypes.is_float(dtypes.name(value.dtype)) and constants.elements(value.tensor_shape) > 1:
+            is_array = dtypes.is_float(dtypes.name(value.dtype)) and constants.elements(value.tensor_shape) > 1
+            if is_array and (uniform_too or not _is_uniform(value)):
                 found.add(name)
         return found
 
