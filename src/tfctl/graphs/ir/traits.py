@@ -30,6 +30,8 @@ PYTHON = _ops("PyFunc PyFuncStateless EagerPyFunc")
 SWITCHES = _ops("Switch RefSwitch")
 DATAFLOW_CONTROL = SWITCHES | _ops("Merge Enter", prefixes=("", "Ref"))
 BACK_EDGES = _ops("NextIteration RefNextIteration")
+#: They can end before one of their inputs: a Merge needs only one, and a default is there to be replaced by a feed.
+NEED_NOT_WAIT = _ops("Merge RefMerge PlaceholderWithDefault")
 #: Ops that hand their input on, and how many of their outputs are that input.
 PASS_THROUGH = {"Identity": 1, "Enter": 1, "Exit": 1, "NextIteration": 1, "Merge": 1, "Switch": 2, "StopGradient": 1}
 #: The op that does the same to a plain value, for each that hands on a reference.
@@ -155,6 +157,15 @@ QUEUE_CLOSES = _ops("QueueClose", suffixes=_AND_V2)
 #: They take exactly as many elements as their second input says.
 FULL_BATCH_DEQUEUES = _ops("QueueDequeueMany", suffixes=_AND_V2)
 DEQUEUES = FULL_BATCH_DEQUEUES | _ops("QueueDequeue QueueDequeueUpTo", suffixes=_AND_V2)
+BATCH_ENQUEUES = _ops("QueueEnqueueMany", suffixes=_AND_V2)
+BATCH_DEQUEUES = FULL_BATCH_DEQUEUES | _ops("QueueDequeueUpTo", suffixes=_AND_V2)
+PRIORITY_QUEUES = _ops("PriorityQueue", suffixes=_AND_V2)
+QUEUE_CLOSES = _ops("QueueClose", suffixes=_AND_V2)
+#: They take a queue's handle, and move no item.
+QUEUE_CONTROLS = QUEUE_CLOSES | _ops("QueueIsClosed", suffixes=_AND_V2)
+#: Their first input is an item's key, and their second chooses among its tensors.
+KEYED_PUTS = _ops("MapStage OrderedMapStage")
+KEYED_GETS = _ops("Unstage Peek", prefixes=("Map", "OrderedMap"))
 READERS = {"LMDBReader"} | _ops(
     "FixedLengthRecordReader IdentityReader TFRecordReader TextLineReader WholeFileReader", suffixes=_AND_V2
 )

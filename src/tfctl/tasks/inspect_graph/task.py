@@ -12,6 +12,7 @@ from tfctl.graphs.analysis.buffers import table_initializers
 from tfctl.graphs.analysis.diagnosis import attempt_import
 from tfctl.graphs.analysis.endpoints import likely_endpoints
 from tfctl.graphs.analysis.faults import Subject
+from tfctl.graphs.analysis.hangs.proofs import proved_hangs
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.analysis.side_effects import SideEffect, side_effects
 from tfctl.graphs.formats.companions import assets
@@ -151,6 +152,7 @@ def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
         *_denied(index, request.deny_ops),
         *_place_to_cut(subject, endpoints.inputs),
         *area_findings,
+        *proved_hangs(index, endpoints),
         *description.findings,
         *object_notes(model),
     ]

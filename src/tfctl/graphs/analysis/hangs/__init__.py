@@ -1,0 +1,1 @@
+"""The hangs that a graph proves by itself, whatever the order of its runs."""
