@@ -74,7 +74,8 @@ def test_a_short_run_gets_no_verdict_but_a_deadlock_does():
         ({0: [100, 100, 100], 64: [80, 80, 80]}, 0, True),
         ({1: [80, 40, 20], 2: [100, 50, 25]}, 2, True),  # a machine that slows down hides no difference
         ({1: [80, 105, 85], 2: [100, 90, 100]}, 1, False),
-        ({1: [80] * 7, 2: [100] * 6 + [30]}, 2, True),  # nor does one disturbed run, among enough
+        ({1: [80] * 7, 2: [100] * 6 + [30]}, 2, False),  # one disturbed run only asks for more rounds
+        ({1: [80] * 11, 2: [100] * 10 + [30]}, 2, True),
         ({1: [100] * 7, 2: [100] * 6 + [300]}, 1, True),
         ({3: [5, 6, 7]}, 3, True),
     ],

@@ -14,7 +14,7 @@ from tfctl.staging.report import FEWEST_ITEMS_TO_JUDGE, StageReport, SweepRow
 
 _FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 3, 5, 30
 #: Once the fewest rounds are done, no other is begun that would end after this.
-_BUDGET_SECONDS = 10.0
+_BUDGET_SECONDS = 20.0
 
 #: Each capacity's runs so far. A deadlock is its last.
 _Runs = dict[int, list[StageReport]]
@@ -86,7 +86,7 @@ def _recommend(runs: _Runs) -> tuple[int, str]:
     choice = choose(speeds)
     reason = "the smallest that cannot be told from the best"
     if not choice.settled:
-        reason += "; it is a close call, which more --items may settle"
+        reason += "; it is a close call, so another sweep may name its neighbour"
     return choice.capacity, reason
 
 
