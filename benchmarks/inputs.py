@@ -8,6 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
+from datasets import DATASETS
 
 v1 = tf.compat.v1
 FLOAT = {"T": {"type": 1}}
@@ -67,4 +68,7 @@ if not os.path.exists("done"):
     for name, megabytes in (("100MB", 100), ("200MB", 200), ("1GB", 1000), ("2GB", 2000)):
         records(name, megabytes * 10**6 // both * both)
     records("256MiB.gz", 2**28 // both * both, partial(gzip.open, compresslevel=6))
+    for name, dataset in DATASETS.items():
+        variant = tf.data.experimental.to_variant(dataset())
+        tf.io.write_file(name, tf.raw_ops.DatasetToGraphV2(input_dataset=variant))
     Path("done").touch()

@@ -46,6 +46,18 @@ def tf_data(path, record_bytes, compression=""):
     print(time.perf_counter() - started)
 
 
+def iterate(path, steps):
+    """Prints steps per second, after the first."""
+    from datasets import DATASETS
+
+    iterator = iter(DATASETS[path]())
+    next(iterator)
+    started = time.perf_counter()
+    for _ in range(int(steps) - 1):
+        next(iterator)
+    print((int(steps) - 1) / (time.perf_counter() - started))
+
+
 def fromfile(path, record_bytes):
     import numpy as np
 

@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -44,6 +45,10 @@ class Side:
 
 def own_seconds(printed):
     return json.loads(printed)["seconds"]
+
+
+def own_seconds_for(steps, printed):
+    return steps / json.loads(printed)["steps_per_second"]
 
 
 def cases():
@@ -134,6 +139,10 @@ def cases():
         Side(PEERS, "tf_data 256MiB.gz 3073 GZIP"),
         2,
     )
+    for path, steps in (("images.pb", 1000), ("numbers.pb", 30_000)):
+        own = Side(TFCTL, f"pipeline {path} --steps {steps} --json", partial(own_seconds_for, steps))
+        peer = Side(PEERS, f"iterate {path} {steps}", lambda rate, steps=steps: steps / float(rate))
+        yield "pipeline, steps", f"{steps:,} batches of {path.removesuffix('.pb')}", "Python loop", own, peer, 0.9
     for items in (20_000, 200_000):
         own = Side(TFCTL, f"stage --items {items} --tensor uint8:1024 --capacity 256 --json", own_seconds)
         yield (
@@ -173,7 +182,7 @@ def main():
             seconds, memory, peer_seconds, peer_memory = map(statistics.median, zip(*rounds, strict=True))
             ratio = peer_seconds / seconds
             missed += ratio < (target or 0)
-            wanted = f"{target}{' MISSED' * (ratio < target)}" if target else ""
+            wanted = f"{target} MISSED" if ratio < (target or 0) else target or ""
             print(
                 f"| {job} | {what} | {peer_name} | {seconds:.3g} s | {peer_seconds:.3g} s | {ratio:.3g} | "
                 f"{wanted} | {memory:.0f} / {peer_memory:.0f} |",

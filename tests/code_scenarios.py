@@ -29,6 +29,21 @@ def in_a_process(*args, **options):
     return spawn_json(*args, status=ANY_EXIT, **options)
 
 
+def put_and_get():
+    tf.raw_ops.Stage(values=[tf.ones([])], shared_name="area", name="put")
+    return tf.raw_ops.Unstage(dtypes=[tf.float32], shared_name="area", name="get")[0]
+
+
+def iterate(dataset):
+    return v1.data.make_one_shot_iterator(dataset).get_next()
+
+
+def untuned():
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return iterate(tf.data.Dataset.range(3).with_options(options))
+
+
 def import_text(text):
     return tfctl("import", write("g.pbtxt", text))
 
@@ -266,6 +281,12 @@ SCENARIOS = {
     "unshared-area": lambda: inspect_area({}, {}),
     "split-area": lambda: inspect_area({"shared_name": "a"}, {"shared_name": "a"}, "/cpu:1"),
     "conflicting-attrs": lambda: inspect_area({"shared_name": "a"}, {"shared_name": "a", "capacity": 2}),
+    # A graph's own pipeline
+    "no-overlap": lambda: tfctl("pipeline", built(put_and_get), "--step", "put", "--step", "get"),
+    "unused-feed": lambda: tfctl("run", CLASSIFIER, "--feed", "x=ones", "--feed", "probs=ones", "--fetch", "logits"),
+    "chosen-pipeline": lambda: tfctl("pipeline", GRAPHS / "two_pipelines.pbtxt", "--files", SHAPES),
+    "no-data": lambda: tfctl("pipeline", built(lambda: iterate(tf.data.Dataset.range(0)))),
+    "not-measured": lambda: tfctl("pipeline", built(untuned)),
     # Records and checkpoints
     "partial-record": lambda: records(bytes(5), "--record-bytes", 4),
     "header-too-large": lambda: records(bytes(5), "--record-bytes", 4, "--header-bytes", 6),

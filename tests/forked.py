@@ -15,6 +15,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 from tfctl.cli import main
 from tfctl.runtime import protos, wheel
 from tfctl.tasks import run  # noqa: F401 - so that each fork need not
+from tfctl.tasks.pipeline import task  # noqa: F401
 
 MOST_SECONDS, MOST_BYTES = 30, 8 * 2**30
 

@@ -21,6 +21,7 @@ SAMPLES = {
     "convert": ("convert", TRAINED / "model.meta", "--freeze", "-o", "out.pb"),
     "diff": ("diff", CLASSIFIER, CLASSIFIER, "--run"),
     "stage": ("stage", "--sweep-capacity", "1,2"),
+    "pipeline": ("pipeline", GRAPHS / "two_pipelines.pbtxt", "--step", "read", "--files", SHAPES),
     "script": ("stage", "--script", "-"),
     "read-records": ("read-records", SHAPES, *SHAPE_FIELDS, "--stats"),
     "checkpoint": ("checkpoint", TRAINED, "--tensor", "bias"),

@@ -195,6 +195,9 @@ def save_levels(report: PipelineReport, output: FileOutput) -> None:
             room = f"capacity {buffer.capacity:,}" if buffer.capacity else "unbounded"
             if buffer.capacity:
                 axes.axhline(buffer.capacity, color="C3", linestyle="--", linewidth=1)
+            if buffer.reserve:
+                axes.axhline(buffer.reserve, color="C7", linestyle=":", linewidth=1)
+                room += f", keeps back {buffer.reserve:,}"
             axes.set_title(printable(f"{buffer.name} ({buffer.kind}, {room})"), loc="left", fontsize=10)
             axes.set(ylabel="items", ylim=(0, 1.1 * max(buffer.capacity, buffer.peak_size, 1)))
             axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))

@@ -30,6 +30,7 @@ def bind_feedable_iterators(model: Model, init: Sequence[str]) -> Iterator[Findi
     started = index.ancestors(init)
     iterators = [buffer for buffer in find_buffers(index) if buffer.kind is Kind.ITERATOR]
     iterators = [buffer for buffer in iterators if not buffer.makers[0].scope.function]
+    iterators = [buffer for buffer in iterators if buffer.family == "OneShotIterator" or buffer.uses_that(Role.FILL)]
     iterators.sort(key=lambda buffer: not any(use.node in started for use in buffer.uses_that(Role.FILL)))
     for name in index.with_op(traits.FEEDABLE_ITERATORS):
         if not index.ops_needed_by(index.ancestors([name])) & traits.PLACEHOLDERS:

@@ -22,7 +22,7 @@ from tfctl.pipelines.feeders import Feeders
 from tfctl.pipelines.layout import Layout, Link
 from tfctl.pipelines.levels import BufferUse, Levels
 from tfctl.pipelines.overlap import no_overlap
-from tfctl.pipelines.queue_stages import stages_of
+from tfctl.pipelines.queue_stages import reader_stage, stages_of
 from tfctl.pipelines.timing import Part, Timer
 from tfctl.runtime import protos
 from tfctl.runtime.capi import Code, TensorFlowError
@@ -166,8 +166,11 @@ class Driver:
         sizes = self._sizes()
         for link in self._pipeline.layout.links:
             if (name := link.buffer.title) in sizes:
-                reserve = attribute(link.buffer.node, "min_after_dequeue").i
-                yield name, [Level(name, link.buffer.family, link.buffer.capacity, sizes[name], reserve=reserve)]
+                kind, reserve = (
+                    link.buffer.family.removesuffix("V2"),
+                    attribute(link.buffer.node, "min_after_dequeue").i,
+                )
+                yield name, [Level(name, kind, link.buffer.capacity, sizes[name], reserve=reserve)]
         if self._meters and self._is_set_up:
             for (name, meter), figures in zip(self._meters.items(), self._figures(), strict=True):
                 yield name, meter.read(figures.item())
@@ -225,4 +228,7 @@ class Driver:
             chain += self._stages(link)
             for each in self._chains.get(link.buffer.title, ()):
                 chain.append(self._levels.of[each.name, each.kind] if isinstance(each, Level) else each)
+        if not self._timer.parts:  # a step may read for itself
+            reads = ((probe, self._counts.get(probe)) for probe in self._step.probes if probe.op in traits.READS)
+            chain += [reader_stage(probe.name, probe.op, count.ended, count.seconds) for probe, count in reads if count]
         return chain

@@ -29,13 +29,17 @@ def _cure(link: Link, put: str, part: Part) -> str:
     return cure
 
 
+def reader_stage(name: str, op: str, reads: int, seconds: float, threads: int = 1) -> Stage:
+    cure = "Read more at once (read_up_to), use several readers (batch_join), or a faster disk."
+    return Stage(name=name, op=op, elements=reads, seconds=seconds, parallelism=threads, cure=cure)
+
+
 def stages_of(link: Link, put: str, timer: Timer, runs: int, counts: Mapping[Probe, Count]) -> list[Stage]:
     """Times are the mean of the traced runs, for all the runs."""
     part, scale, threads = timer.parts[put], runs / timer.counted, link.feeders.get(put, 1)
     stages = []
     for (name, op), seconds in part.seconds_of(traits.READS).items():
-        cure = "One reader serves all threads. Use several (batch_join), read_up_to, or a faster disk."
-        stages.append(Stage(name=name, op=op, elements=runs, seconds=seconds * scale, parallelism=threads, cure=cure))
+        stages.append(reader_stage(name, op, runs, seconds * scale, threads))
     own = [probe for probe in counts if probe.op in traits.PUTS and not probe.roots.isdisjoint(part.nodes)]
     batched = [counts[probe] for probe in own if probe.op in traits.BATCH_ENQUEUES and counts[probe].begun]
     each_run = (batched[0].detail or 0) / batched[0].begun if batched else 1
