@@ -41,6 +41,18 @@ def tf1():
     return "sound/model.meta", v1.MetaGraphDef
 
 
+def with_pipeline():
+    """An iterator fills a queue, whose batches are staged."""
+    with tf.Graph().as_default():
+        dataset = tf.data.Dataset.range(40).map(lambda n: n * 2).prefetch(1)
+        batch = v1.train.shuffle_batch([v1.data.make_initializable_iterator(dataset).get_next()], 4, 12, 2)
+        tf.raw_ops.Stage(values=[batch], capacity=1, shared_name="area")
+        tf.raw_ops.Unstage(dtypes=[tf.int64], capacity=1, shared_name="area")
+        os.mkdir("sound")
+        v1.train.export_meta_graph("sound/model.meta")
+    return "sound/model.meta", v1.MetaGraphDef
+
+
 def change_bytes(data, kind, generator):
     """A few bytes, such that the file still parses: otherwise it would never get past the first check."""
     while True:
@@ -85,7 +97,7 @@ def change_structure(data, kind, generator):
 
 
 @pytest.mark.parametrize("change", [change_bytes, change_structure])
-@pytest.mark.parametrize("make", [gated, tf1])
+@pytest.mark.parametrize("make", [gated, tf1, with_pipeline])
 def test_no_command_crashes(make, change):
     (sound, kind), commands = make(), []
     generator = random.Random(os.environ.get("FUZZ_SEED", "0"))
@@ -95,7 +107,7 @@ def test_no_command_crashes(make, change):
         Path(path).write_bytes(change(Path(sound).read_bytes(), kind, generator))
         commands += [
             ["inspect", path],
-            ["run", path, "--feed", "x=ones"],
+            ["pipeline", path] if make is with_pipeline else ["run", path, "--feed", "x=ones"],
             ["convert", path, "--fix", "--freeze", "-o", "out.pb"],
             ["diff", sound, path, *generator.choice([[], ["--run"]])],
         ]

@@ -199,6 +199,11 @@ def test_the_slow_map_of_a_serialized_dataset_and_a_slower_model():
     assert cli("pipeline", path, *FILES, "--steps", 5, "--consume-ms", 300)["bottleneck"] == "consumer"
 
 
+def test_the_output_of_a_serialized_dataset_is_the_dataset():
+    (output,) = cli("inspect", serialize(records().batch(8)))["outputs"]
+    assert output["name"].startswith("BatchDataset") and output["dtype"] == "variant"
+
+
 def test_strings_of_all_lengths_are_saved_whole():
     words = [b"a", b"", b"x" * 50, b"bc"]
     cli("pipeline", serialize(tf.data.Dataset.from_tensor_slices(words).batch(2)), "-o", "s.npy")

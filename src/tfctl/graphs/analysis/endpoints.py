@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tfctl.findings import Exit, TfctlError, usage
+from tfctl.graphs.analysis.datasets import serialized_dataset
 from tfctl.graphs.analysis.roles import Roles
 from tfctl.graphs.formats.model import Model, Signature
 from tfctl.graphs.formats.object_graph import missing_signature
@@ -40,6 +41,8 @@ def likely_endpoints(model: Model) -> Endpoints:
         return Endpoints(_present(model, (spec for each in signatures for spec in each.inputs.values())), outputs)
     if missing_signature(model):  # all that its graph holds is weights and savers
         return Endpoints([], [])
+    if result := serialized_dataset(model.index):
+        return Endpoints([], model.index.data_inputs(result))
     roles = Roles(model.index)
     outputs = _outputs(roles)
     return Endpoints(_inputs(roles, outputs), outputs)

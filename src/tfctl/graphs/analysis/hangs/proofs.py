@@ -193,8 +193,10 @@ def proved_hangs(index: GraphIndex, endpoints: Endpoints) -> list[Finding]:
     checks: list[Callable[[Facts, Buffer], Finding | None]] = [_unfilled, _no_room, _too_many_to_sort, _wrong_key]
     checks += [_incomplete_item, _peek_past_capacity, partial(_overfilled, items_before=ItemsBefore(facts))]
     for buffer in facts.buffers:
-        if finding := next(filter(None, (check(facts, buffer) for check in checks)), None):
-            findings.append(finding)
+        for check in checks:
+            if finding := check(facts, buffer):
+                findings.append(finding)
+                break
         else:
             sound.append(buffer)
     return [*findings, *_circles(facts, sound), *_misnamed(facts)]
