@@ -111,13 +111,16 @@ def show_summary(report: InspectReport) -> None:
         return
     form = _FORMATS[report.format] + (" (text)" if report.text else "")
     written_by = f", written by TensorFlow {report.written_by}" if report.written_by else ""
+    # Without a signature, the nodes of a TF2 model only save and restore it.
+    only_saves = any(finding.code == "no-signature" for finding in report.findings)
+    ops = {} if only_saves else report.model_ops or report.ops
     facts(
         ("format", f"{form}, producer {report.producer}{written_by}"),
         ("tags", ", ".join(report.tags)),
         ("size", f"{count(report.nodes, 'node')}, {count(report.functions, 'function')}"),
         ("parameters", _parameters(report)),
         ("FLOPs", f"{report.flops:,}" if report.flops else None),
-        ("ops", listing((f"{op} {number:,}" for op, number in _main_ops(report.model_ops or report.ops)), 8)),
+        ("ops", listing((f"{op} {number:,}" for op, number in _main_ops(ops)), 8)),
         ("unknown ops", listing(report.unknown_ops, 8)),
         ("devices", listing(report.devices)),
         ("imports", "yes" if report.imports else "no"),

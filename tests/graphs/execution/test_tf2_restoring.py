@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import cli, write
+from driving import cli, text, write
 from oracle import evaluate, save
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -178,6 +178,10 @@ def test_a_model_with_no_signature_lists_its_functions(unsigned):
     assert "_initialize" not in report.said("no-signature")
     assert values(unsigned, "--fetch", "w/Read/ReadVariableOp") == [2, 3]
     cli("convert", unsigned, "--freeze", "--outputs", "w/Read/ReadVariableOp", "-o", "frozen.pb")
+
+
+def test_its_savers_are_not_shown_as_its_ops(unsigned):
+    assert "StatefulPartitionedCall" not in text("inspect", unsigned)[1]
 
 
 def test_the_cure_works_when_pasted(unsigned):
