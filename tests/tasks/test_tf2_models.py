@@ -80,6 +80,14 @@ def test_feeding_and_staging_inner_tensors(net, cnn):
     np.testing.assert_allclose(np.load("out.npy")[0], embedding(net), rtol=1e-5)
 
 
+def test_a_layers_name_suggests_its_last_node(net, cnn):
+    layers = [layer["name"] for layer in cli("inspect", cnn, "--layers")["layers"]]
+    typed = next(name for name in layers if name.startswith("embed"))
+    hint = cli("run", cnn, *FEED, "--fetch", typed, status=2)["findings"][0]["hint"]
+    report = cli("run", cnn, *FEED, "--fetch", hint.removeprefix("Did you mean ").removesuffix("?"))
+    np.testing.assert_allclose(values(report), embedding(net)[0], rtol=1e-5)
+
+
 def test_wrong_names(cnn):
     assert "Did you mean image?" in cli("run", cnn, "--feed", "imag=ones", status=2).said("unknown-name")
     hint = cli("run", cnn, *FEED, "--fetch", "embd/Relu", status=2)["findings"][0]["hint"]

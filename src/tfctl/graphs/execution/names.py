@@ -16,6 +16,7 @@ from tfctl.graphs.ir.index import Scope
 from tfctl.graphs.ir.walk import walk
 from tfctl.graphs.passes.inline import inlined
 from tfctl.notation import count, listing, nearest
+from tfctl.runtime import dtypes
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
 
 _MOST_LISTED = 8
@@ -173,12 +174,31 @@ class Names:
         chores = {name for name in names if index.outputs(name) == [] and not self.model.is_inner(name)}
         return [name for name in names if name not in weights or name in chores or not starts]
 
+    def _ends_of_layer(self, typed: str) -> list[str]:
+        """For each scope called `typed`, the last node whose value leaves it. A float goes before a mask."""
+        suggestible = set(self._suggestible)
+        index, ends = self.model.index, dict[str, list[str]]()
+        for name in index.order:
+            before, found, _ = f"/{name}".partition(f"/{typed}/")
+            if found and name in suggestible and index.outputs(name):
+                scope = (before + found)[1:]
+                users = [user for user in index.data_users(name) if user in suggestible]
+                if not users or not all(user.startswith(scope) for user in users):
+                    ends.setdefault(scope, []).append(name)
+
+        def is_float(name: str) -> bool:
+            return dtypes.is_float(dtypes.name(index.type_of(Ref(name, 0))))
+
+        return [max(reversed(names), key=is_float) for names in ends.values()]
+
     def suggest(self, typed: str, side: Side) -> list[str]:
         keys = list(self._keys(side))
         if side is Side.INPUT:
             inputs = keys or [ref.node for ref in likely_endpoints(self.model.original).inputs]
             if close := nearest(typed, inputs):
                 return close
+        if ends := self._ends_of_layer(typed):
+            return ends[:3]
         # An inner node is compared by as many parts of its path as were typed.
         by_tail: dict[str, list[str]] = {key: [key] for key in keys}
         for name in self._suggestible:
