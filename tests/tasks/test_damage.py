@@ -125,6 +125,22 @@ def test_a_constant_of_another_dtype_than_it_says():
     assert "holds a value of dtype resource" in spawn_json("inspect", save(meta, "bad.meta")).said("corrupt")
 
 
+@pytest.mark.parametrize(
+    ("op", "key", "sizes"), [("Neg", "T", [-1]), ("Neg", "T", [2**33] * 2), ("Const", "value", [-1])]
+)
+def test_a_tensor_of_an_impossible_shape_in_a_function(op, key, sizes):
+    with graph_file():
+        tf.function(lambda x: tf.cond(x > 0, lambda: x, lambda: -x * 2), autograph=False)(
+            v1.placeholder(tf.float32, [], "x")
+        )
+    graph = load("model.pb")
+    branch = next(each for each in graph.library.function if "false" in each.signature.name)
+    victim = next(each for each in branch.node_def if each.op == op)
+    for size in sizes:
+        victim.attr[key].tensor.tensor_shape.dim.add(size=size)
+    assert "impossible shape" in spawn_json("run", save(graph), "--feed", "x=1", status=3).said("corrupt")
+
+
 def test_a_saver_with_a_damaged_slice():
     trained()
     meta = v1.MetaGraphDef.FromString(Path("ckpt/model.meta").read_bytes())

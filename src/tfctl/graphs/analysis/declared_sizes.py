@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from tfctl.findings import bad_file
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.index import GraphIndex, Scope
 from tfctl.notation import GIB, show_size
-from tfctl.runtime import constants, dtypes
+from tfctl.runtime import constants, dtypes, protos
 
 #: Inputs and outputs that are counted by an attribute, such as num_split or N, and have no text of their own.
 MOST_FOR_A_NODE, MOST_FOR_A_GRAPH = 100_000, 1_000_000
 MOST_CONSTANT_BYTES = 4 * GIB
 #: TensorFlow itself refuses a count above this, at once.
 _INT32_MAX = 2**31 - 1
+_INT64_MAX = 2**63 - 1
+_MOST_DIMENSIONS = 254
 
 
 def _counts(scope: Scope) -> Iterator[tuple[str, str, int]]:
@@ -51,3 +54,22 @@ def check_constants(index: GraphIndex, nodes: set[str], path: str) -> None:
             label = scope.label(name)
             message = f"{path}: with {label}, the constants to be run would take {show_size(total)}"
             raise bad_file("too-large", message, f"The limit is {show_size(MOST_CONSTANT_BYTES)}.", label)
+
+
+def _is_possible(shape: protos.TensorShapeProto) -> bool:
+    sizes = [dim.size for dim in shape.dim]
+    if len(sizes) > _MOST_DIMENSIONS or min(sizes, default=0) < 0:
+        return False
+    return math.prod(size or 1 for size in sizes) <= _INT64_MAX
+
+
+def check_function_tensors(index: GraphIndex, nodes: set[str], path: str) -> None:
+    """For the functions that these nodes call. The importer does not look there, and a session aborts on the shape."""
+    for body in map(index.body, index.functions_called_by(nodes)):
+        for name, node in body.nodes.items():
+            for key, value in node.attr.items():
+                tensors = [value.tensor] if value.HasField("tensor") else value.list.tensor
+                if not all(_is_possible(tensor.tensor_shape) for tensor in tensors):
+                    label = body.label(name)
+                    message = f"{path}: the attribute {key} of {label} holds a tensor of an impossible shape"
+                    raise bad_file("corrupt", message, "Export the model again.", label)

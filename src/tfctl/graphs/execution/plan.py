@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tfctl.graphs.analysis.calls import check_expansion
-from tfctl.graphs.analysis.declared_sizes import check_constants
+from tfctl.graphs.analysis.declared_sizes import check_constants, check_function_tensors
+from tfctl.graphs.analysis.recursion import check_recursion
 from tfctl.graphs.execution import obstacles
 from tfctl.graphs.execution.restore import Saver, Stored, add_seeding
 from tfctl.graphs.execution.setup import Setup, plan_setup
@@ -100,8 +101,11 @@ def make_plan(
             obstacles.refuse_python_ops(index, needed)
 
     setup_nodes = index.ancestors(setup.roots)
-    check_expansion(index, (index.nodes[name] for name in needed | setup_nodes), model.path, to_run=True)
+    running = [index.nodes[name] for name in sorted(needed | setup_nodes)]
+    check_expansion(index, running, model.path, to_run=True)
+    check_recursion(index, running, model.path)
     check_constants(index, needed | setup_nodes, model.path)
+    check_function_tensors(index, needed | setup_nodes, model.path)
     # A fed tensor that the setup needs as it is, such as a variable, stays; TensorFlow overrides it for the one run.
     points = {ref: spec for ref, spec in feeds.items() if ref.node not in setup_nodes}
     kept = [*fetches, *(ref for ref in feeds if ref not in points), *(Ref(name, CONTROL) for name in setup.roots)]

@@ -11,6 +11,7 @@ from dataclasses import asdict, replace
 from functools import cache
 
 from tfctl.graphs.analysis.calls import callee, calls_in, check_expansion, require_fit, takes_lists
+from tfctl.graphs.analysis.recursion import recursing_functions
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import COLOCATED, Origin, attribute, colocated_with, functions_in, origin_of
@@ -171,14 +172,14 @@ class _Call:
         return [self._names[inner] for inner in calls_in(editor.graph, body)]
 
 
-def _expand(editor: Editor, calls: Iterable[str]) -> list[str]:
+def _expand(editor: Editor, calls: Iterable[str], recursing: Container[str]) -> list[str]:
     """Expands these calls and those within them, from the outside in, so that each node is copied once."""
     graph, index = editor.graph, editor.index
     strict = index.dependents(index.with_op(traits.DATAFLOW_CONTROL))
     expanded, pending = [], [(name, name in strict) for name in calls]
     for name, is_strict in pending:  # the list grows as it is read
         function = callee(graph, index.nodes[name])
-        if function and _can_inline(graph, index.nodes[name], function):
+        if function and function not in recursing and _can_inline(graph, index.nodes[name], function):
             require_fit(graph, index, name)
             has_own_flow = bool(graph.body(function).with_op(traits.DATAFLOW_CONTROL))
             pending += [
@@ -199,9 +200,10 @@ def inline(editor: Editor, *, path: str, only: Container[str] | None = None) -> 
     check_expansion(graph, chosen + [node for body in bodies for node in graph.functions[body].node_def], path)
 
     calls = {node.name: function for node in chosen if (function := callee(graph, node))}
-    expanded = set(_expand(editor, calls))
+    recursing = recursing_functions(graph, chosen + within)
+    expanded = set(_expand(editor, calls, recursing))
     for body in map(editor.body, bodies):
-        _expand(body, calls_in(graph, body.index))
+        _expand(body, calls_in(graph, body.index), recursing)
     editor.remove_uncalled_functions()
     return [Change("inlined", name, f"the call of {calls[name]} was expanded") for name in calls if name in expanded]
 
