@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+import json
+from collections.abc import Container, Iterator, Sequence
 
 from tfctl.findings import Exit, TfctlError, error
 from tfctl.graphs.analysis import checks
+from tfctl.graphs.analysis.composites import Composite, composite_inputs
 from tfctl.graphs.analysis.faults import Fault, group
 from tfctl.graphs.analysis.shapes import Specs, describe
 from tfctl.graphs.formats.model import NO_SIGNATURE, Model, keys_by_tensor
@@ -14,6 +16,8 @@ from tfctl.graphs.ir.index import GraphIndex
 from tfctl.notation import count, flag, listing, show_shape
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
+
+_MOST_SAMPLE_VALUES = 64
 
 
 def unfed(index: GraphIndex, nodes: set[str], given: Container[Ref]) -> list[Ref]:
@@ -33,10 +37,34 @@ def _sample_value(spec: TensorSpec) -> str:
     return "ones"
 
 
+def _sample_parts(composite: Composite, specs: Specs) -> Iterator[tuple[str, str]]:
+    """The smallest ragged or sparse input. Ones would make no valid row splits or indices."""
+    sizes = [size or 1 for size in composite.shape or (1,) * len(composite.parts)]
+    if composite.is_sparse:
+        indices, _, dense_shape = composite.parts
+        if composite.shape:
+            yield indices, f"zeros:1x{len(sizes)}"
+            yield dense_shape, json.dumps(sizes, separators=(",", ":"))
+        return
+    values, *splits = composite.parts
+    rows = sizes[0]
+    for name, width in zip(splits, sizes[1:], strict=False):
+        if rows > _MOST_SAMPLE_VALUES:  # too many to spell out
+            return
+        yield name, json.dumps([row * width for row in range(rows + 1)], separators=(",", ":"))
+        rows *= width
+    element = [size or 1 for size in (specs[Ref.parse(values)].shape or ())[1:]]
+    yield values, f"ones:{show_shape([rows, *element])}"
+
+
 def missing_feeds(model: Model, missing: Sequence[Ref], first_value: str = "") -> TfctlError:
     """`first_value` is what to offer for the first input, in place of a generated value."""
     specs, keys = Specs(model), keys_by_tensor((model.signature() or NO_SIGNATURE).inputs)
     values = {ref: _sample_value(specs[ref]) for ref in missing}
+    for signature in model.signatures:
+        for composite in composite_inputs(model.original, signature):
+            if all(Ref.parse(part) in values for part in composite.parts):
+                values.update((Ref.parse(part), value) for part, value in _sample_parts(composite, specs))
     if first_value:
         values[missing[0]] = first_value
     feeds = [flag("--feed", f"{keys.get(ref, str(ref).removesuffix(':0'))}={value}") for ref, value in values.items()]
