@@ -74,6 +74,15 @@ def spawn_json(*args, status=0, **options):
     return parsed(done.stdout, done.returncode, status)
 
 
+def timed_out(*args, saying):
+    """What the timeout of an endless command says. On a busy machine, it may take longer to get that far."""
+    for seconds in (3, 10, 40):
+        report = spawn_json(*args, "--timeout", seconds, status=5)
+        if saying in report.said("timeout"):
+            break
+    return report.said("timeout")
+
+
 def write(name, content):
     Path(name).write_bytes(content.encode() if isinstance(content, str) else bytes(content))
     return name

@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import CLASSIFIER, ENV, TFCTL, cli, parsed, spawn_json, text, write
+from driving import CLASSIFIER, ENV, TFCTL, cli, parsed, text, timed_out, write
 from oracle import graph_file, v1
 from PIL import Image
 from tensorflow.python.ops.data_flow_ops import MapStagingArea, StagingArea
@@ -153,6 +153,21 @@ def test_the_slow_runner_is_found(slow):
     assert "more threads" in report["verdict"] and "heavy (MatMul)" in report["verdict"]
 
 
+def test_two_queues_of_one_model_are_one_step():
+    with meta_file():
+        (first, y), (second, _) = (v1.train.batch(example("train.bin"), 4, name=name) for name in ("first", "second"))
+        v1.train.GradientDescentOptimizer(0.1).minimize(model(first + second, y))
+    assert not cli("pipeline", "model.meta", "--steps", 2, "-o", "b.npz")["findings"]
+    assert sorted(np.load("b.npz")) == ["first:0", "first:1", "second:0", "second:1"]
+
+
+def test_files_with_no_record_are_named_as_the_cause_of_a_timeout():
+    with meta_file():
+        v1.train.batch(example(write("empty.bin", b"")), 4, name="batch")
+    said = timed_out("pipeline", "model.meta", saying="given nothing")
+    assert "batch/fifo_queue_enqueue has given nothing" in said and "Raise" not in said
+
+
 def test_a_slow_model_is_found():
     with meta_file():
         tf.identity(slowly(v1.train.batch([example("train.bin")[0]], 2), 900), "out")
@@ -215,7 +230,20 @@ def test_strings_of_all_lengths_are_saved_whole():
 
 def test_data_of_another_format_is_a_bad_file():
     report = cli("pipeline", serialize(tf.data.TFRecordDataset(["train.bin"])), "-o", "out.npy", status=3)
-    assert report.codes == ["corrupt"] and not os.path.exists("out.npy")
+    assert "train.bin" in report.said("corrupt") and not os.path.exists("out.npy")
+
+
+def test_a_placeholder_for_file_names_asks_for_files():
+    with graph_file():
+        dataset = tf.data.FixedLengthRecordDataset(v1.placeholder(tf.string, [None]), 17).map(decode)
+        tf.identity(v1.data.make_initializable_iterator(dataset.batch(50)).get_next()[1], "labels")
+    assert "--files" in cli("pipeline", "model.pb", status=2).said("missing-feed")
+    assert labels("model.pb", *FILES)[1] == LABELS
+
+
+def test_batches_of_several_widths_are_not_joined():
+    path = serialize(tf.data.Dataset.range(1, 5).map(tf.range).padded_batch(2))
+    assert "IteratorGetNext:0: it is 2x2, and later 2x4" in cli("pipeline", path, "-o", "a.npy", status=2).said("usage")
 
 
 def test_a_graph_with_no_pipeline():
@@ -294,5 +322,4 @@ def test_ctrl_c_and_a_timeout_report_what_was_measured():
         trace.read()
         report = parsed(process.stdout.read(), process.wait(), 130)
     assert report["steps"] > 50 and report["ended"] == "stopped" and "decode" in by_name(report["stages"])
-    report = spawn_json(*arguments, "--timeout", 5, status=5)
-    assert "still running steps of IteratorGetNext" in report.said("timeout")
+    assert "still running steps of IteratorGetNext" in timed_out(*arguments, saying="steps of")

@@ -29,7 +29,8 @@ def _level(size: float, buffer: BufferUse, width: int) -> str:
 
 
 def _of(buffer: BufferUse) -> str:
-    return f" of {buffer.capacity:,}" if buffer.capacity else ""
+    room = f" of {buffer.capacity:,}" if buffer.capacity else ""
+    return f"{room}, keeps {buffer.reserve:,}" if buffer.reserve else room
 
 
 def gauge(driver: Driver) -> AbstractContextManager[None]:
@@ -47,7 +48,8 @@ def _row(link: Stage | BufferUse) -> list[object]:
         return [link.name, "", "", f"{_level(link.mean_size, link, 8)} {size}{_of(link)}{tuned}"]
     each = show_seconds(link.seconds / link.elements) if link.elements and link.seconds else ""
     threads = f"{link.parallelism} at once{tuned}" if link.parallelism > 1 or tuned else ""
-    return [link.name, f"{link.elements:,}", each, threads]
+    name = f"{link.name} + batch" if link.op == "MapAndBatchDataset" else link.name
+    return [name, f"{link.elements:,}", each, threads]
 
 
 def show_pipeline(report: PipelineReport) -> None:
@@ -55,10 +57,10 @@ def show_pipeline(report: PipelineReport) -> None:
         ("step", listing(report.step)),
         ("steps", f"{report.steps:,}{_ENDS[report.ended]}"),
         ("speed", f"{report.steps_per_second:,.1f} steps a second" if report.steps else ""),
-        ("input wait", f"{report.input_wait:.0%}" if report.steps else ""),
+        ("input wait", f"{report.input_wait:.0%}" if report.steps and report.has_model else ""),
     )
     columns = ["stage or buffer", ">elements", ">each", "threads or mean fill"]
     table("From the files to the model", columns, map(_row, report.chain))
-    if report.steps and report.ended != "deadlock":
+    if report.steps and report.ended not in ("deadlock", "error"):
         say()
         paragraph(report.verdict)

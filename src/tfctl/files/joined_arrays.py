@@ -12,6 +12,8 @@ import numpy as np
 
 from tfctl.files.npy import Array, NpyStream, array_streams, storable
 from tfctl.files.outputs import FileOutput, writing
+from tfctl.findings import usage
+from tfctl.notation import show_shape
 
 
 class _Strings:
@@ -43,10 +45,16 @@ def joining(output: FileOutput, names: Sequence[str]) -> Iterator[Callable[[Sequ
     """A function to call with the arrays of each step. A scalar is one row."""
     with array_streams(output, names) as streams, ExitStack() as stack:
         strings: dict[NpyStream, _Strings] = {}
+        shapes: dict[str, tuple[int, ...]] = {}
 
         def add(arrays: Sequence[Array]) -> None:
             with writing(output.path):
-                for stream, array in zip(streams, map(np.atleast_1d, arrays), strict=True):
+                for name, stream, array in zip(names, streams, map(np.atleast_1d, arrays), strict=True):
+                    if (first := shapes.setdefault(name, array.shape))[1:] != array.shape[1:]:
+                        message = (
+                            f"-o cannot join {name}: it is {show_shape(first)}, and later {show_shape(array.shape)}"
+                        )
+                        raise usage(message, "Pad it to one size, or save a single step: --steps 1", "-o")
                     if array.dtype != object:
                         stream.append(array)
                         continue

@@ -16,6 +16,11 @@ from tfctl.graphs.passes.inline import inlined
 from tfctl.notation import flag, listing
 from tfctl.runtime.graph import Ref
 
+_SERIALIZE = (
+    'tf.io.write_file("dataset.pb", '
+    "tf.raw_ops.DatasetToGraphV2(input_dataset=tf.data.experimental.to_variant(dataset)))"
+)
+
 
 def with_pipeline_in_view(model: Model) -> Model:
     """Only a top-level put or get can be run by itself, so the calls that hold one are inlined."""
@@ -46,11 +51,22 @@ def bind_feedable_iterators(model: Model, init: Sequence[str]) -> Iterator[Findi
 def _last_gets(model: Model) -> list[str]:
     """Those whose result goes to no further buffer, unless a model lies between."""
     index = model.index
-    puts, products = set(index.with_op(traits.PUTS)), set(index.with_op(traits.PRODUCTS))
+    puts = {
+        root for buffer in find_buffers(index) for use in buffer.uses if use.op in traits.PUTS for root in use.roots
+    }
+    products = set(index.with_op(traits.PRODUCTS))
     gets = {name: index.descendants([name]) for name in index.with_op(traits.PIPELINE_ENDS)}
     uses_weights = index.descendants(index.with_op(traits.VARIABLES)) & products
     last = [name for name, after in gets.items() if after & uses_weights or not after & puts]
     return last or list(gets)[-1:]
+
+
+def _with_partners(model: Model, chosen: list[str], gets: list[str]) -> list[str]:
+    """Adds the gets whose data meets that of the chosen ones. At a Merge, only one of them would run."""
+    index = model.index
+    stop = set(index.with_op(traits.CHORES | {"Merge"}))
+    reached = index.descendants(chosen, stop)
+    return [name for name in gets if index.descendants([name], stop) & reached]
 
 
 def default_step(model: Model) -> tuple[list[Ref], list[Finding]]:
@@ -59,13 +75,15 @@ def default_step(model: Model) -> tuple[list[Ref], list[Finding]]:
     if not gets:
         hint = [
             f"It has no get from a queue, a staging area or an iterator. To feed it: {flag('tfctl run', model.path)}",
-            "A tf.data dataset can be serialized and given here: see docs/pipelines.md.",
+            "To measure a tf.data dataset, give the file that this line of Python writes:",
+            _SERIALIZE,
         ]
         raise usage(f"{model.path} has no input pipeline", hint, model.path)
     chosen = gets
     if len(gets) > 1:
         needs = (index.ancestors([ref.node]) for ref in likely_endpoints(model).outputs)
         chosen = next((found for needed in needs if (found := [name for name in gets if name in needed])), gets[:1])
+        chosen = _with_partners(model, chosen, gets)
     notes = []
     if others := [name for name in gets if name not in chosen]:
         message = f"the step is {listing(chosen, 3)}, and the graph also reads {listing(others, 3)}"

@@ -31,6 +31,7 @@ from tfctl.runtime.session import Call
 
 #: A small dataset ends before the first poll, so the buffers are also looked at after these steps.
 _EARLY_SAMPLES = frozenset({1, 2, 4, 8, 16})
+_REST = 50
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ class Driver:
         self._lock, self._origin = threading.RLock(), time.perf_counter()
         self._levels, self._counts, self._chains = Levels(), dict[Probe, Count](), dict[str, Chain]()
         self._is_set_up = self._is_stopped = False
+        self._next_sample = 0.0
+        #: Its no-overlap warnings.
         self.findings: list[Finding] = []
         self.steps = 0
         #: Whether it is inside TensorFlow. In a pause, full buffers are no deadlock.
@@ -186,6 +189,13 @@ class Driver:
             if self._trace:
                 for level in levels:
                     self._trace.counter(level.name, seconds, level.size)
+
+    def sample_if_due(self) -> None:
+        """A sample holds Python's lock, and so the next step. They take at most a fiftieth of the time."""
+        if time.perf_counter() >= self._next_sample:
+            used = time.thread_time()
+            self.sample()
+            self._next_sample = time.perf_counter() + _REST * (time.thread_time() - used)
 
     def _waited(self) -> float:
         """How long the model's own gets have waited. Several wait side by side, so the longest counts."""

@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 
 from tfctl.graphs.analysis.buffers import Kind
 from tfctl.graphs.execution.hangs.probes import Probe
 from tfctl.graphs.execution.hangs.watchdog import Count
 from tfctl.graphs.ir import traits
+from tfctl.notation import count
 from tfctl.pipelines.chain import Stage
 from tfctl.pipelines.layout import Link
 from tfctl.pipelines.timing import Part, Timer
 
-_LARGE_SHARE = 0.3
-
 
 def _cure(link: Link, put: str, part: Part) -> str:
+    cores = os.cpu_count() or 1
+    if part.only_hands_on:
+        return "It only hands items on, so its time is the cost of a run. Larger batches need fewer runs."
     if put in link.in_step:
         cure = "It runs inside the step. Give it a queue or a tf.data stage with threads, or make it cheaper."
     elif link.buffer.kind is Kind.AREA:
         cure = "Move its work into a parallel map before the area, or make it cheaper."
+    elif (threads := sum(link.feeders.values())) < cores:
+        cure = f"Its queue has {count(threads, 'thread')}. Give it more threads (num_threads), or make it cheaper."
     else:
-        cure = f"Give it more threads than {link.feeders[put]} (num_threads), or make it cheaper."
-    costliest = part.costliest()
-    if costliest and costliest[2] >= _LARGE_SHARE:
-        name, op, share = costliest
-        cure += f" {share:.0%} of its time is in {name} ({op})."
+        cure = f"Its queue has {count(threads, 'thread')} on {count(cores, 'core')} already, so make it cheaper."
+    if costliest := part.costliest():
+        name, share = costliest
+        cure += f" {share:.0%} of its work is in {name}."
     return cure
 
 
 def reader_stage(name: str, op: str, reads: int, seconds: float, threads: int = 1) -> Stage:
-    cure = "Read more at once (read_up_to), use several readers (batch_join), or a faster disk."
+    cure = "Read more at once (read_up_to), or with more readers (batch_join), or from a faster disk."
     return Stage(name=name, op=op, elements=reads, seconds=seconds, parallelism=threads, cure=cure)
 
 

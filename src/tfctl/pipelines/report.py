@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from tfctl.findings import NOT_IN_JSON, Finding
 from tfctl.graphs.execution.hangs.explanation import Blocked
+from tfctl.notation import count
 from tfctl.pipelines.chain import Stage
 from tfctl.pipelines.levels import BufferUse
 
 CONSUMER = "consumer"
 _LITTLE_WAIT = 0.1
 _FULL = 0.8
+_PLENTY = 100
 _MOSTLY_IDLE = 0.25
-_OVERHEAD = "But all stages are mostly idle: the time goes into starting each run, so use larger batches."
+_OVERHEAD = "The time goes into starting each run, and larger batches need fewer runs."
 _PREFETCH = "End the dataset with .prefetch(tf.data.AUTOTUNE), so that it works while the model does."
 
 
@@ -33,6 +36,8 @@ class PipelineReport:
     blocked: list[Blocked]
     findings: list[Finding]
     step: list[str] = field(metadata=NOT_IN_JSON)
+    #: Whether anything was there to wait for the input.
+    has_model: bool = field(metadata=NOT_IN_JSON)
     #: From the files to the model.
     chain: list[Stage | BufferUse] = field(metadata=NOT_IN_JSON)
 
@@ -53,25 +58,35 @@ def _of_input(stages: Sequence[Stage], seconds: float, input_wait: float, has_mo
     slowest = max(stages, key=_busy_seconds)
     cures = [slowest.cure]
     if sum(map(_busy_seconds, stages)) < _MOSTLY_IDLE * input_wait * seconds:
-        cures = [_OVERHEAD]
-    elif has_model and not slowest.runs_ahead:
+        return Verdict(slowest.name, f"{waits}Even the slowest stage, {slowest.name}, is mostly idle. {_OVERHEAD}")
+    if has_model and not slowest.runs_ahead:
         cures.insert(0, _PREFETCH)
     return Verdict(slowest.name, f"{waits}The bottleneck is {slowest.name} ({slowest.op}). {' '.join(cures)}".strip())
+
+
+def _of_no_step(stages: Sequence[Stage]) -> Verdict:
+    for before, stage in pairwise(stages):
+        if before.elements >= _PLENTY and not stage.elements:
+            text = f"{stage.name} has given nothing, though {before.name} gave {count(before.elements, 'element')}."
+            cause = "Unless it is still filling a buffer, the files hold no whole record or a filter passes none."
+            return Verdict(stage.name, f"{text} {cause}")
+    return Verdict(None, "No step ended, so there is nothing to judge.")
 
 
 def judge(
     chain: Sequence[Stage | BufferUse], steps: int, seconds: float, input_wait: float, *, has_model: bool
 ) -> Verdict:
     """`has_model` says that the step does more than take a batch, or is followed by a pause."""
+    stages = [link for link in chain if isinstance(link, Stage)]
     if not steps:
-        return Verdict(None, "No step ended, so there is nothing to judge.")
+        return _of_no_step(stages)
     last = chain[-1] if chain else None
     is_full = isinstance(last, BufferUse) and last.fullness > _FULL
     if input_wait < _LITTLE_WAIT or (is_full and has_model):
-        text = f"The input waits for the model, which waits for it only {input_wait:.0%} of the time."
+        text = f"The input waits for the model: the model spends {input_wait:.0%} of its time waiting."
         return Verdict(CONSUMER, f"{text} A faster pipeline would gain nothing.")
     if last and is_full:
         return Verdict(
             CONSUMER, f"The input waits for its reader: {last.name} stays full even with no model to slow it."
         )
-    return _of_input([link for link in chain if isinstance(link, Stage)], seconds, input_wait, has_model)
+    return _of_input(stages, seconds, input_wait, has_model)

@@ -16,7 +16,8 @@ from tfctl.runtime.tensors import Tensor
 _WAITS = traits.BLOCKING | traits.PIPELINE_ENDS
 #: The time of these holds that of other nodes.
 _WRAPPERS = frozenset(traits.CALLING)
-_IDLE = traits.CARRIERS | traits.QUEUES | traits.READERS
+_IDLE = traits.CARRIERS | traits.QUEUES | traits.READERS | traits.ITERATORS
+_LARGE_SHARE = 0.3
 _FIRST_TRACED = 4
 #: After a trace, this many times as long as it took to read passes before the next.
 _REST = 50
@@ -56,13 +57,24 @@ class Part:
     def seconds_of(self, ops: Collection[str]) -> dict[tuple[str, str], float]:
         return {node: nanos / 1e9 for node, nanos in self.by_node.items() if node[1] in ops}
 
-    def costliest(self) -> tuple[str, str, float] | None:
-        """The name and op of the working node that took longest, and its share of the part's own time."""
-        working = {node: nanos for node, nanos in self.by_node.items() if node[1] not in _WAITS | _IDLE}
-        if not (working and self.own):
-            return None
-        name, op = max(working, key=working.__getitem__)
-        return name, op, min(1.0, working[name, op] / 1e9 / self.own)
+    def _working(self) -> dict[tuple[str, str], int]:
+        return {node: nanos for node, nanos in self.by_node.items() if node[1] not in _WAITS | _IDLE}
+
+    @property
+    def only_hands_on(self) -> bool:
+        return not self._working()
+
+    def costliest(self) -> tuple[str, float] | None:
+        """The node, or else the name scope, with a large share of the time of the working nodes; and that share."""
+        nodes, scopes = Counter[str](), Counter[str]()
+        for (name, op), nanos in self._working().items():
+            nodes[f"{name} ({op})"] += nanos
+            if "/" in name:
+                scopes[name.partition("/")[0] + "/"] += nanos
+        for name, nanos in [*nodes.most_common(1), *scopes.most_common(1)]:
+            if nanos > _LARGE_SHARE * nodes.total():
+                return name, nanos / nodes.total()
+        return None
 
 
 def _top(name: str, nodes: Collection[str]) -> bool:

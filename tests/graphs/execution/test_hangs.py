@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorflow as tf
-from driving import ENV, ROOT, SHAPES, cli, spawn_json, write
+from driving import ENV, ROOT, SHAPES, cli, spawn_json, timed_out, write
 from oracle import graph_file, v1
 from tensorflow.python.ops.data_flow_ops import MapStagingArea, StagingArea
 
@@ -78,6 +78,22 @@ def test_unshared_areas():
     assert "shared_name" in stuck("--init", "put", "--fetch", "get")[1]
 
 
+def test_areas_of_two_names():
+    with graph_file():
+        area("a").put([tf.ones([])], name="put")
+        area("b").get(name="get")
+    assert "put fills 'a', which nothing reads" in stuck("--init", "put", "--fetch", "get")[1]
+
+
+def test_a_batch_above_the_capacity_is_not_cured_by_filling_first():
+    with graph_file():
+        queue = tf.queue.FIFOQueue(4, [tf.int32], [[]])
+        queue.enqueue(1, name="put")
+        queue.dequeue_many(6, name="out")
+    _, said = stuck("--init", "put", "--fetch", "out")
+    assert "Raise its capacity" in said and "--init" not in said
+
+
 def test_a_get_inside_a_loop_inside_a_function():
     with graph_file():
         queue = tf.queue.FIFOQueue(9, [tf.int32], [[]], name="queue")
@@ -137,9 +153,8 @@ def test_a_timeout_says_what_was_running_and_an_endless_loop_is_no_deadlock():
         staged = area()
         staged.put([tf.while_loop(lambda x: x >= 0, lambda x: [x * 1], [1.0], name="spin")[0]], name="put")
         staged.get(name="get")
-    report = spawn_json("run", "model.pb", "--fetch", "get", "--fetch", "put", "--timeout", 6, status=5)
-    assert report.codes == ["timeout"] and "still running get:0 and put" in report.said("timeout")
-    assert "spin" in report.said("timeout")
+    said = timed_out("run", "model.pb", "--fetch", "get", "--fetch", "put", saying="inside get")
+    assert "still running get:0 and put" in said and "spin" in said
 
 
 def test_a_node_with_no_output_is_run_and_timed():

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tfctl.findings import bad_file, usage
 from tfctl.graphs.analysis.buffers import Kind
+from tfctl.graphs.analysis.file_lists import file_lists
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.execution.plan import Plan, make_plan
@@ -46,9 +47,20 @@ def _resolve(model: Model, request: PipelineRequest) -> tuple[Model, list[Ref], 
 def _use_files(model: Model, nodes: Sequence[str], files: Sequence[str], context: Context) -> None:
     for path in files:
         if "://" not in path and not os.path.exists(path):
-            raise bad_file("not-found", f"--files: {path} does not exist", "", path)
+            raise bad_file(
+                "not-found", f"--files: {path} does not exist", "Leave a pattern unquoted." if "*" in path else "", path
+            )
     context.files.reads(files)
     point_at(model.edit(), nodes, files)
+
+
+def _refuse_unfed_names(model: Model, nodes: Sequence[str], fed: Collection[Ref]) -> None:
+    index = model.index
+    for found in file_lists(index, index.needed_by([Ref(node, CONTROL) for node in nodes], fed)):
+        scope, ref = found.holder.scope, found.holder.ref
+        if not scope.function and index.ops[ref.node] in traits.PLACEHOLDERS and ref not in fed:
+            hint = "Say where the data is: --files PATH"
+            raise usage(f"{ref} has no value, and names the data files", hint, str(ref), code="missing-feed")
 
 
 def _meters(plan: Plan, layout: Layout, preparation: Preparation) -> dict[str, DatasetMeter]:
@@ -74,6 +86,8 @@ def plan_pipeline(request: PipelineRequest, place: Place, context: Context) -> t
     running = [*(ref.node for ref in fetches), *preparation.nodes, *init]
     if request.files:
         _use_files(model, running, request.files, context)
+    else:
+        _refuse_unfed_names(model, running, texts)
     specs = Specs(model)
     feeds = {ref: specs[ref] for ref in texts}
     plan = make_plan(model, feeds, fetches, place, request.checkpoint, init, preparations=preparation.nodes)

@@ -19,7 +19,8 @@ from tfctl.graphs.execution.runner import Runner
 from tfctl.notation import count, listing
 from tfctl.pipelines.chain import Stage
 from tfctl.pipelines.driver import Driver, Pipeline
-from tfctl.pipelines.report import PipelineReport, Verdict, judge
+from tfctl.pipelines.files import data_files
+from tfctl.pipelines.report import CONSUMER, PipelineReport, Verdict, judge
 from tfctl.runtime import devices
 from tfctl.runtime.capi import Code, TensorFlowError
 from tfctl.runtime.graph import CONTROL
@@ -45,7 +46,8 @@ def _explained(plan: Plan, problem: TensorFlowError, runner_node: str = "") -> T
     if problem.code == Code.NOT_FOUND and "No such file" in problem.text:
         failure = bad_file("not-found", problem.summary, "Say where the data is now: --files PATH", problem.node)
     elif problem.code == Code.DATA_LOSS:
-        hint = "Is it of the format that the graph reads? tfctl read-records looks inside a record file."
+        files = listing(data_files(plan.model.index, plan.needed | plan.setup_nodes)) or "the files that are fed"
+        hint = f"It reads {files}. One is damaged or of another format; to find which, give each to --files alone."
         failure = bad_file("corrupt", f"the data cannot be read: {problem.summary}", hint, problem.node)
     else:
         failure = failures.explain(plan, problem)
@@ -71,9 +73,10 @@ class _Run:
 
     def _tick(self, asked_to_stop: Callable[[], TfctlError | None]) -> None:
         self._raise_runner_error()
-        self._driver.sample()
+        self._driver.sample_if_due()
         self._stop_error = asked_to_stop()
         if self._stop_error:
+            self._driver.sample()
             raise self._stop_error
 
     def _steps(self, keep: Keep | None, asked_to_stop: Callable[[], TfctlError | None]) -> str:
@@ -106,8 +109,10 @@ class _Run:
         driver, chain = self._driver, self._driver.chain()
         has_model = driver.has_model or self._request.pause_seconds > 0
         verdict = judge(chain, driver.steps, driver.seconds, driver.input_wait, has_model=has_model)
-        if ended == "deadlock":
-            verdict = Verdict(None, f"It is stuck after {count(driver.steps, 'step')}.")
+        if ended in ("deadlock", "error"):
+            verdict = Verdict(None, f"It could not go on after {count(driver.steps, 'step')}.")
+        elif driver.findings and verdict.bottleneck != CONSUMER:
+            verdict = verdict._replace(text=f"Each step waits for its own put, so cure that first. {verdict.text}")
         return PipelineReport(
             steps=driver.steps,
             ended=ended,
@@ -120,6 +125,7 @@ class _Run:
             blocked=failure.blocked if isinstance(failure, DeadlockError) else [],
             findings=[] if ended == "deadlock" else list(self._notes(ended)),
             step=self._step_names(),
+            has_model=has_model,
             chain=chain,
         )
 
@@ -130,7 +136,10 @@ class _Run:
         except TfctlError as problem:
             failure = _explained(self._plan, problem) if isinstance(problem, TensorFlowError) else problem
             ended = "deadlock" if isinstance(failure, DeadlockError) else "stopped" if self._stop_error else "error"
-            return self._report(ended, failure), failure
+            report = self._report(ended, failure)
+            if report.bottleneck and not report.steps:
+                failure = TfctlError(failure.status, *(each.with_hint(report.verdict) for each in failure.findings))
+            return report, failure
         finally:
             self._driver.stop()
             self._runner.session.abandon()  # its runners may wait inside it

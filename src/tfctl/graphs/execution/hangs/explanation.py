@@ -42,13 +42,8 @@ class _Case:
     """One blocked op. `whole` is the model's graph, which also has the nodes that were not run."""
 
     def __init__(self, probe: Probe, buffer: Buffer, standstill: Standstill, whole: GraphIndex, each_step: str) -> None:
-        self._probe, self._buffer, self._standstill, self._whole, self._each_step = (
-            probe,
-            buffer,
-            standstill,
-            whole,
-            each_step,
-        )
+        self._probe, self._buffer, self._standstill = probe, buffer, standstill
+        self._whole, self._each_step = whole, each_step
         self._counts, self._detail = standstill.counts, standstill.counts[probe].detail
         self._fill = standstill.fills.get(buffer)
         self._what = f"the {buffer.kind.value} '{buffer.title}'"
@@ -85,31 +80,52 @@ class _Case:
                     chain.append(fillers[0])
         return chain[::-1]
 
+    def _items_put(self) -> tuple[int, int]:
+        """In all, and by one run of a put."""
+        total = runs = 0
+        for put in self._partners:
+            counted = self._counts[put]
+            total += (counted.detail or 0) if put.op in traits.BATCH_ENQUEUES else counted.ended
+            runs += counted.ended
+        return total, max(1, total // max(1, runs))
+
     def _run_also(self, puts: Sequence[str], times: int = 1) -> str:
         nodes = self._with_upstream(puts[0])
         if self._each_step and not self._pending:
             return "Run it in each step too: " + " ".join(flag(self._each_step, node) for node in nodes)
         if times > 4:
             return f"Run {puts[0]} {times:,} more times first, or let tfctl pipeline keep it running."
-        return "Run it first: " + " ".join(flag("--init", node) for node in nodes * times)
+        return "Run it first, by adding: " + " ".join(flag("--init", node) for node in nodes * times)
+
+    def _cure_for_no_item(self, free: Sequence[str], times: int) -> str:
+        (total, each_run), capacity = self._items_put(), self._buffer.capacity
+        if not free:
+            return "It needs a put that does not depend on this node."
+        if not self._each_step and 0 < capacity < total + times * each_run:
+            reason = f"The run takes more than the {capacity:,} that it can hold, so filling it first cannot help."
+            return f"{reason} Raise its capacity, or let tfctl pipeline keep it filled."
+        return self._run_also(free, times)
+
+    def _why_never_filled(self) -> list[str]:
+        for finding in survey(self._whole)[1]:
+            if finding.code == "unshared-area" and self._buffer.kind is Kind.AREA:
+                return [f"No put uses this area, since {finding.message}.", *finding.hint_lines]
+        for other in find_buffers(self._whole):
+            puts = other.uses_that(Role.FILL)
+            if other.kind is self._buffer.kind and puts and not other.uses_that(Role.DRAIN, Role.PEEK):
+                reason = f"No put uses it, and {puts[0].label} fills '{other.title}', which nothing reads."
+                return [reason, "If they are meant to be one, give them one shared_name and container."]
+        return ["Nothing in the graph fills it. Feed this node's outputs instead."]
 
     def _why_no_item(self, times: int = 1) -> list[str]:
         in_graph, free = self._in_whole_graph(Role.FILL), self._free_nodes(Role.FILL)
+        if not in_graph and not self._partners:
+            return self._why_never_filled()
+        for finding in survey(self._whole)[1]:
+            if finding.code == "split-area" and f"'{self._buffer.name}'" in finding.message:
+                return [f"The {finding.message}.", *finding.hint_lines]
         blocked = [p for p in self._pending if p in self._standstill.blocked]
         unbegun = [p for p in self._pending if self._counts[p].begun == self._counts[p].ended]
-        if not in_graph and not self._partners:
-            misses = (
-                [f for f in survey(self._whole)[1] if f.code == "unshared-area"]
-                if self._buffer.kind is Kind.AREA
-                else []
-            )
-            if misses:
-                return [f"No put uses this area, since {misses[0].message}.", *misses[0].hint_lines]
-            return ["Nothing in the graph fills it. Feed this node's outputs instead."]
-        if split := [
-            f for f in survey(self._whole)[1] if f.code == "split-area" and f"'{self._buffer.name}'" in f.message
-        ]:
-            return [f"The {split[0].message}.", *split[0].hint_lines]
         if blocked:
             reason = f"{_names(blocked)} would fill it, but is blocked too."
         elif unbegun and not free:
@@ -123,7 +139,7 @@ class _Case:
         else:
             nobody = "No step" if self._each_step else "No node of this run"
             reason = f"{nobody} fills it; {listing(free or [use.label for use in in_graph], 3)} would."
-        return [reason, self._run_also(free, times) if free else "It needs a put that does not depend on this node."]
+        return [reason, self._cure_for_no_item(free, times)]
 
     def _absent_key(self, fill: Fill) -> tuple[str, list[str]]:
         keys = {p: self._counts[p].detail for p in self._partners if self._counts[p].ended}
@@ -147,8 +163,7 @@ class _Case:
 
     def _too_few(self) -> tuple[str, list[str]]:
         wanted, minimum = self._detail or 1, attribute(self._buffer.node, "min_after_dequeue").i
-        puts = {p: self._counts[p] for p in self._partners}
-        total = sum(each.ended if each.detail is None else each.detail for each in puts.values())
+        total, each_run = self._items_put()
         message = f"wants {count(wanted, 'item')}"
         if minimum:
             message += f" above a minimum of {minimum:,}"
@@ -157,7 +172,6 @@ class _Case:
             return message, ["Its capacity leaves no room above min_after_dequeue. Raise the one, or lower the other."]
         if not total:
             return message, self._why_no_item()
-        each_run = max(1, total // max(1, sum(each.ended for each in puts.values())))
         missing = max(1, wanted + minimum - total)
         hint = [
             f"{count(total, 'item was', 'items were')} put in all. A dequeue that waits has already taken what it can."

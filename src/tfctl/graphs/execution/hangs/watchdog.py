@@ -158,7 +158,7 @@ class Watchdog:
         activity.Worker(target=attempt, daemon=True).start()
         is_idle, quiet_polls, last, said = activity.IdleTest(), 0, list[tuple[int, int]](), ""
         while not wait([future], POLL_SECONDS).done:
-            was_idle, counts = is_idle(), self.counts()
+            was_idle, counts = bool(self.probes.probes) and is_idle(), self.counts()
             progress = [(count.begun, count.ended) for count in counts.values()]
             standstill = self._standstill(counts) if was_idle and progress == last else None
             if standstill and may_go_on(max(counts[probe].inside for probe in standstill.blocked)):
