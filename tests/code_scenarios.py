@@ -159,6 +159,11 @@ def not_exported():
     return tfctl("checkpoint", "c", "-o", "all.npz")
 
 
+def averaged_weights():
+    save_slices("ckpt", [("v", "", 1.0), ("v/ExponentialMovingAverage", "", 2.0)])
+    return tfctl("convert", built(variable), "--checkpoint", "ckpt", "--freeze", "--outputs", "y", "-o", "out.pb")
+
+
 def other_checkpoint():
     shutil.copytree(TRAINED, "train")
     os.rename("train/model.meta", "train/model-900.meta")
@@ -297,4 +302,5 @@ SCENARIOS = {
     "slice-overlap": lambda: verify_slices((0, 3), (2, 2)),
     "not-exported": not_exported,
     "other-checkpoint": other_checkpoint,
+    "averaged-weights": averaged_weights,
 }

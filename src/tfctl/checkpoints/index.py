@@ -92,6 +92,8 @@ class Checkpoint:
     index_files: list[str]
     #: Each data file of a V2 checkpoint, and the least size that it must have.
     shards: dict[str, int] = field(default_factory=dict)
+    #: The size of each unpartitioned tensor of a V2 checkpoint. A shape does not tell that of strings.
+    stored_bytes: dict[str, int] = field(default_factory=dict)
     #: Warnings that this may not be the checkpoint that was meant.
     findings: list[Finding] = field(default_factory=list)
 
@@ -189,7 +191,7 @@ def _read_v2(path: str) -> Checkpoint:
     count = protos.BundleHeaderProto.FromString(value).num_shards
     if key != b"" or not 0 < count < 100_000:
         raise table.damaged(path, "it has no header")
-    tensors, slice_data, ends = {}, {}, [0] * count
+    tensors, slice_data, sizes, ends = {}, {}, {}, [0] * count
     record = None
     for key, value in pairs:
         message = protos.BundleEntryProto.FromString(value)
@@ -200,12 +202,15 @@ def _read_v2(path: str) -> Checkpoint:
             _check_slice_data(key, message, slice_data)
             name = key.decode(errors="surrogateescape")
             tensors[name] = _entry(name, message.dtype, message.shape, message.slices)
+            sizes[name] = message.size
             if name == RECORD_KEY:
                 record = message
     shards = {f"{prefix}.data-{n:05}-of-{count:05}": end for n, end in enumerate(ends)}
     names = variable_names(list(shards)[record.shard_id], record) if record else {}
     tensors = {key: replace(entry, variable=names[key]) if key in names else entry for key, entry in tensors.items()}
-    return Checkpoint(format="v2", prefix=prefix, tensors=tensors, index_files=[path], shards=shards)
+    return Checkpoint(
+        format="v2", prefix=prefix, tensors=tensors, index_files=[path], shards=shards, stored_bytes=sizes
+    )
 
 
 def _read_v1(paths: list[str]) -> Checkpoint:

@@ -85,6 +85,15 @@ def index_files(prefix: str) -> list[str]:
     return []
 
 
+def unused_prefix(wanted: str) -> str:
+    """A prefix for a hint's `-o` that no checkpoint or folder has."""
+    prefix, number = wanted, 1
+    while index_files(prefix) or os.path.lexists(prefix):
+        number += 1
+        prefix = f"{wanted}{number}"
+    return prefix
+
+
 def _instead(reason: str, files: list[str], hint: str = "Name the checkpoint that you mean by its prefix.") -> Finding:
     used = _prefix_of(files)
     return warning("other-checkpoint", f"{reason}, so {used} is used", hint, used)

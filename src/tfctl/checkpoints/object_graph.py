@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import struct
+from collections.abc import Callable
 
 from tfctl.files.tfrecord import masked_crc
 from tfctl.files.wire import read_varint
@@ -46,3 +47,26 @@ def variable_names(shard: str, entry: protos.BundleEntryProto) -> dict[str, str]
     objects = protos.parse(protos.TrackableObjectGraph, _stored_string(shard, entry) or b"")
     attributes = (attribute for node in objects.nodes for attribute in node.attributes) if objects else ()
     return {attribute.checkpoint_key: attribute.full_name for attribute in attributes if attribute.full_name}
+
+
+def edit_record(
+    objects: protos.TrackableObjectGraph, is_dropped: Callable[[str], bool], rename: Callable[[str], str]
+) -> None:
+    """Make the record describe a copy. Python's restore fails on a key that it lists and the checkpoint lacks."""
+    gone = set()
+    for number, node in enumerate(objects.nodes):
+        for attribute in list(node.attributes):
+            if is_dropped(attribute.checkpoint_key):
+                node.attributes.remove(attribute)
+                if not node.attributes and not node.children:
+                    gone.add(number)
+                continue
+            attribute.checkpoint_key = rename(attribute.checkpoint_key)
+            if attribute.full_name:
+                attribute.full_name = rename(attribute.full_name)
+    # Objects refer to each other by position, so an emptied one stays, and only the ways to it go.
+    for node in objects.nodes:
+        for child in [child for child in node.children if child.node_id in gone]:
+            node.children.remove(child)
+        for slot in [slot for slot in node.slot_variables if slot.slot_variable_node_id in gone]:
+            node.slot_variables.remove(slot)

@@ -24,29 +24,39 @@ def command(
         list[str] | None,
         option("--repartition", "NAME=PARTS[@AXIS]", "Write a copy to -o with this tensor split anew."),
     ] = None,
+    drop: Annotated[
+        list[str] | None, option("--drop", "GLOB", "Write a copy to -o without the tensors that match.")
+    ] = None,
+    rename: Annotated[
+        list[str] | None,
+        option("--rename", "OLD=NEW", "Write a copy to -o in which names that start with OLD start with NEW."),
+    ] = None,
+    use_averages: Annotated[
+        bool, switch("--use-averages", "Write a copy to -o with each moving average in its weight's place.")
+    ] = False,
     output: Annotated[
         str | None, option("--output -o", "FILE", "An .npy or .npz file, or the prefix of the new checkpoint.", OUTPUT)
     ] = None,
     overwrite: Overwrite = False,
 ) -> object:
-    """List, read, verify or repartition a checkpoint.
+    """List, read or verify a checkpoint, or write a changed copy.
 
     \b
     Examples:
       tfctl checkpoint train/
       tfctl checkpoint train/model --tensor emb --slice '[3:6,:]' -o rows.npy
       tfctl checkpoint train/model --repartition emb=4 -o split/model
+      tfctl checkpoint train/model --drop '*/Adam*' --rename old/=new/ -o small
     """
     if tensor is None:
         refuse("without --tensor", slice=slice_spec)
-    if repartition:
-        refuse("with --repartition", tensor=tensor)
+    edits = {"--repartition": repartition, "--drop": drop, "--rename": rename, "--use-averages": use_averages}
+    if edit := next((name for name, value in edits.items() if value), None):
+        refuse(f"with {edit}", tensor=tensor)
         if output is None or output.endswith((".npy", ".npz")) or output == "-":
-            raise usage(
-                "--repartition writes a new checkpoint", "Give its prefix with -o, such as -o split/model.", "-o"
-            )
+            raise usage(f"{edit} writes a new checkpoint", "Give its prefix with -o, such as -o new/model.", "-o")
     else:
-        job.ignores(["--overwrite"], "without --repartition", "An .npy or .npz file is replaced in any case.")
+        job.ignores(["--overwrite"], "unless a checkpoint is written", "An .npy or .npz file is replaced in any case.")
     from tfctl.display.checkpoints import show_checkpoint
     from tfctl.tasks.checkpoint import CheckpointRequest, checkpoint
 
@@ -56,6 +66,9 @@ def command(
         slice=slice_spec,
         verify=verify,
         partitions=repartition or (),
+        drops=drop or (),
+        renames=rename or (),
+        use_averages=use_averages,
         output=output,
         overwrite=overwrite,
     )

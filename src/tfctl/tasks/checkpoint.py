@@ -1,11 +1,13 @@
-"""`tfctl checkpoint`: list, read, verify, export or repartition."""
+"""`tfctl checkpoint`: list, read, verify, export, or write a changed copy."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tfctl.checkpoints.averages import SUFFIX, moving_averages
 from tfctl.checkpoints.index import Checkpoint, Entry, open_checkpoint
+from tfctl.checkpoints.renaming import dropped_keys, parse_renames
 from tfctl.checkpoints.slices import Selection, parse_slice, whole
 from tfctl.files.outputs import FileOutput
 from tfctl.findings import Exit, Finding, TfctlError, as_warnings, no_effect, usage, warning
@@ -21,10 +23,19 @@ class CheckpointRequest:
     tensor: str | None = None
     slice: str | None = None
     verify: bool = False
-    #: Each as NAME=PARTS[@AXIS]. With any, `output` is the prefix of a new checkpoint.
+    #: Each as NAME=PARTS[@AXIS].
     partitions: Sequence[str] = ()
+    drops: Sequence[str] = ()
+    #: Each as OLD=NEW.
+    renames: Sequence[str] = ()
+    use_averages: bool = False
     output: str | None = None
     overwrite: bool = False
+
+    @property
+    def writes_copy(self) -> bool:
+        """Whether `output` is the prefix of a new checkpoint."""
+        return bool(self.partitions or self.drops or self.renames or self.use_averages)
 
 
 @dataclass(frozen=True)
@@ -42,8 +53,8 @@ def checkpoint(request: CheckpointRequest, context: Context) -> CheckpointReport
     saved = open_checkpoint(request.path)
     context.findings += saved.findings
     report = _verify(saved) if request.verify else _list(saved)
-    if request.partitions and request.output:
-        return _repartition(saved, request.partitions, request.output, request.overwrite, context)
+    if request.writes_copy and request.output:
+        return _write_copy(saved, request, request.output, context)
     output = context.files.file(request.output)
     if request.tensor is not None:
         return replace(report, value=_read_tensor(saved, request.tensor, request.slice, output))
@@ -98,14 +109,23 @@ def _export_all(saved: Checkpoint, output: FileOutput) -> list[Finding]:
     return []
 
 
-def _repartition(
-    saved: Checkpoint, partitions: Sequence[str], prefix: str, overwrite: bool, context: Context
-) -> CheckpointReport:
-    from tfctl.checkpoints.repartition import CheckpointOutput, parse_partitions, repartition
+def _write_copy(saved: Checkpoint, request: CheckpointRequest, prefix: str, context: Context) -> CheckpointReport:
+    from tfctl.checkpoints.rewriting import CheckpointOutput, Edits, parse_partitions, rewrite
 
-    output = context.files.writes(CheckpointOutput(prefix, overwrite))
-    plans = parse_partitions(partitions, saved)
-    if len(plans) < len(partitions):
+    output = context.files.writes(CheckpointOutput(prefix, request.overwrite))
+    averages = moving_averages(saved) if request.use_averages else {}
+    if request.use_averages and not averages:
+        message = f"{saved.prefix} has no weight with a moving average"
+        raise usage(message, f"That of w would be called w{SUFFIX}.", "--use-averages", "unknown-name")
+    edits = Edits(
+        dropped=dropped_keys(saved, request.drops) | {average.name for average in averages.values()},
+        renames=parse_renames(request.renames, saved),
+        partitions=parse_partitions(request.partitions, saved),
+        replacements=averages,
+    )
+    if len(edits.partitions) < len(request.partitions):
         context.findings.append(no_effect("--repartition", "on a tensor that a later one names again"))
-    repartition(saved, plans, output)
+    if any(key in edits.dropped for key in edits.partitions):
+        context.findings.append(no_effect("--repartition", "on a tensor that is dropped"))
+    rewrite(saved, edits, output)
     return replace(_list(open_checkpoint(output.prefix)), prefix=output.path)

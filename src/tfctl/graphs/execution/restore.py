@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from tfctl.checkpoints.index import Checkpoint, Entry
+from tfctl.checkpoints.locating import unused_prefix
 from tfctl.checkpoints.object_graph import RECORD_KEY
+from tfctl.checkpoints.renaming import Renames, as_if_renamed
+from tfctl.checkpoints.scopes import Wanted, likely_renames
 from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, note
 from tfctl.graphs.execution.matching import Variable, match
 from tfctl.graphs.formats.model import Model
@@ -18,13 +23,14 @@ from tfctl.graphs.ir.attributes import attribute, dtype_attribute, text_attribut
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex, Scope
 from tfctl.graphs.ir.walk import walk
-from tfctl.notation import compatible, count, listing, show_shape
+from tfctl.notation import compatible, count, flag, listing, show_shape
 from tfctl.runtime import constants, dtypes
 from tfctl.runtime.builder import Dims, Type
 from tfctl.runtime.graph import CONTROL, Ref
 
 _PIECE = re.compile(r"([0-9]{1,18} +)+[-0-9,:]+")
 _SEED = re.compile(r"(^|/)seed_generator_state(_[0-9]+)?$")
+_MOST_CURES = 4
 #: For each variable, the keys and shape-and-slice strings under which a graph looks for it.
 Traced = dict[str, list[tuple[str, str]]]
 
@@ -56,6 +62,14 @@ class Restore:
     def roots(self) -> list[str]:
         of_saver = [Ref.parse(name).node for name in self.saver or ()]
         return [*of_saver, *self.variables, *self.seeds]
+
+
+class _LackingError(TfctlError):
+    """A checkpoint lacks what is `wanted`. The keys in `used` were found."""
+
+    def __init__(self, finding: Finding, wanted: Sequence[Wanted], used: Collection[str]) -> None:
+        super().__init__(Exit.BAD_FILE, finding)
+        self.wanted, self.used = wanted, used
 
 
 def _strings(scope: Scope, node: str, position: int) -> list[str]:
@@ -120,12 +134,12 @@ def _misfits(index: GraphIndex, variables: Mapping[str, Stored], prefix: str) ->
             yield from entry.coverage_faults()
 
 
-def _lacks(checkpoint: Checkpoint, names: Sequence[str]) -> TfctlError:
+def _lacks(checkpoint: Checkpoint, names: Sequence[str], wanted: Sequence[Wanted], used: Collection[str]) -> TfctlError:
     if RECORD_KEY in checkpoint.tensors and (faults := checkpoint.shard_faults()):  # the names are in the data
         return TfctlError(Exit.BAD_FILE, *faults)
     message = f"{checkpoint.prefix} lacks {count(len(names), 'variable')} that the graph needs: {listing(names, 200)}"
     hint = "tfctl checkpoint lists what it has. Is it from the same model?"
-    return bad_file("not-found", message, hint, ", ".join(names))
+    return _LackingError(error("not-found", message, hint, ", ".join(names)), wanted, used)
 
 
 def _holds_saved_state(index: GraphIndex, name: str) -> bool:
@@ -206,7 +220,19 @@ def _check_saver(index: GraphIndex, by_saver: set[str], state: Sequence[str], ch
         )
         hint = "A table has no name to match. Restore the checkpoint in Python, and save the model again."
         raise bad_file("not-found", message, hint, ", ".join(tables))
-    raise _lacks(checkpoint, absent)
+    raise _lacks(checkpoint, absent, [Wanted(key) for key in absent], keys)
+
+
+def _wanted(model: Model, checkpoint: Checkpoint, traced: Traced, nodes: Sequence[str]) -> list[Wanted]:
+    """The tensors that would restore these variables. The parts of a partitioned one share a tensor."""
+    identities, wanted = _identities(model, checkpoint, traced), []
+    for node in nodes:
+        variable = identities[node]
+        whole = re.sub(r"/part_[0-9]+(?=/|$)", "", variable.name)
+        name, piece = traced.get(node, [(whole, "")])[0]
+        is_part = bool(piece) or whole != variable.name
+        wanted.append(Wanted(name, variable.dtype, None if is_part else variable.shape or None))
+    return list(dict.fromkeys(wanted))
 
 
 def _is_seed(index: GraphIndex, name: str) -> bool:
@@ -228,10 +254,7 @@ def add_seeding(editor: Editor, seeds: Sequence[str]) -> Saver:
     return Saver(editor.add("NoOp", "tfctl/seed_all", assignments), prefix)
 
 
-def plan_restore(
-    model: Model, checkpoint: Checkpoint, needed: set[str], initialized: set[str], is_own: bool
-) -> Restore:
-    """A variable in `initialized` need not be in the checkpoint. `is_own` says that it came with the model."""
+def _plan(model: Model, checkpoint: Checkpoint, needed: set[str], initialized: set[str], is_own: bool) -> Restore:
     index, traced = model.index, _traced(model.index)
     saver = _own_saver(model)
     by_saver = index.ancestors([saver.restore_op]) if saver else set()
@@ -259,7 +282,8 @@ def plan_restore(
     unmatched = [name for name in wanted if name in required and name not in variables]
     seeds = [name for name in unmatched if _is_seed(index, name)]
     if absent := [name for name in unmatched if name not in seeds]:
-        raise _lacks(checkpoint, absent)
+        used = {stored.entry.name for stored in variables.values()}
+        raise _lacks(checkpoint, absent, _wanted(model, checkpoint, traced, absent), used)
     if seeds:
         message = f"{checkpoint.prefix} has no random seed for {listing(seeds, 3)}, so zero is used"
         findings.append(note("other-checkpoint", message, "Only outputs that are random depend on it.", seeds[0]))
@@ -267,3 +291,46 @@ def plan_restore(
         raise TfctlError(Exit.BAD_FILE, *faults)
     findings = [*checkpoint.findings, *findings, *unrestored_variables(model)]
     return Restore(checkpoint=checkpoint, saver=saver, variables=variables, seeds=seeds, findings=findings)
+
+
+def restored_keys(model: Model, restore: Restore, nodes: Collection[str]) -> set[str]:
+    """The keys that give these variables their values."""
+    keys = {stored.entry.name for node, stored in restore.variables.items() if node in nodes}
+    if restore.saver:
+        identities = _identities(model, restore.checkpoint, _traced(model.index))
+        keys |= {identities[node].key for node in nodes if node not in restore.variables}
+    return keys
+
+
+def _is_cure(renames: Renames, checkpoint: Checkpoint, plan: Callable[[Checkpoint], Restore]) -> bool:
+    try:
+        plan(as_if_renamed(checkpoint, renames))
+    except TfctlError:
+        return False
+    return True
+
+
+def _renaming_hint(checkpoint: Checkpoint, cures: Sequence[Renames]) -> list[str]:
+    copy = unused_prefix("renamed")
+    if len(cures) == 1:
+        hint = ["It has them under another scope. Write a copy with the graph's names:"]
+    else:
+        hint = ["It has them under several other scopes. Choose one, and write a copy with the graph's names:"]
+    for renames in cures:
+        flags = " ".join(flag("--rename", f"{old}={new}") for old, new in renames.items())
+        hint.append(f"{flag('tfctl checkpoint', checkpoint.prefix)} {flags} -o {copy}")
+    return [*hint, f"Then use that: --checkpoint {copy}"]
+
+
+def plan_restore(
+    model: Model, checkpoint: Checkpoint, needed: set[str], initialized: set[str], is_own: bool
+) -> Restore:
+    """A variable in `initialized` need not be in the checkpoint. `is_own` says that it came with the model."""
+    try:
+        return _plan(model, checkpoint, needed, initialized, is_own)
+    except _LackingError as lack:
+        plan = partial(_plan, model, needed=needed, initialized=initialized, is_own=False)
+        guesses = islice(likely_renames(checkpoint, lack.wanted, lack.used), _MOST_CURES)
+        if cures := [renames for renames in guesses if _is_cure(renames, checkpoint, plan)]:
+            raise TfctlError(Exit.BAD_FILE, lack.findings[0].with_hint(_renaming_hint(checkpoint, cures))) from None
+        raise

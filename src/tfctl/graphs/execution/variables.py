@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
+from tfctl.checkpoints.averages import moving_averages, unused_averages
 from tfctl.files.npy import Array
 from tfctl.findings import bad_file, usage
 from tfctl.graphs.execution.plan import Plan, make_plan
+from tfctl.graphs.execution.restore import restored_keys
 from tfctl.graphs.execution.runner import Runner
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.passes.clear_devices import clear_devices
@@ -16,6 +18,15 @@ from tfctl.runtime.builder import Type
 from tfctl.runtime.devices import LOCAL_CPU
 from tfctl.runtime.graph import Ref
 from tfctl.runtime.session import plain_config
+
+
+def _noting_averages(plan: Plan, names: Collection[str]) -> Plan:
+    restore = plan.setup.restore
+    if restore is None or not moving_averages(restore.checkpoint):
+        return plan
+    notes = unused_averages(restore.checkpoint, restored_keys(plan.model, restore, names))
+    restore = replace(restore, findings=[*restore.findings, *notes])
+    return replace(plan, setup=replace(plan.setup, restore=restore))
 
 
 def read_variables(
@@ -37,6 +48,7 @@ def read_variables(
         if model.format in ("graphdef", "events"):
             raise usage(message, hint)
         raise bad_file("not-found", message, hint, model.path)
+    plan = _noting_averages(plan, types)
     clear(plan)
     clear_devices(plan.editor)
 

@@ -1,0 +1,49 @@
+"""The moving averages that `tf.train.ExponentialMovingAverage` saves beside a model's weights."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from tfctl.checkpoints.index import Checkpoint, Entry
+from tfctl.checkpoints.locating import unused_prefix
+from tfctl.findings import Finding, note
+from tfctl.notation import count, flag, listing
+
+SUFFIX = "/ExponentialMovingAverage"
+
+
+def _weight_of(average: Entry, checkpoint: Checkpoint) -> Entry | None:
+    """An average that was made inside a scope has that scope before its weight's whole name."""
+    name = (average.variable or average.name).removesuffix(SUFFIX)
+    while name:
+        found = [checkpoint.tensors[name]] if name in checkpoint.tensors else checkpoint.by_variable.get(name, [])
+        if found:
+            fits = len(found) == 1 and (found[0].dtype, found[0].shape) == (average.dtype, average.shape)
+            return found[0] if fits else None
+        name = name.partition("/")[2]
+    return None
+
+
+def moving_averages(checkpoint: Checkpoint) -> dict[str, Entry]:
+    """By the key of the weight."""
+    averages = (entry for entry in checkpoint.tensors.values() if (entry.variable or entry.name).endswith(SUFFIX))
+    return {weight.name: average for average in averages if (weight := _weight_of(average, checkpoint))}
+
+
+def unused_averages(checkpoint: Checkpoint, used: Collection[str]) -> list[Finding]:
+    """A note, if the keys that are `used` take raw weights and leave their averages."""
+    raw = [key for key, average in moving_averages(checkpoint).items() if key in used and average.name not in used]
+    if not raw:
+        return []
+    names = [checkpoint.tensors[key].variable or key for key in raw]
+    message = (
+        f"the raw values of {count(len(names), 'variable')} were frozen, "
+        f"though {checkpoint.prefix} also holds their moving averages: {listing(names, 3)}"
+    )
+    copy = unused_prefix("averages")
+    hint = [
+        "A model that is trained with averages is usually evaluated with them. To put them in the weights' place:",
+        f"{flag('tfctl checkpoint', checkpoint.prefix)} --use-averages -o {copy}",
+        f"Then freeze with: --checkpoint {copy}",
+    ]
+    return [note("averaged-weights", message, hint, ", ".join(names[:100]))]
