@@ -63,6 +63,10 @@ def placeholder(name="x"):
     return v1.placeholder(tf.float32, [], name=name)
 
 
+def untaken():
+    return tf.raw_ops.Switch(data=1.0, pred=v1.placeholder(tf.bool, [], name="on"))[1]
+
+
 def variable():
     return v1.Variable(1.0, name="v", use_resource=True)
 
@@ -240,6 +244,7 @@ SCENARIOS = {
     # Importing
     "missing-key": lambda: tfctl("import", CLASSIFIER, "-m", "absent=new"),
     "unused-key": lambda: tfctl("import", write("g.pbtxt", X), "-m", "x=new"),
+    "dead-branch": lambda: tfctl("import", built(untaken), "--set", "on=false", "-t", "y"),
     "name-clash": lambda: tfctl("import", CLASSIFIER, "--into", CLASSIFIER),
     "shape-mismatch": lambda: tfctl("run", CLASSIFIER, "--feed", "x=[1]"),
     "dtype-mismatch": lambda: import_node(f"op: 'Identity' input: 'x' {INT}"),

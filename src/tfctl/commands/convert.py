@@ -29,6 +29,10 @@ def command(
         list[str] | None,
         option("--outputs", "A,B", "Keep only what these need. NAME=TENSOR names one. Default: the signature's."),
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        option("--set", "NAME=VALUE", "Make this input a constant, and remove the branches that then never run."),
+    ] = None,
     freeze: Annotated[bool, switch("--freeze", "Fold the variables in as constants, and inline calls.")] = False,
     keep_functions: Annotated[bool, switch("--keep-functions", "Freeze without inlining.")] = False,
     inline: Annotated[bool, switch("--inline", "Replace calls by the nodes of their functions.")] = False,
@@ -65,6 +69,7 @@ def command(
     Examples:
       tfctl convert saved_model/ --freeze -o frozen.pb
       tfctl convert model.pb --inputs features --outputs probs -o head.pbtxt
+      tfctl convert model.meta --freeze --set is_training=false -o frozen.pb
       tfctl convert old.pb --fix --to saved-model -o serving/1
     """
     to_saved_model = GraphFormat.parse(to, "--to") is GraphFormat.SAVED_MODEL
@@ -92,6 +97,7 @@ def command(
         overwrite=overwrite,
         inputs=names_from(inputs),
         outputs=names_from(outputs),
+        settings=settings or (),
         signature=signature,
         freeze=freeze,
         checkpoint=checkpoint,

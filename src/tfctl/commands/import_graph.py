@@ -21,6 +21,12 @@ def command(
             _RESULTS,
         ),
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        option(
+            "--set", "NAME=VALUE", "Make this input a constant, and remove the branches that then never run.", _RESULTS
+        ),
+    ] = None,
     return_tensor: Annotated[
         list[str] | None, option("--return-tensor -t", "NAME", "A tensor to report.", _RESULTS)
     ] = None,
@@ -79,6 +85,7 @@ def command(
         return_tensors=[parse_return_tensor(text) for text in return_tensor or ()],
         return_nodes=return_node or [],
         placeholders=[parse_placeholder(text) for text in placeholder or ()],
+        settings=settings or (),
         into=into,
         prefix=prefix,
         uniquify_names=uniquify_names,

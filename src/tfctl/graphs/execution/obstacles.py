@@ -32,9 +32,13 @@ def unfed(index: GraphIndex, nodes: set[str], given: Container[Ref]) -> list[Ref
 
 
 def _sample_value(spec: TensorSpec) -> str:
+    """A boolean is most often a training flag, which ones would turn on."""
+    if spec.dtype == "bool" and not spec.shape:
+        return "false"
+    fill = "zeros" if spec.dtype == "bool" else "ones"
     if spec.shape and None in spec.shape:
-        return f"ones:{show_shape([dim or 1 for dim in spec.shape])}"
-    return "ones"
+        return f"{fill}:{show_shape([dim or 1 for dim in spec.shape])}"
+    return fill
 
 
 def _sample_parts(composite: Composite, specs: Specs) -> Iterator[tuple[str, str]]:

@@ -11,9 +11,11 @@ from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.formats.model import NO_SIGNATURE, Model, Signature, keys_by_tensor
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.passes.set_values import Setting
 from tfctl.notation import split_assignment
 from tfctl.runtime.graph import CONTROL, Ref
 from tfctl.tasks.convert.request import ConvertRequest
+from tfctl.tasks.settings import find_settings, parse_settings
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Ends:
     outputs: list[End]
     input_keys: dict[Ref, str]
     init: list[str]
+    settings: dict[Ref, Setting]
 
 
 def is_used(index: GraphIndex, ref: Ref, outputs: list[Ref], needed: set[str]) -> bool:
@@ -82,11 +85,15 @@ def choose_ends(model: Model, request: ConvertRequest) -> Ends:
     points = list(dict.fromkeys(_end(names, text, Side.INPUT, input_keys) for text in request.inputs))
     outputs = list(dict.fromkeys(_end(names, text, Side.OUTPUT, output_keys) for text in request.outputs))
     init = [names.node(name, "init node") for name in request.init]
+    typed = find_settings(names, request.settings)
     names.check()
     _refuse_repeats(points, outputs)
+    if both := [end.ref for end in points if end.ref in typed]:
+        raise usage(f"{both[0]} is in both --inputs and --set", "Leave it out of one.", "--set")
     if not outputs:
         outputs = [End(ref, key) for ref, key in default_outputs(model, signature)]
         if not points:
             likely = _default_points(model, signature, [end.ref for end in outputs])
-            points = [End(ref, input_keys.get(ref)) for ref in likely]
-    return Ends(model=names.model, points=points, outputs=outputs, input_keys=input_keys, init=init)
+            points = [End(ref, input_keys.get(ref)) for ref in likely if ref not in typed]
+    settings = parse_settings(names.model, typed)
+    return Ends(model=names.model, points=points, outputs=outputs, input_keys=input_keys, init=init, settings=settings)

@@ -18,6 +18,8 @@ class ConvertRequest:
     #: Each is TENSOR or NAME=TENSOR.
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
+    #: Each is NAME=VALUE.
+    settings: Sequence[str] = ()
     signature: str | None = None
     freeze: bool = False
     checkpoint: str | None = None

@@ -11,11 +11,13 @@ from tfctl.graphs.analysis.buffers import set_up_by, table_initializers
 from tfctl.graphs.analysis.endpoints import likely_endpoints
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.execution.flat import loosen
+from tfctl.graphs.execution.names import Names
 from tfctl.graphs.execution.variables import read_variables
 from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.formats.object_graph import missing_signature
 from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.passes.bake_assets import bake_assets
 from tfctl.graphs.passes.bypass_identities import bypass_identities
@@ -24,14 +26,16 @@ from tfctl.graphs.passes.cut import copy_for_cut, cut, name_stand_ins
 from tfctl.graphs.passes.drop_idle_waits import drop_idle_waits
 from tfctl.graphs.passes.drop_unread_writes import drop_unread_writes
 from tfctl.graphs.passes.freeze import freeze
-from tfctl.graphs.passes.inline import inlined
+from tfctl.graphs.passes.inline import inline, inlined
 from tfctl.graphs.passes.name_outputs import name_outputs
+from tfctl.graphs.passes.set_values import set_values
 from tfctl.notation import Namer
 from tfctl.runtime.graph import CONTROL, Ref
 from tfctl.tasks.clearance import forbid_writes
 from tfctl.tasks.context import Context
 from tfctl.tasks.convert.ends import End, Ends, choose_ends, is_used
 from tfctl.tasks.convert.request import ConvertRequest
+from tfctl.tasks.settings import find_settings, parse_settings
 
 #: What TensorFlow calls the node that it puts before each result of a function.
 _RESULT_IDENTITY = re.compile(r"Identity(_\d+)?")
@@ -80,12 +84,14 @@ class _Extraction:
 
     def __init__(self, ends: Ends, request: ConvertRequest, context: Context) -> None:
         self._ends, self._request, self._context = ends, request, context
-        self._points, self._outputs = [end.ref for end in ends.points], [end.ref for end in ends.outputs]
+        # A tensor that is set is first cut like an input, and its placeholder then becomes the constant.
+        self._points = [*(end.ref for end in ends.points), *ends.settings]
+        self._outputs = [end.ref for end in ends.outputs]
         self.model = _flattened(ends.model, self._outputs, self._points) if request.flattens else ends.model
         specs = Specs(self.model)
         self._specs = {ref: specs[ref] for ref in self._points}
         self._changes = []
-        if request.inputs or request.outputs:
+        if request.inputs or request.outputs or request.settings:
             self._changes = loosen(self.model, self._outputs, self._points)
         self._needed = self.model.index.needed_by(self._outputs, self._points)
         self._initializers = _fillers(self.model, self._needed)
@@ -124,17 +130,38 @@ class _Extraction:
                 self._output_names[name], ref = ref, Ref(name, 0)
             self._result_outputs.append(replace(end, ref=ref))
 
+    def _set_values(self, editor: Editor) -> list[Change]:
+        """Afterwards the result has only what the remaining branches need, and the inputs that were asked for."""
+        graph, outputs = editor.graph, list(map(self._moved, self._outputs))
+        settings = {self._moved(ref): setting for ref, setting in self._ends.settings.items()}
+        changes = set_values(editor, settings=settings, kept=outputs)
+        if self._request.flattens and self.model.inlined_from:
+            inline(editor, path=self.model.path)
+            drop_idle_waits(editor, outputs=outputs, is_inlined=self._is_inlined)
+        needed = graph.needed_by(outputs)
+        fillers = _fillers(self.model, needed & self._needed)
+        self._initializers = [ref for ref in self._initializers if ref in fillers and ref.node in graph.nodes]
+        asked = [self._moved(end.ref) for end in self._ends.points] if self._request.inputs else []
+        editor.keep_only(needed | graph.needed_by([*self._initializers, *asked]))
+        editor.remove_uncalled_functions()
+        return changes
+
+    def _is_inlined(self, name: str) -> bool:
+        model = self.model
+        if name not in model.index.nodes or model.index.ops[name] in traits.BRANCHES:  # from a branch that was settled
+            return bool(self._ends.settings) or model.is_inner(name)
+        return model.is_inner(name) or model.is_glue(name)
+
     def _freezing(self) -> list[Pass]:
         model, outputs = self.model, list(map(self._moved, self._outputs))
-        others = [ref.node for ref in (*map(self._moved, self._points), *self._initializers)]
+        others = [ref.node for ref in (*(self._moved(end.ref) for end in self._ends.points), *self._initializers)]
         clear = partial(forbid_writes, context=self._context)
         values = partial(
             read_variables, model=model, checkpoint=self._request.checkpoint, init=self._ends.init, clear=clear
         )
         passes: list[Pass] = [partial(drop_unread_writes, outputs=outputs)]
         if model.inlined_from:
-            inner = {name for name in model.index.nodes if model.is_inner(name) or model.is_glue(name)}
-            passes.append(partial(drop_idle_waits, outputs=outputs, is_inlined=inner.__contains__))
+            passes.append(partial(drop_idle_waits, outputs=outputs, is_inlined=self._is_inlined))
         passes.append(partial(freeze, outputs=outputs, others=others, read_values=values))
         if model.inlined_from:
             passes.append(_tidying(model, {ref.node for ref in outputs}.union(others)))
@@ -142,7 +169,6 @@ class _Extraction:
 
     def _passes(self) -> list[Pass]:
         return [
-            partial(cut, stand_ins=self._stand_ins, outputs=self._kept),
             partial(bake_assets, paths=assets(self.model)),
             *(self._freezing() if self._request.freezes else ()),
             partial(name_outputs, names=self._output_names),
@@ -150,7 +176,7 @@ class _Extraction:
 
     def _inputs(self, result: GraphIndex) -> list[End]:
         keys = self._ends.input_keys
-        inputs = {self._moved(end.ref): end.key for end in self._ends.points}
+        inputs = {self._moved(end.ref): end.key for end in self._ends.points if result.has(self._moved(end.ref))}
         with_default = [ref for ref in keys if result.ops.get(ref.node) == "PlaceholderWithDefault"]
         for ref in (*with_default, *(Ref(name, 0) for name in result.with_op(traits.PLACEHOLDERS))):
             inputs.setdefault(ref, keys.get(ref))
@@ -160,11 +186,16 @@ class _Extraction:
         model = self.model
         editor = copy_for_cut(model.index, self._stand_ins, self._kept)
         calls = _expanded_calls(model, editor.graph)
-        changes = [*calls, *self._changes, *run_passes(editor, self._passes())]
+        constants = {self._moved(ref).node for ref in self._ends.settings}
+        cuts = cut(editor, stand_ins=self._stand_ins, outputs=self._kept)
+        changes = [*calls, *self._changes, *(change for change in cuts if change.node not in constants)]
+        if constants:
+            changes += self._set_values(editor)
+        changes += run_passes(editor, self._passes())
         init_op = editor.add("NoOp", "init_all_tables", self._initializers) if self._initializers else None
         if model.inlined_from:
             editor.sort()
-        asked = self._points if self._request.inputs else []
+        asked = [*(end.ref for end in self._ends.points if self._request.inputs), *self._ends.settings]
         idle = [ref for ref in asked if not is_used(model.index, ref, self._outputs, self._needed)]
         return Result(
             index=editor.graph,
@@ -181,6 +212,20 @@ def _keeps_whole_graph(model: Model, request: ConvertRequest) -> bool:
         return False
     has_state = any(scope.with_op(traits.VARIABLES | traits.TABLES) for scope in model.index.scopes)
     return not (request.freeze and (has_state or model.signatures or missing_signature(model)))
+
+
+def _whole_with_settings(model: Model, request: ConvertRequest) -> Result:
+    names = Names(model, model.signature())
+    typed = find_settings(names, request.settings)
+    names.check()
+    likely = likely_endpoints(model).outputs
+    editor = Editor.on_copy(names.model.index)
+    changes = set_values(editor, settings=parse_settings(names.model, typed), kept=())
+    result = _whole(replace(model, graph_def=editor.graph_def, data=None), request)
+    inputs = [end for end in result.inputs if end.ref not in typed]
+    # What only a removed branch read now looks like an output too.
+    outputs = [End(ref) for ref in likely if result.index.has(ref)] or result.outputs
+    return replace(result, inputs=inputs, outputs=outputs, changes=changes + result.changes)
 
 
 def _whole(model: Model, request: ConvertRequest) -> Result:
@@ -209,7 +254,7 @@ def _with_origin(model: Model, finding: Finding) -> Finding:
 
 def make_result(model: Model, request: ConvertRequest, context: Context) -> Result:
     if _keeps_whole_graph(model, request):
-        return _whole(model, request)
+        return _whole_with_settings(model, request) if request.settings else _whole(model, request)
     extraction = _Extraction(choose_ends(model, request), request, context)
     try:
         return extraction.result()

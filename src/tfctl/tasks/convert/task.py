@@ -34,6 +34,7 @@ from tfctl.tasks.convert.ends import End
 from tfctl.tasks.convert.request import ConvertRequest
 from tfctl.tasks.convert.result import Result, make_result
 from tfctl.tasks.loading import load_model
+from tfctl.tasks.settings import value_files
 
 #: What --fix does, in order.
 MENDS: tuple[Pass, ...] = (
@@ -115,6 +116,7 @@ def _open_output(request: ConvertRequest) -> FileOutput | FolderOutput:
 
 
 def convert(request: ConvertRequest, context: Context) -> ConvertReport:
+    context.files.reads(value_files(request.settings))
     model = load_model(request.graph, request.loading, context, request.checkpoint)
     output = context.files.writes(_open_output(request))
     mended = run_passes(model.edit(), MENDS) if request.fix else []

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfctl.findings import Finding, usage
 from tfctl.graphs.execution.flat import loosen
 from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.formats.model import Model
+from tfctl.graphs.passes.set_values import set_values
 from tfctl.runtime.graph import CONTROL, Ref
 from tfctl.tasks.import_graph.request import ImportRequest
+from tfctl.tasks.settings import find_settings, parse_settings, split_setting
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,28 @@ def _used(names: Names, refs: list[Ref]) -> Model:
     return names.model if any(names.model.is_inner(ref.node) for ref in refs) else names.model.original
 
 
+def _settings(names: Names, base_names: Names | None, texts: Sequence[str]) -> tuple[dict[Ref, str], dict[Ref, str]]:
+    """Those of the graph, and those of the base, which gets the names that only it has."""
+
+    def has(side: Names, text: str) -> bool:
+        return side.find(split_setting(text)[0], "input", Side.INPUT) is not None
+
+    of_base = [text for text in texts if base_names and not has(names, text) and has(base_names, text)]
+    own = find_settings(names, [text for text in texts if text not in of_base])
+    names.check()
+    if base_names is None:
+        return own, {}
+    others = find_settings(base_names, of_base)
+    base_names.check()
+    return own, others
+
+
+def _set(model: Model, typed: dict[Ref, str], kept: list[Ref]) -> None:
+    if typed:
+        settings = parse_settings(model, typed)
+        set_values(model.edit(), settings=settings, kept=kept)
+
+
 def find_names(model: Model, base: Model | None, request: ImportRequest) -> Named:
     names = Names(model, model.signature())
     base_names = Names(base, base.signature()) if base else None
@@ -68,10 +93,16 @@ def find_names(model: Model, base: Model | None, request: ImportRequest) -> Name
     tensors = [(text, found) for text, ref in request.return_tensors for found in returned(text, ref, "return tensor")]
     nodes = [(text, ref) for text in request.return_nodes for ref in returned(text, Ref(text, CONTROL), "return node")]
     results = [ref for _, ref in tensors + nodes]
-    model = _used(names, [*input_map, *results])
+    settings, base_settings = _settings(names, base_names, request.settings)
+    if both := [ref for ref in settings if ref in input_map]:
+        raise usage(f"{both[0]} is in both --input-map and --set", "Leave it out of one.", "--set")
+    model = _used(names, [*input_map, *results, *settings])
     if request.prune:
-        loosen(model, results, input_map)
+        loosen(model, results, [*input_map, *settings])
+    _set(model, settings, [*input_map, *results])
     if base_names:
-        base = _used(base_names, [target for target in input_map.values() if isinstance(target, Ref)])
+        targets = [target for target in input_map.values() if isinstance(target, Ref)]
+        base = _used(base_names, [*targets, *base_settings])
+        _set(base, base_settings, targets)
     node_names = [(text, ref.node) for text, ref in nodes]
     return Named(model=model, base=base, input_map=input_map, tensors=tensors, nodes=node_names, wrong=wrong)

@@ -24,6 +24,8 @@ class ImportRequest:
     return_tensors: list[tuple[str, Ref]]
     return_nodes: list[str]
     placeholders: list[TensorSpec]
+    #: Each is NAME=VALUE.
+    settings: Sequence[str] = ()
     into: str | None = None
     prefix: str = ""
     uniquify_names: bool = False

@@ -26,6 +26,7 @@ from tfctl.tasks.import_graph.destination import Destination
 from tfctl.tasks.import_graph.naming import Named, find_names
 from tfctl.tasks.import_graph.request import ImportRequest
 from tfctl.tasks.loading import load_model, load_models
+from tfctl.tasks.settings import value_files
 
 
 @dataclass(frozen=True)
@@ -224,6 +225,7 @@ def _save(graph: Graph, results: ImportResults, request: ImportRequest, output: 
 
 def import_graph(request: ImportRequest, context: Context) -> ImportReport:
     context.files.reads(target for target in request.input_map.values() if isinstance(target, str))
+    context.files.reads(value_files(request.settings))
     if request.into is None:
         model, base = load_model(request.graph, request.loading, context), None
     else:
