@@ -12,7 +12,7 @@ demo: $(VENV)/.installed
 		--batch-size 8 --capacity 4 --graph examples/graphs/classifier.pbtxt --feed x=record.image --normalize 0,255
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

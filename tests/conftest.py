@@ -16,3 +16,8 @@ pytest.register_assert_rewrite("driving")
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no worker is left running one alone at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_cluster.py", "test_corpus.py", "test_hangs.py"))

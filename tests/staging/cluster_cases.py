@@ -329,9 +329,9 @@ def test_records_and_runs():
 
 
 def test_unreachable_servers():
-    assert spawn_json("stage", "--target", "grpc://127.0.0.1:2999", "--timeout", 10, status=6).codes == ["no-server"]
+    assert spawn_json("stage", "--target", "grpc://127.0.0.1:2999", "--timeout", 60, status=6).codes == ["no-server"]
     with socket.create_server(("127.0.0.1", 2998)):  # accepts, and never answers
-        assert spawn_json("watch", "grpc://127.0.0.1:2998", "--timeout", 10, status=6).codes == ["no-server"]
+        assert spawn_json("watch", "grpc://127.0.0.1:2998", "--timeout", 60, status=6).codes == ["no-server"]
 
 
 def area_in_use():
