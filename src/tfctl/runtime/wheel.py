@@ -6,6 +6,7 @@ import ctypes
 import glob
 import importlib.util
 import os
+import re
 import sys
 import threading
 from contextlib import suppress
@@ -19,6 +20,9 @@ _LIBRARIES = {
     "darwin": ("libtensorflow_cc.2.dylib",),
     "win32": ("python/_pywrap_tensorflow_common.dll", "python/_pywrap_tensorflow_internal.pyd"),
 }
+_SHARED_LIBRARY = {"linux": r"\.so($|\.\d)", "darwin": r"\.dylib$", "win32": r"\.dll$"}
+#: Names one more plugin, or a folder of them.
+_PLUGIN_VARIABLE = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
 # The wheel's RUNPATH finds the other NVIDIA packages by itself.
 _CUDA_PACKAGES = ("nvjitlink", "cuda_nvrtc", "curand", "nvshmem")
 
@@ -60,9 +64,32 @@ def cuda_libraries(package: str = "*") -> list[str]:
     return sorted(glob.glob(os.path.join(site, "nvidia", package, "lib", "lib*.so.*")))
 
 
+def _site_folders() -> list[str]:
+    """The wheel's own, and those in which `import tensorflow` looks for plugins."""
+    import site
+    import sysconfig
+
+    folders = [os.path.dirname(folder()), *site.getsitepackages()]
+    if site.ENABLE_USER_SITE:
+        folders.append(site.getusersitepackages())
+    folders += [path for path in sys.path if "site-packages" in path]
+    for scheme in sysconfig.get_scheme_names():
+        folders += [sysconfig.get_path(name, scheme) for name in ("purelib", "platlib")]
+    return folders
+
+
+def _shared_libraries(place: str) -> list[str]:
+    pattern = _SHARED_LIBRARY.get(sys.platform, _SHARED_LIBRARY["linux"])
+    paths = sorted(glob.glob(os.path.join(glob.escape(place), "*")))
+    return [path for path in paths if re.search(pattern, os.path.basename(path)) and os.path.isfile(path)]
+
+
 def plugins() -> list[str]:
-    """Pluggable devices, such as Apple's Metal, which `import tensorflow` would load."""
-    return sorted(glob.glob(os.path.join(glob.escape(os.path.dirname(folder())), "tensorflow-plugins", "*.*")))
+    """Pluggable devices, such as Apple's Metal, each once: TensorFlow aborts if a device is registered twice."""
+    found = [path for site in _site_folders() for path in _shared_libraries(os.path.join(site, "tensorflow-plugins"))]
+    if named := os.environ.get(_PLUGIN_VARIABLE):
+        found += _shared_libraries(named) if os.path.isdir(named) else [named]
+    return list({os.path.realpath(path): path for path in found}.values())
 
 
 def _open_lazily(path: str) -> None:
