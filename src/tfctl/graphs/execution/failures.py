@@ -6,6 +6,7 @@ import math
 import re
 
 from tfctl.findings import Exit, TfctlError, error
+from tfctl.graphs.execution.channels_first import explain_channels_first
 from tfctl.graphs.execution.plan import Plan
 from tfctl.graphs.ir import traits
 from tfctl.notation import flag, listing, show_shape, show_size
@@ -50,4 +51,4 @@ def explain(plan: Plan, problem: TensorFlowError) -> TfctlError:
     lacks_state = re.search(r"(?i)uninitialized|not (been )?initialized|find variable", problem.text)
     if lacks_state and problem.code in (Code.FAILED_PRECONDITION, Code.NOT_FOUND):
         return _not_set_up(plan, problem)
-    return problem
+    return explain_channels_first(plan, problem) or problem
