@@ -79,5 +79,7 @@ class Builder:
         return tensor if source == target else self.add("Cast", name, [tensor], SrcT=Type(source), DstT=Type(target))
 
     def reshape(self, name: str, tensor: str, dtype: str, shape: Sequence[int]) -> str:
-        dims = self.constant(name + "/shape", shape, "int64")
-        return self.add("Reshape", name, [tensor, dims], T=Type(dtype), Tshape=Type("int64"))
+        # On a GPU an int32 constant stays on the host, where a shape is read. An int64 one is copied back at each run.
+        index = "int32" if max(shape, default=0) < 2**31 else "int64"
+        dims = self.constant(name + "/shape", shape, index)
+        return self.add("Reshape", name, [tensor, dims], T=Type(dtype), Tshape=Type(index))

@@ -7,7 +7,7 @@ from tfctl.records.layout import Field, Layout
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder, Type
 
-_UINT8 = Type("uint8")
+_UINT8, _INT8 = Type("uint8"), Type("int8")
 
 
 def add_field(builder: Builder, rows: str, layout: Layout, field: Field) -> str:
@@ -16,9 +16,12 @@ def add_field(builder: Builder, rows: str, layout: Layout, field: Field) -> str:
         raise usage(f"a {field.dtype} field cannot be fed to a model", "", "--feed", "dtype-mismatch")
     raw = rows
     if field.bytes < layout.record_bytes:
-        begin = builder.constant("field/begin", [0, dict(layout.placed())[field]], "int64")
-        extent = builder.constant("field/size", [-1, field.bytes], "int64")
-        raw = builder.add("Slice", "field/bytes", [raw, begin, extent], T=_UINT8, Index=Type("int64"))
+        begin = builder.constant("field/begin", [0, dict(layout.placed())[field]], "int32")
+        extent = builder.constant("field/size", [-1, field.bytes], "int32")
+        # A GPU slices int8 but not uint8, for which the whole batch would go back to the host.
+        raw = builder.add("Bitcast", "field/signed", [raw], T=_UINT8, type=_INT8)
+        raw = builder.add("Slice", "field/slice", [raw, begin, extent], T=_INT8, Index=Type("int32"))
+        raw = builder.add("Bitcast", "field/bytes", [raw], T=_INT8, type=_UINT8)
     if field.dtype == "uint8":
         return raw
     if field.dtype == "bool":
