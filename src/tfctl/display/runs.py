@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from tfctl.display.console import bar, facts, say, show_number, show_seconds, show_values, table
-from tfctl.notation import MIB, count, show_shape, show_size
+from tfctl.notation import MIB, count, listing, show_shape, show_size
 
 if TYPE_CHECKING:
     from tfctl.graphs.execution.profiles import Latency, Profile
@@ -68,6 +68,7 @@ def show_run(report: RunReport) -> None:
     memory = report.memory
     facts(
         ("device", report.device),
+        ("on the host", listing(report.host_nodes, 8) if report.host_nodes else None),
         ("latency", _latency(report.latency) if report.latency else None),
         ("peak memory", show_size(memory.peak_bytes) if memory else None),
     )

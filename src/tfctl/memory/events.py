@@ -21,6 +21,8 @@ _ALLOCATE = re.compile(r"\] AllocateRaw (\S+) +(\d+) (0x[0-9a-f]+|0|\(nil\))$")
 _RELEASE = re.compile(r"\] DeallocateRaw (\S+) (\d+)$")
 _FIELD = re.compile(r'\b(kernel_name|operation|allocator_name|allocation_id|ptr): "?([^"]*?)(?:"| [a-z}])')
 _FAILED_OP = re.compile(r"ran out of memory.*requested by op (\S+)")
+#: NVIDIA's and a plugin's. Each also has one for pinned memory on the host, whose name has no number.
+_GPU_ALLOCATOR = re.compile(r"(GPU|PluggableDevice)_\d+_bfc")
 _NOT_NODES = {"TF_AllocateTensor": "(feeds)", "Unknown (from Proto)": "(constants)"}
 
 
@@ -106,14 +108,18 @@ class _LogReader:
 
 
 def from_native_log(lines: Iterable[str]) -> list[Event]:
-    """The events of the allocator that matters: a GPU's if one was used, else the CPU's."""
+    """The events of the allocator that matters: the busiest GPU's if one was used, else the CPU's."""
     reader = _LogReader()
     for line in lines:
         reader.read(line.rstrip())
-    for allocator, events in reader.by_allocator.items():
-        if allocator.startswith("GPU"):
-            return events
+    if on_gpus := [events for allocator, events in reader.by_allocator.items() if _GPU_ALLOCATOR.fullmatch(allocator)]:
+        return max(on_gpus, key=lambda events: sum(event.bytes for event in events))
     return next(iter(reader.by_allocator.values()), [])
+
+
+def names_gpu_allocator(line: str) -> bool:
+    match = _ALLOCATE.search(line.rstrip())
+    return bool(match and _GPU_ALLOCATOR.fullmatch(match[1]))
 
 
 def write_log(events: Iterable[Event], output: FileOutput) -> None:

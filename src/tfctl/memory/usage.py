@@ -10,7 +10,7 @@ from itertools import chain
 
 from tfctl.files.outputs import FileOutput
 from tfctl.findings import Exit, Finding, TfctlError, error, usage
-from tfctl.memory.events import LOG_MODULES, MAX_REQUEST_BYTES, Event, from_native_log, write_log
+from tfctl.memory.events import LOG_MODULES, MAX_REQUEST_BYTES, Event, from_native_log, names_gpu_allocator, write_log
 from tfctl.notation import MIB, listing, show_size
 from tfctl.runtime import native_log, settings
 from tfctl.runtime.graph import Graph
@@ -102,16 +102,25 @@ def shortage(before: Sequence[Event], failed: Event, limit: int | None) -> tuple
 
 
 class Watch:
-    def __init__(self, log: native_log.CapturedLog, output: FileOutput | None) -> None:
+    def __init__(self, log: native_log.CapturedLog, output: FileOutput | None, limit_mib: int | None) -> None:
         self._log, self._output = log, output
+        #: The limit, unless the allocator is known to ignore it.
+        self.limit_mib = limit_mib
         self._earlier_lines: list[str] = []
+        #: Whether the events are a GPU's. It is known after `finish`.
+        self.saw_gpu = False
 
     def start_last_run(self) -> None:
         self._earlier_lines = list(self._log.new_lines())
 
+    def _all_lines(self) -> Iterator[str]:
+        for line in chain(self._earlier_lines, self._log.new_lines()):
+            self.saw_gpu = self.saw_gpu or names_gpu_allocator(line)
+            yield line
+
     def finish(self) -> list[Event]:
         """Every event. The log gets them all, since a replay needs the allocator's whole history."""
-        events = from_native_log(chain(self._earlier_lines, self._log.new_lines()))
+        events = from_native_log(self._all_lines())
         if self._output:
             write_log(events, self._output)
         return events
@@ -130,21 +139,21 @@ def watching_allocations(limit_mib: int | None, on_gpu: bool, output: FileOutput
     settings.cap_cpu_allocator(_NO_LIMIT_MIB if on_gpu or not limit_mib else limit_mib)
     with native_log.capture() as log:
         Session(Graph()).close()  # feeds and constants go to the capped allocator only once a device exists
-        watch = Watch(log, output)
+        watch = Watch(log, output, limit_mib)
         try:
             yield watch
         except TfctlError as failure:
             if failure.status != Exit.FAILED or failure.findings[0].code != "out-of-memory":
                 raise
-            raise _explained(watch, limit_mib) or failure from None
+            raise _explained(watch) or failure from None
         except MemoryError as failure:
-            raise _explained(watch, limit_mib) or failure from None
+            raise _explained(watch) or failure from None
 
 
-def _explained(watch: Watch, limit_mib: int | None) -> TfctlError | None:
+def _explained(watch: Watch) -> TfctlError | None:
     events = watch.finish()
     for at, event in enumerate(events):
         if not event.ok:
-            details, finding = shortage(events[:at], event, limit_mib * MIB if limit_mib else None)
+            details, finding = shortage(events[:at], event, watch.limit_mib * MIB if watch.limit_mib else None)
             return TfctlError(Exit.FAILED, finding, report=OutOfMemoryReport(memory_use(events), details))
     return None

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, fields
 from functools import cache
 
 from tfctl.findings import Exit, TfctlError, error, usage
-from tfctl.notation import listing
+from tfctl.notation import MIB, listing
 from tfctl.runtime import protos, registry, settings, wheel
 from tfctl.runtime.capi import TensorFlowError, checked, tf
 from tfctl.runtime.graph import Graph
@@ -63,6 +63,20 @@ class DeviceName:
         return all(not mine or not theirs or mine == theirs for mine, theirs in pairs)
 
 
+@cache
+def count_gpus() -> int:
+    """Another process looks, because looking fixes the limits of this one's allocators, the CPU's too."""
+    import subprocess
+
+    program = (
+        "import sys; sys.path[:] = sys.argv[1:]; from tfctl.runtime.devices import local_devices; "
+        "print('GPUs:', sum(device.type == 'GPU' for device in local_devices()))"
+    )
+    done = subprocess.run([sys.executable, "-c", program, *sys.path], stdin=subprocess.DEVNULL, capture_output=True)
+    found = re.search(rb"^GPUs: (\d+)", done.stdout, re.MULTILINE)
+    return int(found[1]) if found else 0  # if it failed, so will this process when it looks, and it says why
+
+
 def _configure_gpus(config: protos.ConfigProto, gpu: GpuOptions) -> None:
     options = config.gpu_options
     options.allow_growth = True  # or listing a GPU would claim all its memory
@@ -71,7 +85,8 @@ def _configure_gpus(config: protos.ConfigProto, gpu: GpuOptions) -> None:
     if gpu.timestamped:  # TensorFlow refuses the timestamped allocator unless kernels are tracked
         options.experimental.kernel_tracker_max_pending = 4
     if gpu.limit_mib:
-        options.experimental.virtual_devices.add(memory_limit_mb=[gpu.limit_mib])
+        for _ in range(count_gpus()):  # TensorFlow refuses a list that leaves one out
+            options.experimental.virtual_devices.add(memory_limit_mb=[gpu.limit_mib])
 
 
 @dataclass(frozen=True)
@@ -86,6 +101,10 @@ class Place:
     @property
     def parts(self) -> DeviceName:
         return DeviceName.parse(self.device) or DeviceName()
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.parts.type == "GPU"
 
     @property
     def host(self) -> str:
@@ -105,7 +124,7 @@ class Place:
         """A plain configuration that reaches this device. A server forgets a private session's state when it ends."""
         config = plain_config()
         config.allow_soft_placement = True  # ops with no kernel on the device stay on the CPU
-        if self.parts.type == "GPU":
+        if self.is_gpu:
             _configure_gpus(config, self.gpu)
         if self.target:
             config.ClearField("device_count")
@@ -125,11 +144,20 @@ class Place:
 LOCAL_CPU = Place("/job:localhost/replica:0/task:0/device:CPU:0")
 
 
+def _load_plugin(path: str) -> None:
+    try:
+        checked(tf.LoadPluggableDeviceLibrary, os.fsencode(path))
+    except TensorFlowError as problem:
+        message = f"the device plugin {path} does not load: {problem.summary}"
+        hint = f"It must be built for TensorFlow {registry.version()}. Without it, --device cpu still works."
+        raise TfctlError(Exit.UNAVAILABLE, error("no-device", message, hint, path)) from None
+
+
 @cache
 def local_devices() -> list[Device]:
     wheel.load_cuda()
     for plugin in wheel.plugins():
-        checked(tf.LoadPluggableDeviceLibrary, os.fsencode(plugin))
+        _load_plugin(plugin)
     config = protos.ConfigProto(inter_op_parallelism_threads=-1)
     _configure_gpus(config, settings.gpu_options())
     with Session(Graph(), config) as session:
@@ -184,6 +212,18 @@ def parse_device(text: str) -> DeviceName:
         hint = "Use cpu, gpu, auto, cpu:N, gpu:N, or a full name such as /job:worker/task:1/device:CPU:0."
         raise usage(f"--device: '{text}' is not a device", hint, "--device")
     return name
+
+
+def will_be_gpu(device: str) -> bool:
+    """Whether `resolve` can only give a GPU of this machine. It may be asked before TensorFlow is loaded."""
+    kind = parse_device(device).type
+    return kind == "GPU" or (kind == "AUTO" and count_gpus() > 0)
+
+
+def keeps_limit(place: Place) -> bool:
+    """Whether this machine's GPU took its memory limit. A plugin's need not."""
+    size = next(device.memory_bytes for device in local_devices() if device.name == place.device)
+    return size == place.gpu.limit_mib * MIB
 
 
 def resolve(device: str = "cpu", target: str = "", gpu: GpuOptions | None = None) -> Place:

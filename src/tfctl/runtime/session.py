@@ -183,10 +183,13 @@ class Call:
     def __call__(self, *values: object) -> list[Array]:
         return [tensor.array() for tensor in self._run(values, self._options, None)]
 
-    def traced(self, *values: object) -> tuple[list[Tensor], protos.RunMetadata]:
-        """Run once, and also return where and for how long each node ran."""
+    def traced(self, *values: object, gpu_kernels: bool = False) -> tuple[list[Tensor], protos.RunMetadata]:
+        """Run once, and also return where and for how long each node ran.
+
+        On a GPU that is only how long its launch took. `gpu_kernels` asks for the GPU's own times as well.
+        """
         options, metadata = protos.RunOptions.FromString(self._options), OwnedBuffer()
-        options.trace_level = options.SOFTWARE_TRACE
+        options.trace_level = options.HARDWARE_TRACE if gpu_kernels else options.SOFTWARE_TRACE
         tensors = self._run(values, options.SerializeToString(), metadata)
         return tensors, protos.RunMetadata.FromString(metadata.read())
 

@@ -6,6 +6,7 @@ import os
 import sys
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 
 
 class Moment(Enum):
@@ -54,6 +55,19 @@ def cap_cpu_allocator(mib: int) -> None:
     _require_before(Moment.CPU_ALLOCATION, "a memory limit")
     os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "true"
     os.environ["TF_CPU_BFC_MEM_LIMIT_IN_MB"] = str(mib)
+
+
+@cache
+def _usual_gpu_threads() -> int:
+    given = os.environ.get("TF_GPU_THREAD_COUNT", "")
+    return int(given) if given.isdecimal() else 2
+
+
+def spare_gpu_threads(held: int) -> None:
+    """For the sessions to come. Under TF_GPU_THREAD_MODE a GPU's ops run on a few threads of their own."""
+    if os.environ.get("TF_GPU_THREAD_MODE", "").lower() in ("gpu_private", "gpu_shared"):
+        os.environ["TF_GPU_THREAD_COUNT"] = str(_usual_gpu_threads() + held)
+        os.environ["TF_GPU_THREAD_MODE"] = "gpu_private"  # a shared pool is made only once, and may exist already
 
 
 def set_gpu_options(options: GpuOptions) -> None:

@@ -15,6 +15,7 @@ from tfctl.graphs.analysis.dataflow import ops_with_effect
 from tfctl.graphs.execution import profiles
 from tfctl.graphs.execution.hangs.explanation import Blocked, DeadlockError
 from tfctl.graphs.execution.hangs.probes import SCOPE as PROBES
+from tfctl.graphs.execution.placement import Placement, gpu_placement
 from tfctl.graphs.execution.plan import Plan
 from tfctl.graphs.execution.request import ModelRequest, resolve
 from tfctl.graphs.execution.runner import Runner, Step, model_config
@@ -79,6 +80,8 @@ class Output(TensorReport):
 @dataclass(frozen=True)
 class RunReport:
     device: str
+    #: On a GPU, the nodes that worked on the CPU.
+    host_nodes: list[str] | None
     outputs: list[Output]
     latency: profiles.Latency | None
     profile: profiles.Profile | None
@@ -131,9 +134,28 @@ def _run_in_one_order(plan: Plan, config: protos.ConfigProto) -> Iterator[Findin
 def _idle_gpu_options(place: Place) -> Iterator[Finding]:
     given = {"--no-retry-on-failure": place.gpu.no_retry, "--timestamped-allocator": place.gpu.timestamped}
     for name, is_given in given.items():
-        if is_given and place.parts.type != "GPU":
+        if is_given and not place.is_gpu:
             message = f"{name} sets a GPU option, and has no effect on a CPU"
             yield warning("no-effect", message, "tfctl alloc passes the attribute to a CPU allocator.", name)
+
+
+def _unmeasured_on_gpu(request: RunRequest, ran: Sequence[profiles.Step], watch: Watch | None) -> Iterator[Finding]:
+    if request.times_nodes and not any(step.is_gpu_kernel for step in ran):
+        message = "the GPU did not time its kernels, so a node's time there is only that of its launch"
+        yield note("not-measured", message, "TensorFlow times kernels on NVIDIA GPUs only. --repeat times whole runs.")
+    if watch and not watch.saw_gpu:
+        yield note("not-measured", "the GPU's allocator logged nothing, so the memory shown is the host's")
+
+
+def _ignored_limit(place: Place) -> Finding:
+    message = f"--memory-limit has no effect on {place.portable}: its plugin takes no limit"
+    return warning("no-effect", message, "Compare the peak with the limit, or use --device cpu.", "--memory-limit")
+
+
+def _placement(metadata: protos.RunMetadata, ran: Sequence[profiles.Step], place: Place) -> Placement:
+    if place.is_gpu:
+        return gpu_placement(ran, place)
+    return Placement(device=placed_on(metadata) or place.device, host_nodes=None, findings=[])
 
 
 def _state_changes(plan: Plan) -> list[str]:
@@ -154,14 +176,15 @@ def _execute(
 
     def run_all(step: Step) -> _Runs:
         seconds = []
-        tensors, metadata = step.call.traced(*step.inputs)
+        traced = partial(step.call.traced, *step.inputs, gpu_kernels=place.is_gpu and request.times_nodes)
+        tensors, metadata = traced()
         for remaining in reversed(range(runs_again)):
             del tensors  # or two runs' outputs would count towards the peak
             if watch and not remaining:
                 watch.start_last_run()
             started = time.perf_counter()
             if request.times_nodes and not remaining:
-                tensors, metadata = step.call.traced(*step.inputs)
+                tensors, metadata = traced()
             else:
                 tensors = step.call.tensors(*step.inputs)
             seconds.append(time.perf_counter() - started)
@@ -203,11 +226,14 @@ def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> R
     # The optimisers fold and fuse nodes, which would vanish from a profile or a memory report.
     config = model_config(place, optimize=not request.looks_at_nodes)
     findings = list(_run_in_one_order(plan, config)) if request.watches_memory else []
+    if watch and watch.limit_mib and place.is_gpu and not devices.keeps_limit(place):
+        watch.limit_mib = None
+        findings.append(_ignored_limit(place))
     values = parse_feeds(resolved.feeds)
     let_write(plan, request.deny_ops, context)
     runs = _execute(plan, values, place, config, request, watch)
 
-    steps = profiles.steps(runs.metadata, plan.model) if request.times_nodes else []
+    steps = profiles.steps(runs.metadata, plan.model) if request.times_nodes or place.is_gpu else []
     with tracing(trace) as events:
         if events:
             profiles.write_trace(steps, events)
@@ -218,20 +244,27 @@ def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> R
         Output(**vars(report_tensor(str(ref), dtype, array)), key=key)
         for (ref, key), dtype, array in zip(resolved.tensors, runs.dtypes, runs.arrays, strict=True)
     ]
+    placement = _placement(runs.metadata, steps, place)
+    memory = _memory(watch, plan.model) if watch else None
+    findings += placement.findings
+    if Place(placement.device).is_gpu:
+        findings += _unmeasured_on_gpu(request, steps, watch)
     return RunReport(
-        device=placed_on(runs.metadata) or place.device,
+        device=placement.device,
+        host_nodes=placement.host_nodes,
         outputs=outputs,
         latency=profiles.Latency.of(runs.seconds) if runs.seconds else None,
         profile=profiles.profile(steps) if request.profile else None,
-        memory=_memory(watch, plan.model) if watch else None,
+        memory=memory,
         findings=[*findings, *_idle_gpu_options(place), *_cold_note(plan, request)],
     )
 
 
 def run_graph(request: RunRequest, context: Context) -> RunReport:
-    on_gpu = devices.parse_device(request.device).type == "GPU"
     if not request.watches_memory:
         return _run(request, context)
     log = context.files.file(request.allocation_log, evidence=True)
-    with watching_allocations(request.allocator.limit_mib or None, on_gpu, log) as watch:
+    limit_mib = request.allocator.limit_mib or None
+    limits_gpu = limit_mib is not None and devices.will_be_gpu(request.device)
+    with watching_allocations(limit_mib, limits_gpu, log) as watch:
         return _run(request, context, watch)

@@ -17,6 +17,10 @@ from tfctl.graphs.ir.index import Scope
 from tfctl.runtime import protos
 
 _LOWERED = re.compile(r"/(?:body|cond|then|else|branch\d+)/_\d+/(.+)")
+#: A hardware trace lists a GPU's kernels here, each as `node:Op`, and once more under the stream that ran it.
+_ALL_STREAMS = re.compile(r"(/device:GPU:\d+)/stream:all$")
+_GPU_DETAIL = re.compile(r"/device:GPU:\d+/")
+_NODE_AND_OP = re.compile(r"([^:]+):(\w*)")
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,10 @@ class Step:
     start: float
     seconds: float
     is_plumbing: bool = False
+    #: Whether the GPU itself timed it. A node may have any number of these.
+    is_gpu_kernel: bool = False
+    #: Whether it only started work on a GPU whose kernels were timed.
+    is_launch: bool = False
 
 
 class Kernel(NamedTuple):
@@ -112,18 +120,28 @@ def identify(model: Model, traced: str) -> Kernel:
 def steps(metadata: protos.RunMetadata, model: Model) -> list[Step]:
     """Each kernel that ran for a node of the model."""
     found, kernel_of = [], cache(partial(identify, model))
-    for device in metadata.step_stats.dev_stats:
+    devices = metadata.step_stats.dev_stats
+    timed_gpus = tuple(match[1] for device in devices if (match := _ALL_STREAMS.search(device.device)))
+    for device in devices:
+        is_gpu_kernel = bool(_ALL_STREAMS.search(device.device))
+        if _GPU_DETAIL.search(device.device) and not is_gpu_kernel:
+            continue
         for stats in device.node_stats:
-            kernel = kernel_of(stats.node_name)
+            name, op = stats.node_name, stats.timeline_label.partition(" = ")[2].partition("(")[0]
+            if is_gpu_kernel and (match := _NODE_AND_OP.fullmatch(name)):
+                name, op = match[1], match[2]
+            kernel = kernel_of(name)
             if kernel.name.startswith("_") or PROBES in stats.node_name or kernel.is_glue:
                 continue
             step = Step(
                 name=kernel.name,
-                op=kernel.op or stats.timeline_label.partition(" = ")[2].partition("(")[0],
+                op=kernel.op or op,
                 device=device.device,
                 start=stats.all_start_nanos / 1e9 or stats.all_start_micros / 1e6,
                 seconds=stats.all_end_rel_nanos / 1e9 or stats.all_end_rel_micros / 1e6,
                 is_plumbing=kernel.is_plumbing,
+                is_gpu_kernel=is_gpu_kernel,
+                is_launch=device.device.endswith(timed_gpus),
             )
             found.append(step)
     return found
@@ -136,8 +154,9 @@ def profile(ran: Sequence[Step]) -> Profile:
         by_node[step.name, step.op].append(step)
     by_op: dict[str, list[NodeTime]] = defaultdict(list)
     for (name, op), own in by_node.items():
-        calls = max(1, sum(not step.is_plumbing for step in own))
-        by_op[op].append(NodeTime(name=name, op=op, calls=calls, seconds=sum(step.seconds for step in own)))
+        calls = max(1, sum(not (step.is_plumbing or step.is_gpu_kernel) for step in own))
+        seconds = sum(step.seconds for step in own if not step.is_launch)
+        by_op[op].append(NodeTime(name=name, op=op, calls=calls, seconds=seconds))
     ops = [
         OpTime(op=op, calls=sum(node.calls for node in nodes), seconds=sum(node.seconds for node in nodes))
         for op, nodes in by_op.items()

@@ -23,7 +23,7 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.passes.inline import inline
 from tfctl.notation import listing
-from tfctl.runtime import activity, protos
+from tfctl.runtime import activity, protos, settings
 from tfctl.runtime.capi import TensorFlowError, encode
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, Ref
@@ -128,6 +128,7 @@ class Runner:
         if held:
             self._config.inter_op_parallelism_threads = (os.cpu_count() or 1) + held
             self._config.use_per_session_threads = True
+            settings.spare_gpu_threads(held)
 
     def __enter__(self) -> Runner:
         activity.announce(f"setting up {self._plan.model.path}")
