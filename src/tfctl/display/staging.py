@@ -91,7 +91,7 @@ def _show_sweep(report: StageReport, rows: list[SweepRow]) -> None:
         recommended = "none; every capacity deadlocks"
     else:
         recommended = f"--capacity {report.recommended_capacity}, {report.recommended_because}"
-    facts(("device", report.device), ("recommended", recommended))
+    facts(("device", report.device), ("copy", _copy(report)), ("recommended", recommended))
     best = max(row.items_per_second or 0 for row in rows) or 1.0
     columns = [">capacity", ">items/s", ">spread", ">runs", ">peak", ">blocked", ">starved", " "]
     table("Capacities", columns, (_sweep_cells(row, best) for row in rows))
@@ -102,6 +102,10 @@ def _keys_taken(report: StageReport) -> str:
         return ""
     order = "in order" if report.in_order else "out of order"
     return f"{show_values(report.keys, report.unstaged, most=10)} ({order})"
+
+
+def _copy(report: StageReport) -> str:
+    return "" if report.copy_seconds is None else f"{show_seconds(report.copy_seconds)} an item, to the device"
 
 
 def show_pipeline(report: StageReport) -> None:
@@ -122,6 +126,7 @@ def show_pipeline(report: StageReport) -> None:
         ("keys", _keys_taken(report)),
         ("peak", f"{count(report.peak_size, 'item')}, {show_size(report.peak_bytes)}"),
         ("speed", speed),
+        ("copy", _copy(report)),
         ("waiting", waiting),
         ("verdict", report.verdict),
     )

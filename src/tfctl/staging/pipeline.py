@@ -13,7 +13,7 @@ from tfctl.findings import Exit, Finding, TfctlError, error
 from tfctl.notation import show_size
 from tfctl.runtime import protos
 from tfctl.runtime.devices import Place
-from tfctl.staging import advice, deadlocks
+from tfctl.staging import advice, copies, deadlocks
 from tfctl.staging.area import Area
 from tfctl.staging.drivers.gated import Deadlock, Gate
 from tfctl.staging.drivers.single_ops import PipelineGraph, SingleOps
@@ -77,6 +77,8 @@ class Pipeline:
         supply, workers = self.supply, self.workers
         if self.splice or self.place.target or not supply.made_from_key:
             return False
+        if self.place.is_gpu:  # its clocks would cross to the host at each op, and a GPU may have few threads to block
+            return False
         if "string" in supply.dtypes or supply.keys.has_duplicates:
             return False
         if workers.in_order or workers.produce_seconds or workers.consume_seconds:
@@ -96,6 +98,7 @@ class _Outcome:
     device: str
     dropped: Counter[int] = field(default_factory=Counter)
     deadlock: Deadlock | None = None
+    copy_seconds: float | None = None
 
 
 def _run_unrolled(pipeline: Pipeline, meter: Meter, trace: Trace | None) -> _Outcome:
@@ -111,7 +114,13 @@ def _run_gated(pipeline: Pipeline, meter: Meter, deliver: Deliver | None, trace:
         graph.session(private=not pipeline.shared, consumers=pipeline.workers.consumers) as session,
         borrowed(session, [graph.guard]),
     ):
-        ops = SingleOps(graph, session, has_model=splice is not None, shared=pipeline.shared and bool(place.target))
+        ops = SingleOps(
+            graph,
+            session,
+            has_model=splice is not None,
+            shared=pipeline.shared and bool(place.target),
+            fetches=deliver is not None or not place.is_gpu,
+        )
         ops.warm_up()
         gate = Gate(
             ops=ops,
@@ -129,7 +138,12 @@ def _run_gated(pipeline: Pipeline, meter: Meter, deliver: Deliver | None, trace:
             gate.run, may_go_on=lambda waiting: waiting < pipeline.workers.consumers and meter.unstaged != supply.total
         )
         meter.stop()
-    return _Outcome(device=ops.device or place.device, dropped=gate.dropped, deadlock=gate.deadlock)
+    return _Outcome(
+        device=ops.device or place.device,
+        dropped=gate.dropped,
+        deadlock=gate.deadlock,
+        copy_seconds=graph.copy_timer.median_seconds,
+    )
 
 
 def _check_item_fits(area: Area, supply: Supply) -> None:
@@ -148,6 +162,7 @@ def _findings(pipeline: Pipeline, meter: Meter, outcome: _Outcome) -> list[Findi
     findings += advice.producer_race(pipeline.area, pipeline.workers, pipeline.room)
     findings += advice.duplicate_keys(pipeline.supply.keys.listed or (), outcome.dropped)
     findings += advice.unbounded_growth(pipeline.area, pipeline.workers, pipeline.supply, meter)
+    findings += copies.stays_on_host(pipeline.place, pipeline.supply.dtypes)
     return findings
 
 
@@ -166,6 +181,7 @@ def _report(pipeline: Pipeline, meter: Meter, outcome: _Outcome) -> StageReport:
         peak_bytes=meter.peak_bytes,
         seconds=meter.seconds,
         items_per_second=meter.unstaged / meter.seconds if meter.seconds else 0.0,
+        copy_seconds=outcome.copy_seconds,
         producer_blocked=blocked,
         consumer_starved=starved,
         key_order_wait=meter.key_wait_share(pipeline.workers),

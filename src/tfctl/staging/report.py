@@ -64,6 +64,8 @@ class StageReport:
     peak_bytes: int
     seconds: float
     items_per_second: float
+    #: How long an item takes to reach a GPU.
+    copy_seconds: float | None
     producer_blocked: float
     consumer_starved: float
     #: The part of `consumer_starved` in which other items than the awaited one were ready.

@@ -14,9 +14,10 @@ from tfctl.runtime import protos
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.capi import TensorFlowError
 from tfctl.runtime.devices import Place
-from tfctl.runtime.graph import Graph
+from tfctl.runtime.graph import Graph, Ref
 from tfctl.runtime.session import Call, Session, placed_on
 from tfctl.staging.area import Area, AreaOps
+from tfctl.staging.copies import CopyTimer
 from tfctl.staging.guard import Guard
 from tfctl.staging.supply import Item, Supply
 
@@ -28,12 +29,17 @@ class PipelineGraph:
     def __init__(
         self, area: Area, supply: Supply, place: Place, by_key: bool, splice: Splice | None, to_save: bool = False
     ) -> None:
-        builder = Builder(device=place.portable if to_save else place.device)
+        device, host = (place.portable, place.portable_host) if to_save else (place.device, place.host)
+        builder = Builder(device=device)
         ops = AreaOps(builder, area, supply.dtypes)
+        if place.is_gpu:  # items start on the host, as real ones do, so that a put has their copy to make
+            builder.device = host
         self.indices, self.key = ops.indices, builder.placeholder("key", "int64", ())
-        reader_device = place.portable_host if to_save else None
-        values, self.fed = supply.add_values(builder, self.key, reader_device)
-        self.size_after_put = ops.size(after=[ops.put(self.key, values)])
+        values, self.fed = supply.add_values(builder, self.key, host if to_save else None)
+        builder.device = device
+        put = ops.put(self.key, values)
+        self.size_after_put = ops.size(after=[put])
+        self.copy_timer = CopyTimer(place, supply.dtypes, put)
         self.guard = Guard(area, ops)
         self.by_key, self.tensor_count = by_key, len(supply.dtypes)
         #: What a take feeds beside the indices.
@@ -83,11 +89,19 @@ class PipelineGraph:
 
 
 class SingleOps:
-    def __init__(self, pipeline: PipelineGraph, session: Session, has_model: bool, shared: bool) -> None:
-        """A `shared` area is on a server under a name that others know, so the model of it is checked at each step."""
+    def __init__(self, pipeline: PipelineGraph, session: Session, has_model: bool, shared: bool, fetches: bool) -> None:
+        """A `shared` area is on a server under a name that others know, so the model of it is checked at each step.
+
+        A take that `fetches` nothing leaves its results on the device.
+        """
         self._pipeline, self._session, self._shared, self.has_model = pipeline, session, shared, has_model
         self._put = Call(session, [pipeline.size_after_put], [pipeline.indices, pipeline.key, *pipeline.fed])
-        self._take = Call(session, pipeline.results, [pipeline.indices, *pipeline.take_feeds], pipeline.targets)
+        take_feeds = [pipeline.indices, *pipeline.take_feeds]
+        if fetches:
+            self._take = Call(session, pipeline.results, take_feeds, pipeline.targets)
+        else:
+            nodes = [*pipeline.targets, *(Ref.parse(result).node for result in pipeline.results)]
+            self._take = Call(session, [], take_feeds, list(dict.fromkeys(nodes)))
         self._size = Call(session, [pipeline.guard.size])
         self._indices = np.arange(pipeline.tensor_count)
         self.device = placed_on(self._size.traced()[1], pipeline.guard.size)
@@ -108,6 +122,14 @@ class SingleOps:
             return self._take(indices, key)
         return self._take(indices)
 
+    def _send_put(self, item: Item) -> int:
+        values, timer = (self._indices, item.key, *item.feeds), self._pipeline.copy_timer
+        if not timer.wants_more:
+            return int(self._put(*values)[0])
+        (size,), metadata = self._put.traced(*values)
+        timer.add(metadata)
+        return int(size.array())
+
     def size(self) -> int:
         return int(self._size()[0])
 
@@ -115,7 +137,7 @@ class SingleOps:
         guard = self._pipeline.guard
         watched = guard.putting(self._session, item.bytes) if self._shared else nullcontext()
         with watched:
-            size = int(self._put(self._indices, item.key, *item.feeds)[0])
+            size = self._send_put(item)
         guard.expect(size, expected_size)
         return size
 
