@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-gpu lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/tfctl import examples/graphs/classifier.pbtxt --input-map x=images --return-tensor probs --return-node class
@@ -13,6 +13,12 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# For the owner of an NVIDIA GPU. It installs CUDA's libraries, and stops if tfctl then finds no GPU.
+test-gpu: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install --quiet --editable '.[gpu]'
+	$(BIN)/tfctl stage --items 1 --device gpu
+	TF_FORCE_GPU_ALLOW_GROWTH=true $(BIN)/python -m pytest -m gpu tests/gpu
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

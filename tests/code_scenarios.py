@@ -14,6 +14,8 @@ from oracle import graph_file, save_module, save_slices, v1
 
 #: Their scenarios are in staging/cluster_cases.py.
 NEED_A_SERVER = ("area-in-use", "default-attrs", "no-server", "nothing-seen", "server-stuck")
+#: The tests in gpu/ provoke these.
+NEED_A_GPU = ("ran-on-cpu",)
 
 FLOAT, INT = "attr { key: 'T' value { type: DT_FLOAT } }", "attr { key: 'T' value { type: DT_INT32 } }"
 X = "node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }"

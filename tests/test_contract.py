@@ -4,7 +4,7 @@ import re
 
 import pytest
 import typer
-from code_scenarios import NEED_A_SERVER, SCENARIOS
+from code_scenarios import NEED_A_GPU, NEED_A_SERVER, SCENARIOS
 from driving import CLASSIFIER, CONTRACT, GRAPHS, ROOT, SHAPE_FIELDS, SHAPES, TRAINED, cli, key_paths, spawn_json
 
 from tfctl.cli import VERBS, build_app
@@ -62,7 +62,7 @@ def test_finding_codes_are_documented():
     assert set(CONTRACT["codes"]) <= documented_codes()
 
 
-@pytest.mark.parametrize("code", [code for code in CONTRACT["codes"] if code not in NEED_A_SERVER])
+@pytest.mark.parametrize("code", [code for code in CONTRACT["codes"] if code not in NEED_A_SERVER + NEED_A_GPU])
 def test_each_finding_code_can_be_provoked(code):
     report = SCENARIOS[code]()
     assert code in report.codes and set(report.codes) <= set(CONTRACT["codes"]), report["findings"]

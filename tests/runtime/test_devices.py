@@ -1,10 +1,8 @@
-import numpy as np
 import pytest
 import tensorflow as tf
 from driving import CLASSIFIER, SHAPE_FIELDS, SHAPES, cli, spawn_json
 
 HAS_GPU = bool(tf.config.list_physical_devices("GPU"))
-needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
 
 def test_devices():
@@ -46,35 +44,3 @@ def test_auto_works_under_a_memory_limit():
         ]
         > 0
     )
-
-
-@pytest.mark.gpu
-@needs_gpu
-def test_a_pipeline_on_the_gpu():
-    model = ("--graph", CLASSIFIER, "--feed", "x=record.image", "--normalize", "0,255", "--fetch", "class")
-    assert (
-        "GPU"
-        in spawn_json(
-            "stage", "--records", SHAPES, *SHAPE_FIELDS, "--batch-size", 8, *model, "--device", "gpu", "-o", "out.npy"
-        )["device"]
-    )
-    assert np.load("out.npy").tolist() == [0, 1, 2] * 20
-    assert spawn_json("stage", "--items", 2000, "--capacity", 4, "--device", "gpu")["unstaged"] == 2000
-
-
-@pytest.mark.gpu
-@needs_gpu
-def test_records_and_allocator_options_on_the_gpu():
-    assert "GPU" in spawn_json("read-records", SHAPES, *SHAPE_FIELDS, "--device", "gpu")["device"]
-    report = spawn_json(
-        "run",
-        CLASSIFIER,
-        "--feed",
-        "x=ones",
-        "--device",
-        "gpu",
-        "--memory",
-        "--no-retry-on-failure",
-        "--timestamped-allocator",
-    )
-    assert "GPU" in report["device"] and report["findings"] == [] and report["memory"]["peak_bytes"] > 0
