@@ -247,6 +247,7 @@ SCENARIOS = {
     "missing-key": lambda: tfctl("import", CLASSIFIER, "-m", "absent=new"),
     "unused-key": lambda: tfctl("import", write("g.pbtxt", X), "-m", "x=new"),
     "dead-branch": lambda: tfctl("import", built(untaken), "--set", "on=false", "-t", "y"),
+    "named-like-value": lambda: tfctl("import", CLASSIFIER, "-m", "x=1.0"),
     "name-clash": lambda: tfctl("import", CLASSIFIER, "--into", CLASSIFIER),
     "shape-mismatch": lambda: tfctl("run", CLASSIFIER, "--feed", "x=[1]"),
     "dtype-mismatch": lambda: import_node(f"op: 'Identity' input: 'x' {INT}"),

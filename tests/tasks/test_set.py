@@ -141,6 +141,17 @@ def test_a_merge_keeps_its_numbering_and_a_dead_output_is_refused():
     assert "off:0" in cli("import", "model.pb", "--set", "training=true", "-t", "off", status=2).said("dead-branch")
 
 
+def test_import_sets_an_input_of_the_base():
+    with graph_file("base.pb"):
+        x, training = inputs()
+        tf.identity(tf.cond(training, lambda: x * 0, lambda: x + 1), name="features")
+    with graph_file():
+        tf.negative(v1.placeholder(tf.float32, [None, 2], name="given"), name="y")
+    cli("import", "model.pb", "--into", "base.pb", "-m", "given=features", "--set", "training=false", "-o", "out.pb")
+    assert not ops("out.pb") & BRANCHING
+    np.testing.assert_array_equal(evaluate("out.pb", "y:0", {"x:0": X}), -X - 1)
+
+
 @pytest.mark.parametrize(
     ("flags", "code"),
     [

@@ -27,6 +27,7 @@ def command(
             "--set", "NAME=VALUE", "Make this input a constant, and remove the branches that then never run.", _RESULTS
         ),
     ] = None,
+    cast: Annotated[bool, switch("--cast", "Put a Cast where a mapped tensor has another dtype.", _RESULTS)] = False,
     return_tensor: Annotated[
         list[str] | None, option("--return-tensor -t", "NAME", "A tensor to report.", _RESULTS)
     ] = None,
@@ -69,7 +70,7 @@ def command(
     if output is None:
         job.ignores(["--prune"], "without -o")
     if not input_map:
-        job.ignores(["--allow-missing"], "without --input-map")
+        job.ignores(["--allow-missing", "--cast"], "without --input-map")
     if prefix:
         job.ignores(["--uniquify-names"], "with --prefix", "--uniquify-prefix avoids a clash under a prefix.")
     else:
@@ -86,6 +87,7 @@ def command(
         return_nodes=return_node or [],
         placeholders=[parse_placeholder(text) for text in placeholder or ()],
         settings=settings or (),
+        cast=cast,
         into=into,
         prefix=prefix,
         uniquify_names=uniquify_names,

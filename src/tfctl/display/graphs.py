@@ -48,6 +48,8 @@ def show_import(report: ImportReport) -> None:
     )
     missing = zip(report.missing_unused_key_names, report.missing_unused_key_indexes, strict=True)
     table("Missing input-map keys", ["name", ">index"], missing, empty="none")
+    if report.created:
+        show_specs("Placeholders created", report.created)
     if report.suggested_return_tensors:
         say()
         say("The likely outputs: " + " ".join(flag("-t", name) for name in report.suggested_return_tensors))

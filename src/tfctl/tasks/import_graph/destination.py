@@ -1,4 +1,4 @@
-"""The graph that an import goes into: a base graph, declared and implied placeholders, and constants."""
+"""The graph that an import goes into: a base graph, declared and implied placeholders, constants and casts."""
 
 from __future__ import annotations
 
@@ -6,17 +6,24 @@ import os
 import re
 from collections.abc import Iterator
 
-from tfctl.findings import Exit, Finding, TfctlError, error
+from tfctl.findings import Exit, Finding, TfctlError, error, warning
 from tfctl.graphs.analysis.diagnosis import import_or_explain
 from tfctl.graphs.analysis.faults import Subject
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.execution.names import Names, Side
-from tfctl.notation import Namer, did_you_mean
-from tfctl.runtime import dtypes
+from tfctl.notation import Namer, did_you_mean, flag
+from tfctl.runtime import dtypes, protos
 from tfctl.runtime.builder import Builder
-from tfctl.runtime.graph import CONTROL, Graph, Ref, TensorSpec
+from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, Ref, TensorSpec
 from tfctl.tasks.import_graph.naming import Named
 from tfctl.tasks.import_graph.request import ImportRequest, check_new_name
+
+_LIKE_A_VALUE = re.compile(r"true|false|ones|zeros|random|(\d+\.?\d*|\.\d+)(e-?\d+)?", re.IGNORECASE)
+_CASTABLE = re.compile(r"bool|(u?int|b?float|complex)\d+")
+
+
+def can_cast(source: str, target: str) -> bool:
+    return bool(_CASTABLE.fullmatch(source) and _CASTABLE.fullmatch(target))
 
 
 class Destination:
@@ -26,6 +33,10 @@ class Destination:
         self.input_map = {key: target for key, target in named.input_map.items() if isinstance(target, Ref)}
         self.control_deps = [name.removeprefix("^") for name in request.control_deps]
         self.names = set(base.index.nodes) if base else set()
+        #: The placeholders that were added, and the names of those that nobody declared.
+        self.created: list[TensorSpec] = []
+        self._implied: set[str] = set()
+        self._casts = Builder()
         for spec in request.placeholders:
             self._declare(spec)
         if base is None:
@@ -37,12 +48,18 @@ class Destination:
         if base:
             import_or_explain(Subject(base.index, base.path), base.path, data=self._base_data)
         self.graph = self.fresh()
+        if request.cast:
+            self._add_casts(request.prefix)
 
     def _declare(self, spec: TensorSpec) -> None:
         if spec.name in self.names:
             message = f"--placeholder: the destination already has a node '{spec.name}'"
             raise TfctlError(Exit.NO, error("name-clash", message, "Choose another name.", spec.name))
-        self.names.add(self._builder.placeholder(spec.name, spec.dtype, spec.shape))
+        self._add_placeholder(spec.name, spec)
+
+    def _add_placeholder(self, name: str, like: TensorSpec) -> None:
+        self.names.add(self._builder.placeholder(name, like.dtype, like.shape))
+        self.created.append(TensorSpec(name, like.dtype, like.shape))
 
     def _typed_like(self, target: Ref) -> TensorSpec:
         """The first tensor that `target` replaces and whose dtype is known, else any float32."""
@@ -58,8 +75,8 @@ class Destination:
                 continue
             self.names.add(check_new_name(target.node, "--input-map"))
             if Ref(target.node, 0) in targets:
-                like = self._typed_like(Ref(target.node, 0))
-                self._builder.placeholder(target.node, like.dtype, like.shape)
+                self._add_placeholder(target.node, self._typed_like(Ref(target.node, 0)))
+                self._implied.add(target.node)
             else:
                 self._builder.add("NoOp", target.node)
 
@@ -72,12 +89,47 @@ class Destination:
         self.names.add(self._builder.constant(name, array, dtypes.from_numpy(array.dtype)))
         return name
 
+    def _add_casts(self, prefix: str) -> None:
+        scope = prefix.removesuffix("/") + "/" if prefix else ""
+        namer = Namer(self.names.union(scope + name for name in self._model.index.nodes))
+        casts: dict[tuple[Ref, str], str] = {}
+        for key, target in self.input_map.items():
+            if key.index == CONTROL or not self.graph.has(target):
+                continue
+            given, wanted = self.graph.dtype(target), self._specs[key].dtype
+            if given != wanted and can_cast(given, wanted):
+                if (target, wanted) not in casts:
+                    name = namer.claim(f"{target.node}_as_{wanted}")
+                    casts[target, wanted] = self._casts.cast(name, str(target).removesuffix(":0"), given, wanted)
+                self.input_map[key] = Ref(casts[target, wanted], 0)
+        self.names.update(casts.values())
+        self._import_casts(self.graph)
+
+    def _import_casts(self, graph: Graph) -> None:
+        if casts := self._casts.graph_def.node:
+            sources = {ref: ref for ref in (Ref.parse(node.input[0]) for node in casts)}
+            graph.import_graph_def(self._casts.graph_def.SerializeToString(), ImportOptions(input_map=sources))
+
+    def nodes(self) -> dict[str, protos.NodeDef]:
+        """Each as it was written, before TensorFlow saw it."""
+        base = self._base.graph_def.node if self._base else ()
+        return {node.name: node for node in (*self._builder.graph_def.node, *base, *self._casts.graph_def.node)}
+
     def fresh(self) -> Graph:
         """A new copy. Placeholders go in first: an old base lowers the version, and scalars then lose their shape."""
         graph = Graph(self._builder.graph_def)
         if self._base_data:
             graph.import_graph_def(self._base_data)
+        self._import_casts(graph)
         return graph
+
+    def names_like_values(self) -> Iterator[Finding]:
+        for key, target in self.input_map.items():
+            if target.node in self._implied and _LIKE_A_VALUE.fullmatch(target.node):
+                name = str(key).removesuffix(":0")
+                message = f"'{target.node}' became the name of a new placeholder, not the value of {name}"
+                hint = f"To give it that value, replace the mapping with: {flag('--set', f'{name}={target.node}')}"
+                yield warning("named-like-value", message, hint, target.node)
 
     def _absent(self, name: str, ref: Ref, role: str) -> Finding:
         if self._base and ref.node in self._base.index.nodes:

@@ -26,6 +26,7 @@ class ImportRequest:
     placeholders: list[TensorSpec]
     #: Each is NAME=VALUE.
     settings: Sequence[str] = ()
+    cast: bool = False
     into: str | None = None
     prefix: str = ""
     uniquify_names: bool = False

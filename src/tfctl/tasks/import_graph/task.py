@@ -6,23 +6,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tfctl.files.outputs import FileOutput
-from tfctl.findings import Exit, Finding, TfctlError, error, has_error, warning
+from tfctl.findings import Exit, Finding, TfctlError, error, has_error, note, warning
 from tfctl.graphs.analysis.diagnosis import Attempt, attempt_import
 from tfctl.graphs.analysis.endpoints import Endpoints, likely_endpoints
 from tfctl.graphs.analysis.faults import Subject
 from tfctl.graphs.analysis.shapes import Specs, describe
 from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.formats.write_graph_def import save_graph
+from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.passes.cut import cut
+from tfctl.graphs.passes.drop_shape_notes import drop_shape_notes
 from tfctl.graphs.passes.mend_colocation import mend_colocation
 from tfctl.notation import Shape, compatible, count, flag, listing
-from tfctl.runtime import dtypes
-from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, ImportResults, Ref
+from tfctl.runtime import constants, dtypes, protos
+from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, ImportResults, Ref, TensorSpec
 from tfctl.tasks.context import Context
-from tfctl.tasks.import_graph.destination import Destination
+from tfctl.tasks.import_graph.as_it_came import restore_nodes, restore_producer
+from tfctl.tasks.import_graph.destination import Destination, can_cast
 from tfctl.tasks.import_graph.naming import Named, find_names
 from tfctl.tasks.import_graph.request import ImportRequest
 from tfctl.tasks.loading import load_model, load_models
@@ -58,6 +60,18 @@ class ImportReport:
     missing_unused_key_indexes: list[int] = field(default_factory=list)
     suggested_return_tensors: list[str] = field(default_factory=list)
     tensorflow_message: str = ""
+    #: The placeholders that were added to the destination.
+    created: list[TensorSpec] = field(default_factory=list)
+
+
+def _is_case_of(new: Shape, old: Shape) -> bool:
+    if old is None or new is None:
+        return old is None
+    return len(old) == len(new) and all(size in (None, given) for size, given in zip(old, new, strict=True))
+
+
+def _differs_in_batch_only(old: Shape, new: Shape) -> bool:
+    return old is not None and new is not None and len(old) == len(new) > 1 and compatible(old[1:], new[1:])
 
 
 class _Import:
@@ -68,6 +82,20 @@ class _Import:
         self._input_map = {key: to for key, to in destination.input_map.items() if destination.graph.has(to)}
         self._tensors = [(text, ref) for text, ref in named.tensors if ref in self._input_map or self._index.has(ref)]
         self._nodes = [name for _, name in named.nodes]
+        if reshaped := [key for key in self._input_map if self._outdates_notes(key)]:
+            # Two functions of one name must stay the same, or TensorFlow refuses the second.
+            shared = named.base.index.functions if named.base else ()
+            drop_shape_notes(self._model.edit(), changed=reshaped, spared=shared)
+
+    def _outdates_notes(self, key: Ref) -> bool:
+        """A shape that only fills in unknown sizes leaves the notes true, and they may say more than inference."""
+        if key.index == CONTROL or not self._index.readers_of(key):
+            return False
+        if not self._index.has(key):
+            return True
+        notes = attribute(self._index.nodes[key.node], "_output_shapes").list.shape[key.index : key.index + 1]
+        new = self._destination.graph.shape(self._input_map[key])
+        return not all(_is_case_of(new, old) for old in (self._specs[key].shape, *map(constants.read_shape, notes)))
 
     @cached_property
     def _endpoints(self) -> Endpoints:
@@ -101,11 +129,16 @@ class _Import:
         old, new = self._specs[key], self._destination.graph.spec(target)
         message = f"the input map puts {describe(new)} in place of {describe(old)}"
         if old.dtype not in (new.dtype, "unknown"):
-            finding = error("dtype-mismatch", message, f"Map a {old.dtype} tensor, or cast this one first.", str(key))
+            hint = f"Map a {old.dtype} tensor" + (", or add --cast." if can_cast(new.dtype, old.dtype) else ".")
+            finding = error("dtype-mismatch", message, hint, str(key))
             yield finding if is_consumed else finding.at("warning")
         elif not compatible(old.shape, new.shape):
-            hint = "TensorFlow does not compare them. Reshape the tensor first."
-            yield warning("shape-mismatch", message, hint, str(key))
+            if _differs_in_batch_only(old.shape, new.shape):
+                hint = "The shapes after it are inferred anew. A batch size that the graph holds as a constant stays."
+                yield note("shape-mismatch", message, hint, str(key))
+            else:
+                hint = "TensorFlow does not compare them. Reshape the tensor first."
+                yield warning("shape-mismatch", message, hint, str(key))
 
     @cached_property
     def _own_findings(self) -> list[Finding]:
@@ -127,7 +160,8 @@ class _Import:
             prefix=request.prefix,
             input_map=self._input_map,
             return_tensors=[ref for _, ref in self._tensors],
-            return_nodes=self._nodes,
+            # Only the importer knows what it renames each node to, and saving needs that.
+            return_nodes=[*self._nodes, *(self._index.nodes if request.output else ())],
             control_deps=[name for name in destination.control_deps if name in destination.names],
             uniquify_names=request.uniquify_names,
             uniquify_prefix=request.uniquify_prefix,
@@ -188,16 +222,18 @@ class _Import:
             findings=[
                 *self._named.wrong,
                 *self._destination.wrong_names(),
+                *self._destination.names_like_values(),
                 *self._own_findings,
                 *map(self._missing_key, missing),
                 *attempt.findings,
             ],
             tensorflow_message=attempt.tensorflow_message,
+            created=self._destination.created,
         )
         if results is None:
             return report
         tensors = zip((text for text, _ in self._tensors), results.tensors, strict=True)
-        nodes = zip(self._named.nodes, results.nodes, strict=True)
+        nodes = zip(self._named.nodes, results.nodes, strict=False)
         has_asked = self._request.return_tensors or self._request.return_nodes
         return replace(
             report,
@@ -208,19 +244,26 @@ class _Import:
             suggested_return_tensors=[] if has_asked else [str(ref) for ref in self._endpoints.outputs[:5]],
         )
 
+    def result(self, graph: Graph, results: ImportResults) -> protos.GraphDef:
+        """The graph to save."""
+        request, base = self._request, self._named.base
+        asked, new_names = results.nodes[: len(self._nodes)], results.nodes[len(self._nodes) :]
+        graph_def = graph.to_graph_def()
+        restore_nodes(
+            graph_def, self._destination.nodes() | dict(zip(new_names, self._index.nodes.values(), strict=True))
+        )
+        restore_producer(graph_def, [model.graph_def for model in (self._model, base) if model])
+        editor = Editor(GraphIndex(graph_def))
+        if request.prune:
+            cut(editor, stand_ins={}, outputs=[*results.tensors, *(Ref(name, CONTROL) for name in asked)])
+        if not request.validate_colocation:
+            mend_colocation(editor)
+        return graph_def
+
 
 def _return_tensor(requested: str, ref: Ref, graph: Graph) -> ReturnTensor:
     dtype, shape = graph.dtype(ref), graph.shape(ref)
     return ReturnTensor(requested=requested, name=str(ref), node=ref.node, index=ref.index, dtype=dtype, shape=shape)
-
-
-def _save(graph: Graph, results: ImportResults, request: ImportRequest, output: FileOutput) -> None:
-    editor = Editor(GraphIndex(graph.to_graph_def()))
-    if request.prune:
-        cut(editor, stand_ins={}, outputs=[*results.tensors, *(Ref(name, CONTROL) for name in results.nodes)])
-    if not request.validate_colocation:
-        mend_colocation(editor)
-    save_graph(editor.graph_def, output)
 
 
 def import_graph(request: ImportRequest, context: Context) -> ImportReport:
@@ -237,5 +280,5 @@ def import_graph(request: ImportRequest, context: Context) -> ImportReport:
     if attempt.results is None or has_error(report.findings):
         raise TfctlError(Exit.NO, *report.findings, report=report)
     if output:
-        _save(attempt.graph, attempt.results, request, output)
+        save_graph(work.result(attempt.graph, attempt.results), output)
     return report
