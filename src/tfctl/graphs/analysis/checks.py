@@ -10,6 +10,7 @@ from tfctl.graphs.analysis.faults import Check, Fault, Subject
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, colocated_with, mentioned_functions, unknown_attributes_of
 from tfctl.graphs.ir.index import Scope
+from tfctl.graphs.ir.packages import Package, package_of
 from tfctl.notation import MIB, count, flag, listing, nearest
 from tfctl.runtime import constants, dtypes, protos, registry
 from tfctl.runtime.graph import CONTROL, Ref
@@ -37,6 +38,15 @@ def invalid_names(subject: Subject, scope: Scope) -> Iterator[Fault]:
             yield Fault("invalid-name", "error", "a node's name is not valid", hint, name)
 
 
+def _from_package(package: Package) -> str:
+    if package.distribution is None:
+        return f"It comes from {package.title}, which only TensorFlow 1 has. Export the model without it."
+    return (
+        f"It comes from {package.title}. Install a release of {package.distribution} that was built for "
+        f"TensorFlow {registry.version()}, and name its shared library with --op-library."
+    )
+
+
 def _without_unknown_op(subject: Subject, op: str, suggest: bool) -> list[str]:
     hint, outputs = [], subject.outputs()
     if op in subject.needed_ops:
@@ -44,6 +54,8 @@ def _without_unknown_op(subject: Subject, op: str, suggest: bool) -> list[str]:
     elif outputs:
         cut = flag("--outputs", ",".join(map(str, outputs[:3])))
         hint.append(f"The outputs do not need it, so cut it out: {subject.command('convert')} {cut} -o cut.pb")
+    if package := package_of(op):
+        return [_from_package(package), *hint]
     advice = "For a custom op, name its shared library with --op-library; a newer op needs a newer TensorFlow."
     if suggest and (close := nearest(op, registry.op_names(), 1)):
         advice += f" The nearest known op is {close[0]}."
@@ -161,7 +173,15 @@ def edge_types(subject: Subject, scope: Scope) -> Iterator[Fault]:
                 yield from _edge_type(subject, scope, name, ref, want)
         elif not scope.function:  # in a body, one argument may stand for a whole list
             message = f"{op} takes {count(len(wanted), 'input')} but is given {len(refs)}"
-            yield Fault("input-count", "error", message, "Export the graph again.", name)
+            yield Fault(
+                "input-count", "error", message, subject.fix if op == "Const" else "Export the graph again.", name
+            )
+
+
+def input_order(subject: Subject, scope: Scope) -> Iterator[Fault]:
+    for name in scope.with_early_control_input():
+        message = "a control input comes before a data input"
+        yield Fault("import-rejected", "error", message, subject.fix, scope.label(name))
 
 
 def cycles(subject: Subject, scope: Scope) -> Iterator[Fault]:
@@ -278,6 +298,7 @@ REJECTIONS: tuple[Check, ...] = (
     missing_attributes,
     dangling_inputs,
     edge_types,
+    input_order,
     cycles,
     stale_colocation,
     mistyped_constants,

@@ -100,7 +100,8 @@ def _explain_refusal(
     broken = {fault.node for fault in errors if fault.code not in ("stale-colocation", "duplicate-name")}
     graph, unseen = _search(subject, broken.union(blamed or ()), options, destination)
     findings = group(in_graph + in_bodies) + unseen
-    if problem and not errors and not unseen and blamed is None:
+    is_explained = errors or unseen or any(fault.code == "import-rejected" for fault in in_bodies)
+    if problem and not is_explained and blamed is None:
         findings.append(_rejection(subject, problem, _blamed_node(problem, index)))
     return Attempt(graph=graph, results=None, findings=findings, tensorflow_message=problem.summary if problem else "")
 

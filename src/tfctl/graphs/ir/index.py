@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, MutableSequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from tfctl.graphs.ir import traits
@@ -123,6 +124,14 @@ class Scope:
 
     def control_inputs(self, name: str) -> list[Ref]:
         return [ref for ref in self.inputs[name] if ref.index == CONTROL]
+
+    def with_early_control_input(self) -> list[str]:
+        """The nodes that list a control input before a data input, which TensorFlow refuses."""
+        return [
+            name
+            for name, refs in self.inputs.items()
+            if len(refs) > 1 and any(a.index == CONTROL and b.index != CONTROL for a, b in pairwise(refs))
+        ]
 
     def data_users(self, name: str) -> list[str]:
         return [edge.node for edge in self.consumers.get(name, ()) if edge.source_index != CONTROL]

@@ -7,6 +7,7 @@ from tfctl.graphs.ir.attributes import dtype_attribute
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import Scope
 from tfctl.graphs.passes.change import Change
+from tfctl.graphs.passes.mend_scatters import SCATTERS, scatter_into_copy
 from tfctl.runtime import dtypes, registry
 from tfctl.runtime.builder import Type
 
@@ -35,6 +36,8 @@ def _take_plain_value(editor: Editor, name: str) -> None:
         editor.replace(name, _ARITHMETIC[op], inputs, T=dtype)
     elif op == "Assign":
         editor.replace(name, "Identity", inputs[1:], T=dtype)
+    elif op in SCATTERS and len(index.data_inputs(name)) == 3:
+        scatter_into_copy(editor, name)
     elif op == "IsVariableInitialized":
         editor.replace_with_constant(name, True, "bool")
     elif op == "CountUpTo" or op in traits.REFERENCE_STEPS:  # its output is the variable

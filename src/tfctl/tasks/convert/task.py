@@ -24,6 +24,7 @@ from tfctl.graphs.passes.change import Change, Pass, run_passes
 from tfctl.graphs.passes.clear_devices import clear_devices
 from tfctl.graphs.passes.mend_attributes import mend_attributes
 from tfctl.graphs.passes.mend_colocation import mend_colocation
+from tfctl.graphs.passes.mend_inputs import mend_constant_inputs, mend_input_order
 from tfctl.graphs.passes.mend_references import mend_references
 from tfctl.graphs.passes.mend_resource_reads import mend_resource_reads
 from tfctl.notation import Namer, count, flag, listing
@@ -38,6 +39,8 @@ from tfctl.tasks.settings import value_files
 
 #: What --fix does, in order.
 MENDS: tuple[Pass, ...] = (
+    mend_input_order,
+    mend_constant_inputs,
     mend_colocation,
     mend_attributes,
     partial(clear_devices, only=lambda device: not exists_here(device)),
