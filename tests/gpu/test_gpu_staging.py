@@ -124,6 +124,18 @@ def test_a_graphs_own_pipeline(gpu):
     gpu.assert_copies({"to-device 16": 2, "to-host 16": 2})
 
 
+def test_a_reader_stays_with_its_queue_of_files(gpu):
+    """TensorFlow pins that queue to the CPU, and not the reader."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default():
+        _, record = v1.FixedLengthRecordReader(17).read(v1.train.string_input_producer([str(SHAPES)]))
+        label = tf.cast(tf.io.decode_raw(record, tf.uint8)[0], tf.float32)
+        tf.reduce_sum(v1.train.batch([label], 3), name="loss")
+        v1.train.export_meta_graph("model.meta")
+    gpu.cli("pipeline", "model.meta", "--step", "loss", "--steps", 2, "--device", "gpu", "-o", "out.npy")
+    assert np.load("out.npy").tolist() == [0 + 1 + 2] * 2
+
+
 @pytest.mark.parametrize("mode", ["gpu_private", "gpu_shared"])
 def test_run_frees_puts_that_outnumber_the_gpus_threads(gpu, mode):
     with graph_file():

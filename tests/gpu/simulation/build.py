@@ -16,7 +16,8 @@ PLUGIN = "libsimulated_gpu.so"
 #: Any other op that needs a CUDA kernel fails when it is launched.
 OPS = (
     *("Add", "AddN", "AddV2", "ArgMax", "BiasAdd", "BroadcastTo", "Cast", "ConcatV2", "Fill", "MatMul", "Mean", "Mul"),
-    *("Neg", "Pack", "RealDiv", "Relu", "ReverseV2", "Slice", "Softmax", "Square", "Sub", "Sum", "Transpose", "Unpack"),
+    *("Neg", "Pack", "RealDiv", "Relu", "ReverseV2", "Slice", "Softmax", "Square", "StridedSlice", "Sub", "Sum"),
+    *("Transpose", "Unpack"),
 )
 DTYPES = {
     tf.as_dtype(name).as_datatype_enum

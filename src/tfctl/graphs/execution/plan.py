@@ -16,6 +16,7 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.passes.bake_assets import bake_assets
 from tfctl.graphs.passes.cut import copy_for_cut, cut, name_stand_ins
+from tfctl.graphs.passes.spread_pins import spread_pins
 from tfctl.runtime.builder import Dims, Type, Types
 from tfctl.runtime.capi import encode
 from tfctl.runtime.devices import Place
@@ -112,6 +113,8 @@ def make_plan(
     stand_ins, editor = name_stand_ins(index, points, kept), copy_for_cut(index, points, kept)
     cut(editor, stand_ins=stand_ins, outputs=kept)
     bake_assets(editor, paths={name: path for name, path in setup.assets.items() if Ref(name, 0) not in feeds})
+    if place and place.is_gpu:
+        spread_pins(editor)
     fed = {ref: Ref.parse(stand_ins[ref].name) if ref in stand_ins else ref for ref in feeds}
 
     def fetchable(ref: Ref) -> Ref:  # TensorFlow refuses to fetch a tensor that is fed
