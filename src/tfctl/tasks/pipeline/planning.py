@@ -12,6 +12,7 @@ from tfctl.graphs.analysis.file_lists import file_lists
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.execution.plan import Plan, make_plan
+from tfctl.graphs.execution.runner import model_config
 from tfctl.graphs.execution.values import parse_feeds
 from tfctl.graphs.formats.companions import own_checkpoint
 from tfctl.graphs.formats.model import Model
@@ -23,6 +24,7 @@ from tfctl.pipelines.files import point_at, require_files
 from tfctl.pipelines.layout import Layout, bound_queues, lay_out
 from tfctl.pipelines.preparing import Preparation, prepare
 from tfctl.pipelines.serialized import with_iterator
+from tfctl.runtime import dtypes, protos
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import CONTROL, Ref
 from tfctl.tasks.clearance import let_write
@@ -101,3 +103,17 @@ def plan_pipeline(request: PipelineRequest, place: Place, context: Context) -> t
     pipeline = Pipeline(model=model, layout=layout, values=values, init=init, meters=_meters(plan, layout, preparation))
     # An initialiser may need the queue runners, so the driver runs those that the user named.
     return replace(plan, setup=replace(plan.setup, user_init=[])), pipeline
+
+
+def session_config(plan: Plan, pipeline: Pipeline, place: Place) -> protos.ConfigProto:
+    """A step that only takes from an iterator runs in the caller's thread, as in Python, and saves two hand-overs.
+
+    That executor knows one device, and neither control flow nor references. The dataset keeps its own threads.
+    """
+    config, graph = model_config(place), plan.editor.graph
+    has_references = any(dtypes.is_ref(code) for name in graph.nodes for code in graph.output_types(name) or ())
+    is_plain = not (has_references or graph.with_op(traits.BLOCKING | traits.DATAFLOW_CONTROL | set(traits.CALLING)))
+    is_on_one_cpu = place.parts.type == "CPU" and not place.parts.index and not graph.pins()
+    if is_plain and is_on_one_cpu and not pipeline.model_nodes:
+        config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
+    return config

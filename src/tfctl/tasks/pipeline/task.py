@@ -25,7 +25,7 @@ from tfctl.runtime import devices
 from tfctl.runtime.capi import Code, TensorFlowError
 from tfctl.runtime.graph import CONTROL
 from tfctl.tasks.context import Context
-from tfctl.tasks.pipeline.planning import plan_pipeline
+from tfctl.tasks.pipeline.planning import plan_pipeline, session_config
 from tfctl.tasks.pipeline.request import PipelineRequest
 
 Keep = Callable[[list[Array]], None]
@@ -165,7 +165,8 @@ def run_pipeline(request: PipelineRequest, surroundings: Surroundings, context: 
     if surroundings.output:
         check_destination(surroundings.output, names)
     threads = 1 + sum(sum(link.feeders.values()) for link in pipeline.layout.links)
-    runner = Runner(plan, place, values=pipeline.values, probed=bool(pipeline.model_nodes), threads=threads)
+    config = session_config(plan, pipeline, place)
+    runner = Runner(plan, place, config, pipeline.values, probed=bool(pipeline.model_nodes), threads=threads)
     with ExitStack() as stack:
         stack.enter_context(runner)
         keep = stack.enter_context(_keeping(surroundings.output, names))
