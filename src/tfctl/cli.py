@@ -45,7 +45,8 @@ Examples:
 """
 
 
-def build_app(job: Job, verbs: Sequence[str] = tuple(VERBS)) -> typer.Typer:
+def build_app(job: Job, verbs: Sequence[str] = tuple(VERBS), *, with_flags: bool = True) -> typer.Typer:
+    """The list of verbs needs none of their flags, which take most of the time to build."""
     settings = {"help_option_names": ["-h", "--help"], "token_normalize_func": lambda word: word.replace("_", "-")}
     # Plain help: Rich's takes a quarter of a second to load.
     app = typer.Typer(help=_ABOUT, rich_markup_mode=None, context_settings=settings, pretty_exceptions_enable=False)
@@ -67,7 +68,10 @@ def build_app(job: Job, verbs: Sequence[str] = tuple(VERBS)) -> typer.Typer:
 
     for verb in verbs:
         command = importlib.import_module(f"tfctl.commands.{VERBS[verb]}").command
-        app.command(verb, cls=Verb, context_settings={"obj": job})(adapt(command, job))
+        if with_flags:
+            app.command(verb, cls=Verb, context_settings={"obj": job})(adapt(command, job))
+        else:
+            app.command(verb, help=command.__doc__)(lambda: None)
     return app
 
 
@@ -91,7 +95,7 @@ def _verb_first(arguments: list[str]) -> list[str]:
 
 def _parse(arguments: list[str], job: Job) -> None:
     verb = arguments[0] if arguments else ""
-    app = build_app(job, [verb] if verb in VERBS else tuple(VERBS))
+    app = build_app(job, [verb] if verb in VERBS else tuple(VERBS), with_flags=verb not in ("-h", "--help"))
     try:
         typer.main.get_command(app).main(arguments, "tfctl", standalone_mode=False)
     except typer.TyperException as problem:

@@ -42,7 +42,7 @@ def command(
     plot: Annotated[str | None, option("--plot", "FILE", "Draw each buffer's size over time.", OUTPUT)] = None,
     trace: Annotated[str | None, option("--trace", "FILE", "Write a trace for Perfetto.", OUTPUT)] = None,
 ) -> object:
-    """Run a graph's own input pipeline, and see why it is slow or stuck.
+    """See why a graph's own input pipeline is slow or stuck.
 
     \b
     Examples:

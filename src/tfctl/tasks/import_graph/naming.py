@@ -31,7 +31,8 @@ class Named:
 
 def _in_map(names: Names, ref: Ref, role: str, side: Side) -> Ref | Finding:
     """A name that fits nothing stays: it is a missing key, or it mends a dangling input."""
-    if names.model.original.index.readers_of(ref):
+    index = names.model.original.index
+    if ref.node in index.nodes or index.readers_of(ref):
         return ref
     # A bare word that happens to end an inner name is far more often a key that is missing.
     may_be_inner = "/" in ref.node or "@" in ref.node

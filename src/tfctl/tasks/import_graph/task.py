@@ -89,10 +89,10 @@ class _Import:
 
     def _outdates_notes(self, key: Ref) -> bool:
         """A shape that only fills in unknown sizes leaves the notes true, and they may say more than inference."""
-        if key.index == CONTROL or not self._index.readers_of(key):
+        if key.index == CONTROL:
             return False
         if not self._index.has(key):
-            return True
+            return bool(self._index.readers_of(key))
         notes = attribute(self._index.nodes[key.node], "_output_shapes").list.shape[key.index : key.index + 1]
         new = self._destination.graph.shape(self._input_map[key])
         return not all(_is_case_of(new, old) for old in (self._specs[key].shape, *map(constants.read_shape, notes)))
