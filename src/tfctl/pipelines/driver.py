@@ -142,6 +142,7 @@ class Driver:
                 self.sample()
                 if self.steps == 1:
                     self._waited_at_first = self._waited()
+                    self._levels.restart_means()
                 ended = clock()
             started = ended
 

@@ -42,6 +42,10 @@ class Levels:
         self._last = self._total = 0.0
         self._samples, self._stride = 0, 1
 
+    def restart_means(self) -> None:
+        """Every buffer is empty at first, which says nothing of the pipeline."""
+        self._total = 0.0
+
     def add(self, seconds: float, levels: Iterable[Level]) -> None:
         span, self._last = seconds - self._last, seconds
         self._total += span
