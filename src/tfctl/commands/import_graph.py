@@ -1,8 +1,10 @@
 from typing import Annotated
 
-from tfctl.commands.flags import OUTPUT, GraphFlags, GraphPath
+from tfctl.commands.choices import GraphFormat, choice
+from tfctl.commands.flags import OUTPUT, Checkpoint, GraphFlags, GraphPath, Overwrite, Signature, refuse
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import option, switch
+from tfctl.findings import usage
 
 _RESULTS, _INTO = "Mapping and results", "The destination graph"
 
@@ -38,6 +40,12 @@ def command(
     into: Annotated[
         str | None, option("--into", "BASE", "The graph to import into. Default: an empty one.", _INTO)
     ] = None,
+    into_signature: Annotated[
+        str | None, option("--into-signature", "NAME", "Like --signature, for BASE.", _INTO)
+    ] = None,
+    into_checkpoint: Annotated[
+        str | None, option("--into-checkpoint", "PATH", "Like --checkpoint, for BASE.", _INTO)
+    ] = None,
     placeholder: Annotated[
         list[str] | None, option("--placeholder", "NAME:DTYPE[:SHAPE]", "Add a placeholder to the destination.", _INTO)
     ] = None,
@@ -53,8 +61,18 @@ def command(
     no_validate_colocation: Annotated[
         bool, switch("--no-validate-colocation", "Accept colocation with absent nodes.", _INTO)
     ] = False,
-    output: Annotated[str | None, option("--output -o", "FILE", "Save the result as .pb or .pbtxt.", OUTPUT)] = None,
+    output: Annotated[
+        str | None,
+        option("--output -o", "FILE", "Save the result as .pb or .pbtxt, or in a SavedModel's folder.", OUTPUT),
+    ] = None,
     prune: Annotated[bool, switch("--prune", "Save only what the returned tensors and nodes need.", OUTPUT)] = False,
+    freeze: Annotated[bool, switch("--freeze", "Fold the variables of both graphs in as constants.", OUTPUT)] = False,
+    to: Annotated[
+        str, choice("--to", GraphFormat, "FORMAT", "graphdef, or saved-model, which freezes any variables.", OUTPUT)
+    ] = "graphdef",
+    overwrite: Overwrite = False,
+    signature: Signature = None,
+    checkpoint: Checkpoint = None,
     loading: GraphFlags,
 ) -> object:
     """Run TensorFlow's importer and report its results.
@@ -66,9 +84,19 @@ def command(
     Examples:
       tfctl import model.pb -m x=images -t probs -n probs
       tfctl import head.pb --into base.pb -m x=features --prefix head -o all.pb
+      tfctl import second/ --into first/ -m x=y --prefix second --to saved-model -o both
     """
+    to_saved_model = GraphFormat.parse(to, "--to") is GraphFormat.SAVED_MODEL
+    if into is None:
+        refuse("without --into", into_signature=into_signature, into_checkpoint=into_checkpoint)
+    if not freeze and not to_saved_model:
+        refuse("without --freeze", checkpoint=checkpoint, into_checkpoint=into_checkpoint)
+    if output == "-" and to_saved_model:
+        raise usage("standard output cannot take a SavedModel", "Name a folder.", "-o")
+    if not to_saved_model:
+        job.ignores(["--overwrite"], "without --to saved-model", "A file is replaced in any case.")
     if output is None:
-        job.ignores(["--prune"], "without -o")
+        job.ignores(["--prune", "--freeze", "--to", "--checkpoint", "--into-checkpoint"], "without -o")
     if not input_map:
         job.ignores(["--allow-missing", "--cast"], "without --input-map")
     if prefix:
@@ -101,6 +129,13 @@ def command(
         allow_missing=allow_missing,
         output=output,
         prune=prune,
+        freeze=freeze,
+        to_saved_model=to_saved_model,
+        overwrite=overwrite,
+        signature=signature,
+        checkpoint=checkpoint,
+        into_signature=into_signature,
+        into_checkpoint=into_checkpoint,
     )
     job.view = show_import
     return import_graph(request, job.context)

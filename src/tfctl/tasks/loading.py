@@ -45,13 +45,18 @@ def load_models(paths: Sequence[str], options: LoadOptions, context: Context) ->
     return models
 
 
-def load_model(path: str, options: LoadOptions, context: Context, checkpoint: str | None = None) -> Model:
-    (model,) = load_models([path], options, context)
+def expect_checkpoint(model: Model, checkpoint: str | None, flag: str, context: Context) -> None:
+    """Count its files among the inputs, and say so if the model has no use for them."""
     if checkpoint is not None:
         from tfctl.checkpoints.index import open_checkpoint
         from tfctl.graphs.ir import traits
 
         context.files.reads(open_checkpoint(checkpoint).files)
         if not any(scope.with_op(traits.VARIABLES | traits.MUTABLE_TABLES) for scope in model.index.scopes):
-            context.findings.append(no_effect("--checkpoint", "on a graph that has no variables"))
+            context.findings.append(no_effect(flag, "on a graph that has no variables"))
+
+
+def load_model(path: str, options: LoadOptions, context: Context, checkpoint: str | None = None) -> Model:
+    (model,) = load_models([path], options, context)
+    expect_checkpoint(model, checkpoint, "--checkpoint", context)
     return model

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from tfctl.files.inputs import open_input
 from tfctl.files.outputs import writing
@@ -16,6 +16,7 @@ from tfctl.graphs.formats.write_graph_def import result_too_large
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
+from tfctl.notation import Namer
 from tfctl.runtime import constants, dtypes, protos, registry
 from tfctl.runtime.capi import encode
 from tfctl.runtime.graph import TensorSpec
@@ -30,8 +31,8 @@ def _is_inside(path: str, folder: str) -> bool:
     return path.startswith(os.path.join(folder, ""))
 
 
-def _copy_asset(model: Model, path: str, folder: str) -> str:
-    """Returns its name in the new model. That is its old one, so two of one base name stay apart."""
+def _copy_asset(model: Model, path: str, folder: str, namer: Namer) -> str:
+    """Returns its name in the new model. That is its old one, with a number if another model's asset has it."""
     plain, assets_root = os.path.normpath(path), assets_folder(model)
     if not _is_inside(plain, os.path.dirname(assets_root)):
         message = f"{model.path} names an asset outside its own folder, which tfctl does not copy: {plain}"
@@ -42,6 +43,7 @@ def _copy_asset(model: Model, path: str, folder: str) -> str:
         name = os.path.relpath(plain, assets_root)
     else:  # elsewhere in the model's folder, such as ../assets.extra/words.txt
         name = os.path.join("_beside", os.path.relpath(plain, os.path.dirname(assets_root)))
+    name = namer.claim(name)
     target = os.path.join(folder, "assets", name)
     os.makedirs(os.path.dirname(target), exist_ok=True)
     with open_input(plain) as source, open(target, "wb") as copy:
@@ -56,20 +58,21 @@ def _link_note(model: Model, path: str) -> Iterator[Finding]:
         yield note("assets", message, "Check that it is a file that you want to pass on.", path)
 
 
-def _add_assets(meta: protos.MetaGraphDef, model: Model, folder: str) -> list[Finding]:
+def _add_assets(meta: protos.MetaGraphDef, sources: Sequence[Model], folder: str) -> list[Finding]:
     """Copy each asset that a constant names, and have the loader feed that constant the copy's path."""
-    by_value = {encode(path): path for path in assets(model).values()}
+    owners = {path: model for model in sources for path in assets(model).values()}
+    by_value = {encode(path): path for path in owners}
     if not by_value:
         return []
-    editor, copied = Editor(GraphIndex(meta.graph_def)), dict[str, str]()
+    editor, copied, namer = Editor(GraphIndex(meta.graph_def)), dict[str, str](), Namer()
     for node in editor.index.with_op({"Const"}):
         strings = attribute(editor.index.nodes[node], "value").tensor.string_val[:2]
         if len(strings) == 1 and (path := by_value.get(strings[0])):
             if path not in copied:
-                copied[path] = _copy_asset(model, path, folder)
+                copied[path] = _copy_asset(owners[path], path, folder, namer)
             editor.replace_with_constant(node, encode(copied[path]), "string")
             meta.asset_file_def.add(filename=copied[path]).tensor_info.name = node + ":0"
-    return [finding for path in copied for finding in _link_note(model, path)]
+    return [finding for path in copied for finding in _link_note(owners[path], path)]
 
 
 def write_saved_model(
@@ -77,10 +80,10 @@ def write_saved_model(
     inputs: Mapping[str, TensorSpec],
     outputs: Mapping[str, TensorSpec],
     init_op: str | None,
-    source: Model,
+    sources: Sequence[Model],
     output: FolderOutput,
 ) -> list[Finding]:
-    """`source` is the model that the graph was made from, which has its assets."""
+    """`sources` are the models that the graph was made from, which have its assets."""
     from google.protobuf.message import EncodeError
 
     saved = protos.SavedModel(saved_model_schema_version=1)
@@ -96,7 +99,7 @@ def write_saved_model(
     if init_op:
         meta.collection_def["saved_model_main_op"].node_list.value.append(init_op)
     with writing(output.path):
-        notes = _add_assets(meta, source, output.folder)
+        notes = _add_assets(meta, sources, output.folder)
         os.mkdir(os.path.join(output.folder, "variables"))
         with open(os.path.join(output.folder, "saved_model.pb"), "wb") as file:
             try:

@@ -5,7 +5,7 @@ The importer refuses a note that contradicts what it infers, and the optimisers 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
@@ -22,18 +22,17 @@ def _drop(node: protos.NodeDef) -> None:
             constants.write_shape(shape, None)
 
 
-def drop_shape_notes(editor: Editor, *, changed: Iterable[Ref], spared: Container[str] = ()) -> list[Change]:
-    """Downstream of `changed`, and in the functions called there, but for those in `spared`."""
+def drop_shape_notes(editor: Editor, *, changed: Iterable[Ref]) -> list[Change]:
+    """Downstream of `changed`, and in the functions called there."""
     graph = editor.graph
     downstream = graph.descendants(edge.node for ref in changed for edge in graph.readers_of(ref))
     for name in downstream:
         _drop(graph.nodes[name])
     for name in graph.functions_called_by(downstream):
-        if name not in spared:
-            function = graph.functions[name]
-            function.attr.pop("_input_shapes", None)
-            for argument in function.arg_attr.values():
-                argument.attr.pop("_output_shapes", None)
-            for node in function.node_def:
-                _drop(node)
+        function = graph.functions[name]
+        function.attr.pop("_input_shapes", None)
+        for argument in function.arg_attr.values():
+            argument.attr.pop("_output_shapes", None)
+        for node in function.node_def:
+            _drop(node)
     return []

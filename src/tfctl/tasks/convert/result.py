@@ -51,15 +51,15 @@ class Result:
     init_op: str | None = None
 
 
-def _fillers(model: Model, needed: set[str]) -> list[Ref]:
+def fillers_of(model: Model, needed: set[str]) -> list[Ref]:
     """What has to run once before the outputs can."""
     names = [*table_initializers(model.index, needed), *set_up_by(model.index, needed, model.main_op())]
     return [Ref(name, CONTROL) for name in dict.fromkeys(names)]
 
 
-def _flattened(model: Model, outputs: list[Ref], points: list[Ref]) -> Model:
+def flattened(model: Model, outputs: list[Ref], points: list[Ref]) -> Model:
     needed = model.index.needed_by(outputs, points)
-    return inlined(model, needed | model.index.needed_by(_fillers(model, needed)))
+    return inlined(model, needed | model.index.needed_by(fillers_of(model, needed)))
 
 
 def _expanded_calls(model: Model, kept: GraphIndex) -> list[Change]:
@@ -67,16 +67,21 @@ def _expanded_calls(model: Model, kept: GraphIndex) -> list[Change]:
     return [Change("inlined", name, "the call was replaced by the nodes of its function") for name in calls]
 
 
-def _tidying(model: Model, ends: set[str]) -> Pass:
-    """Takes out what is left of calls, of their results and of their reads of variables, once those are constants."""
+def leftovers(model: Model) -> tuple[set[str], set[str]]:
+    """The inlined nodes that only hand on a value once the variables are constants, and the calls' stand-ins."""
 
     def is_leftover(name: str) -> bool:
         is_result = model.index.ops[name] == "Identity" and _RESULT_IDENTITY.fullmatch(model.origin(name).node)
         return bool(is_result) or model.is_glue(name) or model.index.ops[name] == "ReadVariableOp"
 
-    removable = {name for name in model.index.nodes if model.is_inner(name) and is_leftover(name)} - ends
-    calls = {name for name in model.index.with_op({"IdentityN"}) if model.is_glue(name)}
-    return partial(bypass_identities, removable=removable, calls=calls)
+    removable = {name for name in model.index.nodes if model.is_inner(name) and is_leftover(name)}
+    return removable, {name for name in model.index.with_op({"IdentityN"}) if model.is_glue(name)}
+
+
+def _tidying(model: Model, ends: set[str]) -> Pass:
+    """Takes out what is left of calls, of their results and of their reads of variables, once those are constants."""
+    removable, calls = leftovers(model)
+    return partial(bypass_identities, removable=removable - ends, calls=calls)
 
 
 class _Extraction:
@@ -87,14 +92,14 @@ class _Extraction:
         # A tensor that is set is first cut like an input, and its placeholder then becomes the constant.
         self._points = [*(end.ref for end in ends.points), *ends.settings]
         self._outputs = [end.ref for end in ends.outputs]
-        self.model = _flattened(ends.model, self._outputs, self._points) if request.flattens else ends.model
+        self.model = flattened(ends.model, self._outputs, self._points) if request.flattens else ends.model
         specs = Specs(self.model)
         self._specs = {ref: specs[ref] for ref in self._points}
         self._changes = []
         if request.inputs or request.outputs or request.settings:
             self._changes = loosen(self.model, self._outputs, self._points)
         self._needed = self.model.index.needed_by(self._outputs, self._points)
-        self._initializers = _fillers(self.model, self._needed)
+        self._initializers = fillers_of(self.model, self._needed)
         self._kept = [*self._outputs, *self._initializers]
         self._stand_ins = name_stand_ins(self.model.index, self._specs, self._kept)
         self._output_names: dict[str, Ref] = {}
@@ -139,7 +144,7 @@ class _Extraction:
             inline(editor, path=self.model.path)
             drop_idle_waits(editor, outputs=outputs, is_inlined=self._is_inlined)
         needed = graph.needed_by(outputs)
-        fillers = _fillers(self.model, needed & self._needed)
+        fillers = fillers_of(self.model, needed & self._needed)
         self._initializers = [ref for ref in self._initializers if ref in fillers and ref.node in graph.nodes]
         asked = [self._moved(end.ref) for end in self._ends.points] if self._request.inputs else []
         editor.keep_only(needed | graph.needed_by([*self._initializers, *asked]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tfctl.files.outputs import FileOutput
@@ -87,7 +87,7 @@ def _kept_writers(model: Model, result: Result, context: Context) -> list[Findin
     return write_warning(model.path, effects, hint)
 
 
-def _graph_def_notes(model: Model, result: Result) -> Iterator[Finding]:
+def _graph_def_notes(sources: Sequence[Model], result: Result) -> Iterator[Finding]:
     """What a bare GraphDef cannot carry."""
     if init_op := result.init_op:
         hint = (
@@ -96,11 +96,11 @@ def _graph_def_notes(model: Model, result: Result) -> Iterator[Finding]:
         yield note(
             "table-init", "the result has lookup tables or iterators, and keeps their initialisers", hint, init_op
         )
-        if paths := sorted(set(assets(model).values())):
+        if paths := sorted({path for model in sources for path in assets(model).values()}):
             message = f"the result may read {listing(paths)} by absolute path"
             yield note("assets", message, "--to saved-model takes the files along.")
     variables = result.index.with_op(traits.VARIABLES)
-    if variables and model.format == "saved_model":
+    if variables and any(model.format == "saved_model" for model in sources):
         message = f"the result has {count(len(variables), 'variable')} but not their values"
         yield note("not-frozen", message, "Add --freeze to fold them in.")
 
@@ -118,14 +118,11 @@ def _open_output(request: ConvertRequest) -> FileOutput | FolderOutput:
     return FileOutput(request.output)
 
 
-def convert(request: ConvertRequest, context: Context) -> ConvertReport:
-    context.files.reads(value_files(request.settings))
-    model = load_model(request.graph, request.loading, context, request.checkpoint)
-    output = context.files.writes(_open_output(request))
-    mended = run_passes(model.edit(), MENDS) if request.fix else []
-    result = make_result(model, request, context)
-    changes = [change for change in mended if change.node in result.index.nodes or "@" in change.node] + result.changes
-
+def write_result(
+    result: Result, sources: Sequence[Model], output: FileOutput | FolderOutput, context: Context
+) -> ConvertReport:
+    """Check that it imports, and save it. `sources` are the models that it was made from."""
+    model, changes = sources[-1], result.changes
     graph_def = result.index.graph_def
     subject = Subject(result.index, model.path)
     graph = import_or_explain(subject, "the result does not import", data=serialize(graph_def))[0]
@@ -139,14 +136,12 @@ def convert(request: ConvertRequest, context: Context) -> ConvertReport:
         *_dropped_writes(changes),
         *_kept_writers(model, result, context),
     ]
-    if request.init and not any(change.code == "frozen" for change in changes):
-        findings.append(no_effect("--init", "when the outputs need no variable"))
     if isinstance(output, FolderOutput):
         keyed_inputs, keyed_outputs = _keyed(result.inputs, inputs), _keyed(tensors, outputs)
-        findings += write_saved_model(graph_def, keyed_inputs, keyed_outputs, result.init_op, model, output)
+        findings += write_saved_model(graph_def, keyed_inputs, keyed_outputs, result.init_op, sources, output)
     else:
         save_graph(graph_def, output)
-        findings += _graph_def_notes(model, result)
+        findings += _graph_def_notes(sources, result)
     return ConvertReport(
         nodes=len(graph_def.node),
         inputs=inputs,
@@ -155,3 +150,15 @@ def convert(request: ConvertRequest, context: Context) -> ConvertReport:
         init_op=result.init_op,
         findings=findings,
     )
+
+
+def convert(request: ConvertRequest, context: Context) -> ConvertReport:
+    context.files.reads(value_files(request.settings))
+    model = load_model(request.graph, request.loading, context, request.checkpoint)
+    output = context.files.writes(_open_output(request))
+    mended = run_passes(model.edit(), MENDS) if request.fix else []
+    result = make_result(model, request, context)
+    changes = [change for change in mended if change.node in result.index.nodes or "@" in change.node] + result.changes
+    if request.init and not any(change.code == "frozen" for change in changes):
+        result.findings.append(no_effect("--init", "when the outputs need no variable"))
+    return write_result(replace(result, changes=changes), [model], output, context)

@@ -30,6 +30,7 @@ class Destination:
     def __init__(self, named: Named, request: ImportRequest, specs: Specs) -> None:
         model, base = named.model, named.base
         self._model, self._base, self._specs, self._builder = model, base, specs, Builder()
+        self._base_signature = base.signature(request.into_signature) if base else None
         self.input_map = {key: target for key, target in named.input_map.items() if isinstance(target, Ref)}
         self.control_deps = [name.removeprefix("^") for name in request.control_deps]
         self.names = set(base.index.nodes) if base else set()
@@ -136,8 +137,8 @@ class Destination:
             return Names(self._base).explain(name, ref, role, Side.OUTPUT)
         if ref.index > 0 and not self._base:
             hint = "A placeholder has only output 0."
-        elif self._base and self._base.signature():
-            hint = Names(self._base, self._base.signature()).explain(name, None, role, Side.OUTPUT).hint
+        elif self._base and self._base_signature:
+            hint = Names(self._base, self._base_signature).explain(name, None, role, Side.OUTPUT).hint
         elif self.names:
             hint = did_you_mean(ref.node, sorted(self.names))
         else:

@@ -37,6 +37,17 @@ class ImportRequest:
     allow_missing: bool = False
     output: str | None = None
     prune: bool = False
+    freeze: bool = False
+    to_saved_model: bool = False
+    overwrite: bool = False
+    signature: str | None = None
+    checkpoint: str | None = None
+    into_signature: str | None = None
+    into_checkpoint: str | None = None
+
+    @property
+    def freezes(self) -> bool:
+        return self.output is not None and (self.freeze or self.to_saved_model)
 
     def __post_init__(self) -> None:
         if self.prefix:

@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from tfctl.files.outputs import FileOutput
+from tfctl.files.staged_outputs import FolderOutput
 from tfctl.findings import Exit, Finding, TfctlError, error, has_error, note, warning
 from tfctl.graphs.analysis.diagnosis import Attempt, attempt_import
 from tfctl.graphs.analysis.endpoints import Endpoints, likely_endpoints
 from tfctl.graphs.analysis.faults import Subject
 from tfctl.graphs.analysis.shapes import Specs, describe
 from tfctl.graphs.execution.names import Names, Side
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.formats.saved_model_files import own_files
 from tfctl.graphs.formats.write_graph_def import save_graph
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.editor import Editor
@@ -20,14 +24,15 @@ from tfctl.graphs.passes.cut import cut
 from tfctl.graphs.passes.drop_shape_notes import drop_shape_notes
 from tfctl.graphs.passes.mend_colocation import mend_colocation
 from tfctl.notation import Shape, compatible, count, flag, listing
-from tfctl.runtime import constants, dtypes, protos
+from tfctl.runtime import constants, dtypes
 from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, ImportResults, Ref, TensorSpec
 from tfctl.tasks.context import Context
 from tfctl.tasks.import_graph.as_it_came import restore_nodes, restore_producer
 from tfctl.tasks.import_graph.destination import Destination, can_cast
 from tfctl.tasks.import_graph.naming import Named, find_names
+from tfctl.tasks.import_graph.parts import Part, set_apart, weights_left_behind
 from tfctl.tasks.import_graph.request import ImportRequest
-from tfctl.tasks.loading import load_model, load_models
+from tfctl.tasks.loading import expect_checkpoint, load_model, load_models
 from tfctl.tasks.settings import value_files
 
 
@@ -83,9 +88,10 @@ class _Import:
         self._tensors = [(text, ref) for text, ref in named.tensors if ref in self._input_map or self._index.has(ref)]
         self._nodes = [name for _, name in named.nodes]
         if reshaped := [key for key in self._input_map if self._outdates_notes(key)]:
-            # Two functions of one name must stay the same, or TensorFlow refuses the second.
-            shared = named.base.index.functions if named.base else ()
-            drop_shape_notes(self._model.edit(), changed=reshaped, spared=shared)
+            drop_shape_notes(self._model.edit(), changed=reshaped)
+        if named.base:  # only now, since a function without its notes is no longer the same as the base's
+            self._model = set_apart(self._model, named.base, request)
+            self._index = self._model.index
 
     def _outdates_notes(self, key: Ref) -> bool:
         """A shape that only fills in unknown sizes leaves the notes true, and they may say more than inference."""
@@ -103,7 +109,7 @@ class _Import:
 
     @cached_property
     def _names(self) -> Names:
-        return Names(self._model.original, self._model.signature())
+        return Names(self._model.original, self._model.signature(self._request.signature))
 
     def _name_clashes(self) -> Iterator[Finding]:
         """TensorFlow refuses a clash only when there is no prefix. Under one it leaves two nodes with the same name."""
@@ -234,7 +240,7 @@ class _Import:
             return report
         tensors = zip((text for text, _ in self._tensors), results.tensors, strict=True)
         nodes = zip(self._named.nodes, results.nodes, strict=False)
-        has_asked = self._request.return_tensors or self._request.return_nodes
+        has_asked = self._request.return_tensors or self._request.return_nodes or self._request.freezes
         return replace(
             report,
             return_tensors=[_return_tensor(text, ref, graph) for text, ref in tensors],
@@ -244,8 +250,8 @@ class _Import:
             suggested_return_tensors=[] if has_asked else [str(ref) for ref in self._endpoints.outputs[:5]],
         )
 
-    def result(self, graph: Graph, results: ImportResults) -> protos.GraphDef:
-        """The graph to save."""
+    def joined(self, graph: Graph, results: ImportResults) -> Editor:
+        """An editor of the graph to save."""
         request, base = self._request, self._named.base
         asked, new_names = results.nodes[: len(self._nodes)], results.nodes[len(self._nodes) :]
         graph_def = graph.to_graph_def()
@@ -254,11 +260,45 @@ class _Import:
         )
         restore_producer(graph_def, [model.graph_def for model in (self._model, base) if model])
         editor = Editor(GraphIndex(graph_def))
-        if request.prune:
+        if request.prune and not request.freezes:
             cut(editor, stand_ins={}, outputs=[*results.tensors, *(Ref(name, CONTROL) for name in asked)])
         if not request.validate_colocation:
             mend_colocation(editor)
-        return graph_def
+        return editor
+
+    def parts(self, results: ImportResults) -> list[Part]:
+        """The base, if there is one, and then the graph."""
+        request, model, base = self._request, self._named.model, self._named.base
+        graph_part = Part(
+            model=model,
+            new_names=dict(zip(self._index.nodes, results.nodes[len(self._nodes) :], strict=True)),
+            signature=model.signature(request.signature),
+            checkpoint=request.checkpoint,
+            checkpoint_flag="--checkpoint",
+        )
+        if base is None:
+            return [graph_part]
+        base_part = Part(
+            model=base,
+            new_names={name: name for name in base.index.nodes},
+            signature=base.signature(request.into_signature),
+            checkpoint=request.into_checkpoint,
+            checkpoint_flag="--into-checkpoint",
+        )
+        return [base_part, graph_part]
+
+    def save_frozen(
+        self, editor: Editor, results: ImportResults, output: FileOutput | FolderOutput, context: Context
+    ) -> list[Finding]:
+        from tfctl.tasks.convert.ends import End
+        from tfctl.tasks.convert.task import write_result
+        from tfctl.tasks.import_graph.freezing import frozen
+
+        tensors = [End(ref, text) for (text, _), ref in zip(self._tensors, results.tensors, strict=True)]
+        nodes = [End(Ref(name, CONTROL)) for name in results.nodes[: len(self._nodes)]]
+        parts, ends = self.parts(results), list(dict.fromkeys(tensors + nodes))
+        result = frozen(editor, parts=parts, ends=ends, targets=list(self._input_map.values()), context=context)
+        return write_result(result, [part.model for part in parts], output, context).findings
 
 
 def _return_tensor(requested: str, ref: Ref, graph: Graph) -> ReturnTensor:
@@ -266,19 +306,42 @@ def _return_tensor(requested: str, ref: Ref, graph: Graph) -> ReturnTensor:
     return ReturnTensor(requested=requested, name=str(ref), node=ref.node, index=ref.index, dtype=dtype, shape=shape)
 
 
-def import_graph(request: ImportRequest, context: Context) -> ImportReport:
+def _load(request: ImportRequest, context: Context) -> tuple[Model, Model | None]:
     context.files.reads(target for target in request.input_map.values() if isinstance(target, str))
     context.files.reads(value_files(request.settings))
     if request.into is None:
-        model, base = load_model(request.graph, request.loading, context), None
-    else:
-        model, base = load_models([request.graph, request.into], request.loading, context)
-    output = context.files.file(request.output)
-    work = _Import(find_names(model, base, request), request)
+        return load_model(request.graph, request.loading, context, request.checkpoint), None
+    model, base = load_models([request.graph, request.into], request.loading, context)
+    expect_checkpoint(model, request.checkpoint, "--checkpoint", context)
+    expect_checkpoint(base, request.into_checkpoint, "--into-checkpoint", context)
+    return model, base
+
+
+def _open_output(request: ImportRequest, context: Context) -> FileOutput | FolderOutput | None:
+    if request.to_saved_model and request.output is not None:
+        return context.files.writes(FolderOutput(request.output, request.overwrite, own_files))
+    return context.files.file(request.output)
+
+
+def import_graph(request: ImportRequest, context: Context) -> ImportReport:
+    model, base = _load(request, context)
+    output = _open_output(request, context)
+    named = find_names(model, base, request)
+    if request.freezes:
+        from tfctl.tasks.import_graph.freezing import with_calls_inlined  # only freezing needs NumPy and a session
+
+        named = with_calls_inlined(named, request)
+    work = _Import(named, request)
     attempt = work.attempt()
     report = work.report(attempt)
     if attempt.results is None or has_error(report.findings):
         raise TfctlError(Exit.NO, *report.findings, report=report)
-    if output:
-        save_graph(work.result(attempt.graph, attempt.results), output)
-    return report
+    if output is None:
+        return report
+    editor = work.joined(attempt.graph, attempt.results)
+    if isinstance(output, FolderOutput) or request.freezes:
+        findings = work.save_frozen(editor, attempt.results, output, context)
+    else:
+        save_graph(editor.graph_def, output)
+        findings = list(weights_left_behind(work.parts(attempt.results), editor.graph))
+    return replace(report, findings=[*report.findings, *findings])

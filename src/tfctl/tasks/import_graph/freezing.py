@@ -1,0 +1,156 @@
+"""Freezing a joined graph, with the variables, tables and assets of each of its parts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from tfctl.files.npy import Array
+from tfctl.findings import Finding, TfctlError
+from tfctl.graphs.execution.flat import loosen
+from tfctl.graphs.execution.variables import read_variables
+from tfctl.graphs.formats.companions import assets
+from tfctl.graphs.formats.model import NO_SIGNATURE, Model, keys_by_tensor
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.passes.bake_assets import bake_assets
+from tfctl.graphs.passes.bypass_identities import bypass_identities
+from tfctl.graphs.passes.change import Pass, run_passes
+from tfctl.graphs.passes.cut import cut, name_stand_ins
+from tfctl.graphs.passes.drop_idle_waits import drop_idle_waits
+from tfctl.graphs.passes.drop_unread_writes import drop_unread_writes
+from tfctl.graphs.passes.freeze import freeze
+from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
+from tfctl.tasks.clearance import forbid_writes
+from tfctl.tasks.context import Context
+from tfctl.tasks.convert.ends import End, is_used
+from tfctl.tasks.convert.result import Result, fillers_of, flattened, leftovers
+from tfctl.tasks.import_graph.naming import Named
+from tfctl.tasks.import_graph.parts import Part
+from tfctl.tasks.import_graph.request import ImportRequest
+
+
+def _flat(model: Model, outputs: Sequence[Ref], fed: list[Ref]) -> Model:
+    present = [ref for ref in outputs if model.index.has(ref)]
+    flat = flattened(model, present, fed)
+    loosen(flat, present, fed)
+    return flat
+
+
+def with_calls_inlined(named: Named, request: ImportRequest) -> Named:
+    """This comes before the import, so that the importer names the inner nodes too."""
+    results = [*(ref for _, ref in named.tensors), *(Ref(name, CONTROL) for _, name in named.nodes)]
+    targets = [target for target in named.input_map.values() if isinstance(target, Ref)]
+    targets += [Ref(name.removeprefix("^"), CONTROL) for name in request.control_deps]
+    base = _flat(named.base, targets, []) if named.base else None
+    return replace(named, model=_flat(named.model, results, list(named.input_map)), base=base)
+
+
+def _in_own_words(finding: Finding, part: Part) -> Finding:
+    """Advice on restoring is written for commands that take one model, and that have --init."""
+    if "--init" in finding.hint:
+        first = "To freeze initial values instead, first run tfctl convert with --freeze and --init."
+        return finding.with_hint([f"Name a checkpoint with {part.checkpoint_flag}.", first])
+    return finding.with_hint([re.sub(r"(?<!\S)--checkpoint\b", part.checkpoint_flag, x) for x in finding.hint_lines])
+
+
+def _read_part(part: Part, types: Mapping[str, str], context: Context) -> list[Array]:
+    clear, earlier = partial(forbid_writes, context=context), len(context.findings)
+    try:
+        return read_variables(types, model=part.model, checkpoint=part.checkpoint, init=(), clear=clear)
+    except TfctlError as failure:
+        raise TfctlError(failure.status, *(_in_own_words(each, part) for each in failure.findings)) from None
+    finally:
+        context.findings[earlier:] = [_in_own_words(each, part) for each in context.findings[earlier:]]
+
+
+def _read_values(types: Mapping[str, str], *, parts: Sequence[Part], context: Context) -> list[Array]:
+    """Each part is restored alone, so the two may have variables and checkpoint keys of the same names."""
+    values: dict[str, Array] = {}
+    for part in parts:
+        if own := part.own(types):
+            read = _read_part(part, {old: types[new] for old, new in own.items()}, context)
+            values.update(zip(own.values(), read, strict=True))
+    return [values[name] for name in types]
+
+
+def _signature_inputs(parts: Sequence[Part]) -> Iterator[tuple[Ref, str, TensorSpec]]:
+    for part in parts:
+        specs = (part.signature or NO_SIGNATURE).inputs
+        for ref, key in keys_by_tensor(specs).items():
+            if ref.node in part.new_names:
+                yield part.moved(ref), key, specs[key]
+
+
+def _cut_points(
+    index: GraphIndex, parts: Sequence[Part], outputs: list[Ref], targets: Sequence[Ref]
+) -> dict[Ref, TensorSpec]:
+    """A signature's input need not be a placeholder. One that is set, or that a mapping supplies, is no input now."""
+    supplied = index.descendants(edge.node for ref in targets for edge in index.readers_of(ref))
+    staying = {*traits.PLACEHOLDERS, "PlaceholderWithDefault", "Const"}
+    points = {
+        ref: spec
+        for ref, _, spec in _signature_inputs(parts)
+        if index.has(ref) and index.ops[ref.node] not in staying and ref.node not in supplied
+    }
+    needed = index.needed_by(outputs, points)
+    return {ref: spec for ref, spec in points.items() if is_used(index, ref, outputs, needed)}
+
+
+def _initializers(index: GraphIndex, parts: Sequence[Part], outputs: list[Ref], points: Sequence[Ref]) -> list[Ref]:
+    found: list[Ref] = []
+    for part in reversed(parts):  # what fills a table of the graph may need one of the base
+        needed = index.needed_by([*outputs, *found], points)
+        found += [new for ref in fillers_of(part.model, set(part.own(needed))) if index.has(new := part.moved(ref))]
+    return found
+
+
+def _passes(parts: Sequence[Part], outputs: list[Ref], others: list[str], context: Context) -> list[Pass]:
+    paths, inlined, removable, calls = dict[str, str](), set[str](), set[str](), set[str]()
+    for part in parts:
+        model, new_names = part.model, part.new_names
+        paths |= {new_names[name]: path for name, path in assets(model).items()}
+        inlined |= {new for old, new in new_names.items() if model.is_inner(old) or model.is_glue(old)}
+        own_removable, own_calls = leftovers(model)
+        removable |= {new_names[name] for name in own_removable}
+        calls |= {new_names[name] for name in own_calls}
+    values = partial(_read_values, parts=parts, context=context)
+    return [
+        partial(bake_assets, paths=paths),
+        partial(drop_unread_writes, outputs=outputs),
+        partial(drop_idle_waits, outputs=outputs, is_inlined=inlined.__contains__),
+        partial(freeze, outputs=outputs, others=others, read_values=values),
+        partial(bypass_identities, removable=removable - {ref.node for ref in outputs} - set(others), calls=calls),
+    ]
+
+
+def _inputs(index: GraphIndex, parts: Sequence[Part], moved: Mapping[Ref, Ref]) -> list[End]:
+    """Those with a key come first, and the base's before the graph's, since the first to ask for a key gets it."""
+    keys = {moved.get(ref, ref): key for ref, key, _ in _signature_inputs(parts)}
+    feedable = {*traits.PLACEHOLDERS, "PlaceholderWithDefault"}
+    inputs = {ref: key for ref, key in keys.items() if index.ops.get(ref.node) in feedable}
+    old_names = {new: old for part in parts for old, new in part.new_names.items()}
+    for name in index.with_op(traits.PLACEHOLDERS):
+        inputs.setdefault(Ref(name, 0), re.sub(r"\W", "_", old_names.get(name, name)))
+    return [End(ref, key) for ref, key in inputs.items()]
+
+
+def frozen(
+    editor: Editor, *, parts: Sequence[Part], ends: Sequence[End], targets: Sequence[Ref], context: Context
+) -> Result:
+    """What `ends` need of the joined graph. `targets` are the tensors that the input map put in."""
+    index, outputs = editor.graph, [end.ref for end in ends]
+    points = _cut_points(index, parts, outputs, targets)
+    initializers = _initializers(index, parts, outputs, list(points))
+    stand_ins = name_stand_ins(index, points, [*outputs, *initializers])
+    cut(editor, stand_ins=stand_ins, outputs=[*outputs, *initializers])
+    moved = {ref: Ref.parse(spec.name) for ref, spec in stand_ins.items()}
+    ends = [replace(end, ref=moved.get(end.ref, end.ref)) for end in ends]
+    others = [ref.node for ref in initializers]
+    changes = run_passes(editor, _passes(parts, [end.ref for end in ends], others, context))
+    init_op = editor.add("NoOp", "init_all_tables", initializers) if initializers else None
+    editor.sort()
+    return Result(index=index, inputs=_inputs(index, parts, moved), outputs=ends, changes=changes, init_op=init_op)

@@ -1,0 +1,66 @@
+"""The two files of an import, as they lie in the joined graph."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from tfctl.findings import Finding, TfctlError, note, warning
+from tfctl.graphs.formats.companions import own_checkpoint
+from tfctl.graphs.formats.model import Model, Signature
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.passes.avoid_clashes import rename_functions, rename_shared
+from tfctl.notation import count
+from tfctl.runtime.graph import Ref
+from tfctl.tasks.import_graph.request import ImportRequest
+
+
+@dataclass(frozen=True)
+class Part:
+    model: Model
+    #: What each of its nodes is called in the joined graph.
+    new_names: dict[str, str]
+    signature: Signature | None
+    checkpoint: str | None
+    checkpoint_flag: str
+
+    def moved(self, ref: Ref) -> Ref:
+        return Ref(self.new_names[ref.node], ref.index)
+
+    def own(self, joined_names: Container[str]) -> dict[str, str]:
+        """Its nodes among those of the joined graph: the name in the file, and the new one."""
+        return {old: new for old, new in self.new_names.items() if new in joined_names}
+
+
+def set_apart(model: Model, base: Model, request: ImportRequest) -> Model:
+    """The model as it can join `base`. Unless it is frozen, a shared_name in common may be meant, as for a queue."""
+    if not request.freezes and not model.index.functions.keys() & base.index.functions.keys():
+        return model
+    editor = Editor.on_copy(model.index)
+    if request.freezes:
+        rename_shared(editor, other=base.index, attribute="shared_name")
+        if not request.prefix:  # which renames TF1 loops too
+            rename_shared(editor, other=base.index, attribute="frame_name")
+    rename_functions(editor, other=base.index)
+    return replace(model, graph_def=editor.graph_def, data=None)
+
+
+def _came_with_weights(model: Model) -> bool:
+    try:
+        return own_checkpoint(model) is not None
+    except TfctlError:  # a checkpoint that cannot be read does not stop an import which has no use for it
+        return True
+
+
+def weights_left_behind(parts: Iterable[Part], saved: GraphIndex) -> Iterator[Finding]:
+    variables = set(saved.with_op(traits.VARIABLES | traits.MUTABLE_TABLES))
+    for part in parts:
+        if own := part.own(variables):
+            path = part.model.path
+            message = f"the result has {count(len(own), 'variable')} of {path}, but not their values"
+            if _came_with_weights(part.model):
+                yield warning("not-frozen", message, "Add --freeze to fold them in.", path)
+            else:
+                yield note("not-frozen", message, f"To fold them in, add --freeze and {part.checkpoint_flag}.", path)
