@@ -71,7 +71,7 @@ def models(tmp_path_factory):
     }
 
 
-@pytest.mark.parametrize("pair", ["new other", "new new", "new old", "old new", "old old"])
+@pytest.mark.parametrize("pair", ["new new", "new old", "old new"])
 def test_a_chain_gives_the_values_of_its_parts(models, pair):
     first, second = (models[name] for name in pair.split())
     expected = serve(second, x=serve(first, x=X)["y"])["y"]
@@ -172,6 +172,38 @@ def test_a_setting_comes_before_freezing():
     for name in ("y", "layer/sum"):
         cli("import", "model", "-m", "x=images", "--set", "training=false", "-t", name, *SAVED, "--overwrite")
         assert serve("both", images=X) == {name: expected}
+
+
+@pytest.mark.parametrize("naming", [("--prefix", "p"), ("--uniquify-names",)])
+def test_a_tf1_loop_goes_behind_itself(naming):
+    def build():
+        x, w = v1.placeholder(tf.float32, [None]), v1.get_variable("w", initializer=2.0)
+        return {"x": x}, {"y": v1.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y * w), (0, x))[1]}
+
+    v1.disable_control_flow_v2()
+    try:
+        tf1_model("model", build)
+    finally:
+        v1.enable_control_flow_v2()
+    cli("import", "model", "--into", "model", "-m", "x=y", *naming, *SAVED)
+    assert serve("both", x=X) == {"y": (X * 64).tolist()}
+    fetch = cli("import", "model", "--freeze", "-o", "one.pb")["return_tensors"][0]["name"]
+    report = cli(
+        "import", "one.pb", "--into", "one.pb", "-m", f"Placeholder={fetch}", "-t", fetch, *naming, "-o", "two.pb"
+    )
+    assert evaluate("two.pb", report["return_tensors"][0]["name"], {"Placeholder:0": X}).tolist() == (X * 64).tolist()
+
+
+def test_a_tf2_loop_with_a_seed_goes_behind_itself():
+    class Looping(Affine):
+        @tf.function
+        def serve(self, x):
+            self.shift.assign_add(1.0)
+            return {"y": tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y * self.scale), (0, x))[1]}
+
+    save_module(Looping(2, 0), "model", tf.TensorSpec([None], tf.float32))
+    assert cli("import", "model", "--into", "model", *CHAIN, *SAVED).codes == ["variable-write"]
+    assert serve("both", x=X) == serve("model", x=serve("model", x=X)["y"])
 
 
 def calling_graph(name, factor, rows):

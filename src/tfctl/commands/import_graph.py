@@ -84,7 +84,7 @@ def command(
     Examples:
       tfctl import model.pb -m x=images -t probs -n probs
       tfctl import head.pb --into base.pb -m x=features --prefix head -o all.pb
-      tfctl import second/ --into first/ -m x=y --prefix second --to saved-model -o both
+      tfctl import b/ --into a/ -m x=y --prefix b --to saved-model -o both
     """
     to_saved_model = GraphFormat.parse(to, "--to") is GraphFormat.SAVED_MODEL
     if into is None:

@@ -9,7 +9,7 @@ from tfctl.runtime.graph import Ref
 
 
 def _restore_node(node: protos.NodeDef, source: protos.NodeDef) -> None:
-    """An attribute that both have keeps the importer's value, since a prefix changes some, such as a loop's name."""
+    """An attribute that both have keeps the importer's value, since a prefix changes some, such as colocation."""
     for key in set(node.attr) - set(source.attr):  # this release's defaults, which an older one refuses
         del node.attr[key]
     if "_output_shapes" in source.attr:  # the importer uses these up

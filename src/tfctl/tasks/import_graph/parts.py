@@ -36,13 +36,13 @@ class Part:
 
 def set_apart(model: Model, base: Model, request: ImportRequest) -> Model:
     """The model as it can join `base`. Unless it is frozen, a shared_name in common may be meant, as for a queue."""
-    if not request.freezes and not model.index.functions.keys() & base.index.functions.keys():
+    both_loop = all(side.index.with_op(traits.BACK_EDGES) for side in (model, base))
+    if not (request.freezes or both_loop or model.index.functions.keys() & base.index.functions.keys()):
         return model
     editor = Editor.on_copy(model.index)
     if request.freezes:
         rename_shared(editor, other=base.index, attribute="shared_name")
-        if not request.prefix:  # which renames TF1 loops too
-            rename_shared(editor, other=base.index, attribute="frame_name")
+    rename_shared(editor, other=base.index, attribute="frame_name")  # two TF1 loops of one name cannot run
     rename_functions(editor, other=base.index)
     return replace(model, graph_def=editor.graph_def, data=None)
 
