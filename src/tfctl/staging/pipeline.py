@@ -150,7 +150,7 @@ def _check_item_fits(area: Area, supply: Supply) -> None:
     size = supply.largest_item
     if 0 < area.memory_limit < size and supply.total != 0:
         message = f"an item takes {size:,} bytes, more than the memory limit of {area.memory_limit:,}"
-        hint = f"It can never be staged. Raise --memory-limit to {show_size(size)} or more ({size})."
+        hint = f"It can never be staged. The limit has to be {show_size(size)} or more: --memory-limit {size}"
         raise TfctlError(Exit.FAILED, error("item-too-large", message, hint, area.shared_name))
 
 

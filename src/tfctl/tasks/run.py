@@ -15,6 +15,7 @@ from tfctl.graphs.analysis.dataflow import ops_with_effect
 from tfctl.graphs.execution import profiles
 from tfctl.graphs.execution.hangs.explanation import Blocked, DeadlockError
 from tfctl.graphs.execution.hangs.probes import SCOPE as PROBES
+from tfctl.graphs.execution.other_batch import rebatching_hint
 from tfctl.graphs.execution.placement import Placement, gpu_placement
 from tfctl.graphs.execution.plan import Plan
 from tfctl.graphs.execution.request import ModelRequest, resolve
@@ -229,7 +230,7 @@ def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> R
     if watch and watch.limit_mib and place.is_gpu and not devices.keeps_limit(place):
         watch.limit_mib = None
         findings.append(_ignored_limit(place))
-    values = parse_feeds(resolved.feeds)
+    values = parse_feeds(resolved.feeds, lambda fitting: rebatching_hint(resolved, fitting))
     let_write(plan, request.deny_ops, context)
     runs = _execute(plan, values, place, config, request, watch)
 

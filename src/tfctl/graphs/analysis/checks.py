@@ -18,6 +18,14 @@ from tfctl.runtime.graph import CONTROL, Ref
 NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*")
 #: Looking for a near name is slow in a large graph, so only the first few wrong ones get it.
 _MOST_SUGGESTIONS = 5
+#: What --fix can rewrite to take a constant in place of a variable's handle.
+_CAN_TAKE_VALUE = {
+    *traits.PASS_THROUGH,
+    *traits.CALLING,
+    *traits.VARIABLE_READS,
+    *traits.INITIALIZED_TESTS,
+    "IdentityN",
+}
 
 
 def duplicate_names(subject: Subject, scope: Scope) -> Iterator[Fault]:
@@ -112,19 +120,23 @@ def missing_attributes(subject: Subject, scope: Scope) -> Iterator[Fault]:
                         )
 
 
+def _replacing(ref: Ref, dtype: int) -> str:
+    """The flags that put a new node in place of an input."""
+    new = "new_" + re.sub(r"\W", "_", ref.node, flags=re.ASCII)
+    if ref.index == CONTROL:
+        return flag("--input-map", f"{ref}=^{new}")
+    if ref.index:
+        new += f"_{ref.index}"
+    return f"{flag('--input-map', f'{ref}={new}')} --placeholder {new}:{dtypes.name(dtype) if dtype else 'float32'}"
+
+
 def _mend_dangling(scope: Scope, ref: Ref, dtype: int, suggest: bool) -> list[str]:
     hint = []
     if suggest and ref.node not in scope.nodes and (close := nearest(ref.node, scope.nodes, 1)):
         hint.append(f"The nearest node is {close[0]}.")
     if scope.function:
         return [*hint, "A function's inputs cannot be mapped; export the graph again."]
-    new = "new_" + re.sub(r"\W", "_", ref.node, flags=re.ASCII)
-    if ref.index == CONTROL:
-        return [*hint, f"Supply it in tfctl import: {flag('--input-map', f'{ref}=^{new}')}"]
-    if ref.index:
-        new += f"_{ref.index}"
-    placeholder = f"--placeholder {new}:{dtypes.name(dtype) if dtype else 'float32'}"
-    return [*hint, f"Supply it in tfctl import: {flag('--input-map', f'{ref}={new}')} {placeholder}"]
+    return [*hint, f"Supply it in tfctl import: {_replacing(ref, dtype)}"]
 
 
 def dangling_inputs(subject: Subject, scope: Scope) -> Iterator[Fault]:
@@ -143,12 +155,25 @@ def dangling_inputs(subject: Subject, scope: Scope) -> Iterator[Fault]:
             yield Fault("dangling-input", "error", f"the input '{ref}' {reason}", hints[ref], scope.label(name))
 
 
+def _not_a_handle(subject: Subject, scope: Scope, name: str, ref: Ref) -> Fault:
+    """No Cast makes a handle. The message names no tensor, so that all of a kind are reported together."""
+    op, source = scope.ops[name], scope.ops.get(ref.node, "function argument")
+    hint = "No Cast makes a handle. Export the graph again, or freeze the original with tfctl convert --freeze."
+    if source == "Const" and not scope.function and (op in _CAN_TAKE_VALUE or op in subject.index.functions):
+        hint = f"Freezing leaves such ops behind. {subject.fix}"
+    message = f"{op} wants a resource, such as a variable's handle, but gets a value from a {source}"
+    return Fault("dtype-mismatch", "error", message, hint, scope.label(name))
+
+
 def _edge_type(subject: Subject, scope: Scope, name: str, ref: Ref, want: int) -> Iterator[Fault]:
     op, label, mapped = scope.ops[name], scope.label(name), subject.mapped_in(scope)
     got = mapped[ref] if ref in mapped else scope.type_of(ref)
     if not got:
         return
-    if dtypes.name(got) != dtypes.name(want) and ref not in mapped:  # a mapping is blamed on its own
+    differs = dtypes.name(got) != dtypes.name(want) and ref not in mapped  # a mapping is blamed on its own
+    if differs and dtypes.name(want) == "resource":
+        yield _not_a_handle(subject, scope, name, ref)
+    elif differs:
         message = f"{op} wants {dtypes.name(want)} but {ref} is {dtypes.name(got)}"
         yield Fault(
             "dtype-mismatch", "error", message, "Put a Cast between them, or correct the dtype attribute.", label
@@ -184,12 +209,18 @@ def input_order(subject: Subject, scope: Scope) -> Iterator[Fault]:
         yield Fault("import-rejected", "error", message, subject.fix, scope.label(name))
 
 
+def _break_cycle(scope: Scope, loop: list[str]) -> str:
+    if scope.function:
+        return "Export the graph again."
+    ref = next(ref for ref in scope.inputs[loop[0]] if ref.node == loop[-1])
+    return f"Break it in tfctl import: {_replacing(ref, scope.type_of(ref))}"
+
+
 def cycles(subject: Subject, scope: Scope) -> Iterator[Fault]:
     if len(scope.order) == len(scope.nodes):
         return
     cut = subject.mapped_in(scope)
     stuck = scope.nodes.keys() - scope.sorted_without(cut)
-    hint = "Only a while loop may cycle. Break it with --input-map."
     visited: dict[str, str] = {}
     for start in (name for name in scope.nodes if name in stuck):
         path, name = [], start
@@ -200,6 +231,7 @@ def cycles(subject: Subject, scope: Scope) -> Iterator[Fault]:
         if visited[name] == start:
             loop = path[path.index(name) :][::-1]
             message = f"there is a cycle of {count(len(loop), 'node')} through {loop[0]}"
+            hint = ["Only a while loop may cycle.", _break_cycle(scope, loop)]
             for member in loop:
                 yield Fault("cycle", "error", message, hint, scope.label(member))
 
@@ -243,15 +275,20 @@ def versions(subject: Subject, scope: Scope) -> Iterator[Fault]:
                 yield Fault("version", "error", message, removed.explanation, scope.label(name))
 
 
-def python_op(scope: Scope, name: str) -> Fault:
+def python_op(scope: Scope, name: str, hint: str = "Feed its output, or export the graph without it.") -> Fault:
     message = f"{scope.ops[name]} calls Python code that is not in the file, so it cannot run"
-    hint = "Feed its output, or cut there with tfctl convert --inputs."
     return Fault("python-op", "warning", message, hint, scope.label(name))
 
 
 def python_ops(subject: Subject, scope: Scope) -> Iterator[Fault]:
-    for name in scope.with_op(traits.PYTHON):
-        yield python_op(scope, name)
+    names = scope.with_op(traits.PYTHON)
+    used = [Ref(name, edge.source_index) for name in names for edge in scope.consumers.get(name, ())]
+    if scope.function or not used or any(ref.index == CONTROL for ref in used):  # then no cut removes it
+        yield from (python_op(scope, name) for name in names)
+        return
+    cut = flag("--inputs", ",".join(map(str, dict.fromkeys(used))))
+    hint = f"Feed its output, or cut there: {subject.command('convert')} {cut} -o cut.pb"
+    yield from (python_op(scope, name, hint) for name in names)
 
 
 def _content_fits(value: protos.TensorProto) -> bool:

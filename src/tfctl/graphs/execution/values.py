@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from tfctl.files import formats
 from tfctl.files.inputs import open_input, read_all, reading
 from tfctl.files.npy import Array
-from tfctl.findings import Exit, TfctlError, bad_file, usage
+from tfctl.findings import Exit, Finding, Hint, TfctlError, bad_file, error, usage
 from tfctl.graphs.execution.generator import Fill, check_feedable, generate
 from tfctl.notation import GIB, MAX_RANK, compatible, parse_full_shape, show_shape
 from tfctl.runtime import dtypes
@@ -22,6 +23,13 @@ from tfctl.runtime.graph import Ref, TensorSpec
 
 _GENERATED = re.compile(r"(ones|zeros|random)(?::(.*))?", re.IGNORECASE)
 _FORMS = "A value is JSON, @file.npy, @file, or ones, zeros or random with an optional :SHAPE."
+
+
+class _OtherBatchSize(TfctlError):
+    def __init__(self, finding: Finding, fitting: TensorSpec) -> None:
+        super().__init__(Exit.USAGE, finding)
+        #: The input that would take the value.
+        self.fitting = fitting
 
 
 def _read_npy(source: BinaryIO, path: str) -> Array:
@@ -174,20 +182,29 @@ def parse_value(text: str, spec: TensorSpec, seed: int = 0) -> Array:
         array = from_literal(text, spec)
     if not compatible(array.shape, spec.shape):
         message = f"{spec.name} takes shape {show_shape(spec.shape)}, but the value is {show_shape(array.shape)}"
+        if spec.shape and array.shape and compatible(array.shape[1:], spec.shape[1:]):
+            fitting = replace(spec, shape=(array.shape[0], *spec.shape[1:]))
+            raise _OtherBatchSize(error("shape-mismatch", message, "", spec.name), fitting)
         hint = "Add a batch axis in front." if compatible((1, *array.shape), spec.shape) else ""
         raise usage(message, hint, spec.name, "shape-mismatch")
     return array
 
 
-def parse_feeds(feeds: Mapping[Ref, tuple[TensorSpec, str]]) -> dict[Ref, Array]:
-    """Every feed's value, or every reason why not."""
-    values, failures = {}, []
+def parse_feeds(
+    feeds: Mapping[Ref, tuple[TensorSpec, str]],
+    rebatching: Callable[[Mapping[Ref, TensorSpec]], Hint] = lambda fitting: "",
+) -> dict[Ref, Array]:
+    """Every feed's value, or every reason why not. `rebatching` gives the hint for values of another batch size."""
+    values, failures = {}, dict[Ref, TfctlError]()
     for seed, (ref, (spec, text)) in enumerate(feeds.items()):
         try:
             values[ref] = parse_value(text, spec, seed)
         except TfctlError as failure:
-            failures.append(failure)
+            failures[ref] = failure
+    if fitting := {ref: each.fitting for ref, each in failures.items() if isinstance(each, _OtherBatchSize)}:
+        last = list(fitting)[-1]
+        failures[last] = TfctlError(Exit.USAGE, failures[last].findings[0].with_hint(rebatching(fitting)))
     if failures:
-        findings = [finding for failure in failures for finding in failure.findings]
-        raise TfctlError(Exit(max(failure.status for failure in failures)), *findings)
+        findings = [finding for each in failures.values() for finding in each.findings]
+        raise TfctlError(Exit(max(each.status for each in failures.values())), *findings)
     return values

@@ -39,9 +39,7 @@ def _needs_real_variable(label: str, op: str) -> Finding:
     if op not in traits.VARIABLE_WRITES:
         message = f"the outputs need {label} ({op}), which works only on a real variable"
         return error("not-freezable", message, _KEEP, label)
-    hint = (
-        "A frozen graph would give wrong values. Choose outputs that do not need it, such as an inference signature's."
-    )
+    hint = "A frozen graph would give wrong values."
     return error("variable-write", f"the outputs need {label} ({op}), which writes to a variable", hint, label)
 
 

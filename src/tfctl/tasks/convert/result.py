@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -33,6 +34,7 @@ from tfctl.notation import Namer
 from tfctl.runtime.graph import CONTROL, Ref
 from tfctl.tasks.clearance import forbid_writes
 from tfctl.tasks.context import Context
+from tfctl.tasks.convert.cures import cures_for_write
 from tfctl.tasks.convert.ends import End, Ends, choose_ends, is_used
 from tfctl.tasks.convert.request import ConvertRequest
 from tfctl.tasks.settings import find_settings, parse_settings
@@ -187,6 +189,14 @@ class _Extraction:
             inputs.setdefault(ref, keys.get(ref))
         return [End(ref, key) for ref, key in inputs.items()]
 
+    def explained(self, findings: Sequence[Finding]) -> list[Finding]:
+        """A refusal, with what this model offers as a way out."""
+        cures = []
+        if any(finding.code == "variable-write" for finding in findings):
+            cures = cures_for_write(self.model, self._request, self._needed, self._ends.settings)
+        cured = [f.with_hint([*f.hint_lines, *cures]) if f.code == "variable-write" else f for f in findings]
+        return [_with_origin(self.model, finding) for finding in cured]
+
     def result(self) -> Result:
         model = self.model
         editor = copy_for_cut(model.index, self._stand_ins, self._kept)
@@ -264,4 +274,4 @@ def make_result(model: Model, request: ConvertRequest, context: Context) -> Resu
     try:
         return extraction.result()
     except TfctlError as failure:
-        raise TfctlError(failure.status, *(_with_origin(extraction.model, each) for each in failure.findings)) from None
+        raise TfctlError(failure.status, *extraction.explained(failure.findings)) from None

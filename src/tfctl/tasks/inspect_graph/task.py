@@ -15,6 +15,7 @@ from tfctl.graphs.analysis.faults import Subject
 from tfctl.graphs.analysis.hangs.proofs import proved_hangs
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.analysis.side_effects import SideEffect, side_effects
+from tfctl.graphs.analysis.unfilled import unfilled_warnings
 from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.model import Model, Signature, keys_by_tensor
 from tfctl.graphs.formats.object_graph import object_notes
@@ -23,7 +24,7 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, dtype_attribute, text_attribute
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.passes.inline import inlined
-from tfctl.notation import flag
+from tfctl.notation import flag, listing
 from tfctl.runtime import dtypes, protos, registry
 from tfctl.runtime.graph import Ref, TensorSpec
 from tfctl.tasks.clearance import denied_ops
@@ -108,8 +109,13 @@ def _readers(index: GraphIndex) -> Iterator[dict[str, object]]:
             yield {"name": scope.label(name), "op": scope.ops[name], **_reader_attributes(scope.nodes[name])}
 
 
-def _denied(index: GraphIndex, ops: Sequence[str]) -> list[Finding]:
-    hint = "tfctl convert --outputs cuts it out if the outputs do not need it."
+def _denied(subject: Subject, ops: Sequence[str]) -> list[Finding]:
+    index, outputs, hint = subject.index, subject.outputs(), ""
+    if needed := [op for op in ops if op in subject.needed_ops]:
+        hint = f"The outputs ({listing(outputs, 3)}) need {listing(needed)}."
+    elif outputs:
+        cut = flag("--outputs", ",".join(map(str, outputs)))
+        hint = f"The outputs do not need it, so cut it out: {subject.command('convert')} {cut} -o cut.pb"
     uses = [(scope, name) for op in ops for scope in index.scopes for name in scope.by_op.get(op, ())]
     return denied_ops(index, ops, uses, hint)
 
@@ -125,9 +131,14 @@ def _side_effects(model: Model, outputs: Sequence[Ref]) -> list[SideEffect]:
 
 
 def _place_to_cut(subject: Subject, inputs: Sequence[Ref]) -> Iterator[Finding]:
-    if inputs and (op := subject.index.ops[inputs[0].node]) in traits.PIPELINE_ENDS:
+    index = subject.index
+    if inputs and (op := index.ops[inputs[0].node]) in traits.PIPELINE_ENDS:
+        batches = [ref for ref in inputs if index.ops[ref.node] in traits.PIPELINE_ENDS]
+        needed = index.needed_by(subject.outputs(), batches)
+        used = [ref for ref in batches if any(edge.node in needed for edge in index.readers_of(ref))]
+        cut = flag("--inputs", ",".join(map(str, used or inputs[:1])))
         message = f"the data comes from {inputs[0].node} ({op}), so that is the place to cut"
-        hint = f"Feed it, or: {subject.command('convert')} {flag('--inputs', inputs[0])} -o cut.pb"
+        hint = f"Feed it, or: {subject.command('convert')} {cut} -o cut.pb"
         yield note("queue-input", message, hint, inputs[0].node)
 
 
@@ -149,8 +160,9 @@ def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
     description = Description(model, endpoints.outputs)
     findings = [
         *as_warnings(attempt.findings),
-        *_denied(index, request.deny_ops),
+        *_denied(subject, request.deny_ops),
         *_place_to_cut(subject, endpoints.inputs),
+        *unfilled_warnings(model, endpoints.outputs),
         *area_findings,
         *proved_hangs(index, endpoints),
         *description.findings,

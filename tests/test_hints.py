@@ -1,0 +1,100 @@
+"""Every hint works when it is pasted: provoke each finding, do what its hint offers, and the finding is gone."""
+
+import re
+import shlex
+from functools import cache
+
+import code_scenarios
+import pytest
+import typer
+from code_scenarios import ANY_EXIT, SCENARIOS
+from driving import cli, text
+from pasting import offered_commands
+
+from tfctl.cli import build_app
+from tfctl.commands.job import Job
+from tfctl.supervisor import Link
+
+#: Their scenarios need a process of their own.
+IN_A_PROCESS = ("crash", "interrupted", "no-allocator", "no-tensorflow", "out-of-memory", "timeout", "unordered")
+#: Their hints correct the mapping, which is the last flag of their scenarios.
+CORRECTIONS = ("missing-key", "named-like-value")
+#: Their hints are about another command, and have tests of their own.
+FOR_ANOTHER_COMMAND = ("usage", "table-init")
+#: Their hints must hold something to paste. The others may be plain advice.
+HAVE_A_CURE = {
+    *CORRECTIONS,
+    *("missing-feed", "name-clash", "dangling-input", "cycle", "ref-mismatch", "stale-colocation", "unknown-attr"),
+    *("device-pin", "python-op", "queue-input", "uninitialized", "side-effect", "not-frozen", "assets", "deadlock"),
+    *("item-too-large", "unbounded-area", "no-overlap", "chosen-pipeline", "partial-record", "averaged-weights"),
+}
+
+
+@cache
+def takes_a_value(verb):
+    parameters = typer.main.get_command(build_app(Job(Link(), False))).commands[verb].params
+    return {name: not getattr(each, "is_flag", False) for each in parameters for name in each.opts}
+
+
+def flag_groups(hint, verb):
+    """Each unbroken run of this verb's flags, with their values. A flag that is only named has no value to paste."""
+    word = r"""(?:'[^']*'|\S*[^\s.,;])"""
+    known = takes_a_value(verb)
+    flags = [f"{name} {word}" if known[name] else rf"{name}(?![\w-])" for name in known if name.startswith("--")]
+    one = f"(?:{'|'.join(flags)})"
+    prose = re.sub(r"(?m)(^|: )tfctl .*[^.\n]$|leave out --\S+", "", hint)
+    return [shlex.split(group) for group in re.findall(f"{one}(?: {one})*", prose)]
+
+
+def provoke(code, monkeypatch):
+    """The scenario's command, and the hint that it gets."""
+    commands = []
+
+    def recorded(*args):
+        commands.append(list(map(str, args)))
+        return cli(*args, status=ANY_EXIT)
+
+    monkeypatch.setattr(code_scenarios, "tfctl", recorded)
+    report = SCENARIOS[code]()
+    return commands[-1], next(finding["hint"] for finding in report["findings"] if finding["code"] == code)
+
+
+def retries(command, hint):
+    """The command again, in each way that the hint offers. The hint's own commands are run on the way."""
+    verb, groups = command[0], flag_groups(hint, command[0])
+    for offered in offered_commands(hint):
+        cli(*offered)
+        if offered[0] in ("convert", "import"):
+            yield [verb, offered[offered.index("-o") + 1], *command[2:]]
+    yield from ([*command, *group] for group in groups)
+    for name in re.findall(r"leave out (--[\w-]+)", hint):
+        yield [word for word in command if word != name]
+
+
+@pytest.mark.parametrize("code", [code for code in SCENARIOS if code not in IN_A_PROCESS + FOR_ANOTHER_COMMAND])
+def test_the_finding_is_gone_once_its_hint_is_pasted(code, monkeypatch):
+    command, hint = provoke(code, monkeypatch)
+    ways = list(retries(command[:-2] if code in CORRECTIONS else command, hint))
+    assert ways or code not in HAVE_A_CURE, hint
+    for retry in ways:
+        report = cli(*retry, status=ANY_EXIT)
+        assert code not in report.codes and report.status not in (2, 70), (hint, retry, report["findings"])
+
+
+def test_flags_are_found_in_prose():
+    hint = "Add --prefix 'a b' --cast, or --uniquify-names. Name it with --op-library.\nOr: tfctl import a --prune"
+    assert flag_groups(hint, "import") == [["--prefix", "a b", "--cast"], ["--uniquify-names"]]
+    assert offered_commands(hint) == [["import", "a", "--prune"]]
+
+
+def test_a_usage_error_points_to_the_help(monkeypatch):
+    (command,) = offered_commands(provoke("usage", monkeypatch)[1])
+    status, out, _ = text(*command)
+    assert status == 0 and "--input-map" in out
+
+
+def test_the_offered_initialiser_fills_the_table(monkeypatch):
+    command, _ = provoke("table-init", monkeypatch)
+    hint = next(each["hint"] for each in cli(*command, "--freeze")["findings"] if each["code"] == "table-init")
+    (flags,) = flag_groups(hint, "run")
+    assert cli("run", "out.pb", "--feed", "serving_default_word=b", *flags)["outputs"][0]["values"] == [2]
