@@ -9,7 +9,7 @@ from driving import cli
 def offered_commands(hint):
     """The arguments of each command that ends a line."""
     lines = re.findall(r"(?:^|: )(tfctl \w+ .*[^.\n])$", hint, re.MULTILINE)
-    return [shlex.split(command)[1:] for line in lines for command in line.split(" && ")]
+    return [shlex.split(line)[1:] for line in lines]
 
 
 def run_commands(hint):

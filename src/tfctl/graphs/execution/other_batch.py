@@ -1,4 +1,4 @@
-"""The commands that make a model take another batch size."""
+"""The import that makes a model take another batch size."""
 
 from __future__ import annotations
 
@@ -11,16 +11,6 @@ from tfctl.notation import Namer, flag, listing, show_shape
 from tfctl.runtime.graph import Ref, TensorSpec
 
 
-def _freezing(resolved: Resolved) -> str:
-    """An import saves only the graph, so the weights have to be in it first."""
-    words = [flag("tfctl convert", resolved.model.path), "--freeze"]
-    if resolved.checkpoint:
-        words.append(flag("--checkpoint", resolved.checkpoint))
-    words += [flag("--init", name) for name in resolved.init]
-    words.append(flag("--outputs", ",".join(str(ref) for ref, _ in resolved.tensors)))
-    return " ".join([*words, "-o frozen.pb"])
-
-
 def rebatching_hint(resolved: Resolved, given: Mapping[Ref, TensorSpec]) -> list[str]:
     """`given` has the inputs whose values differ in the first axis only, as they would have to be."""
     model, index = resolved.model, resolved.model.original.index
@@ -29,12 +19,14 @@ def rebatching_hint(resolved: Resolved, given: Mapping[Ref, TensorSpec]) -> list
     needed = model.index.needed_by([ref for ref, _ in resolved.tensors], resolved.feeds)
     has_state = bool(model.index.run_by(needed, traits.VARIABLES | traits.TABLES))
     namer, names = Namer(index.nodes), []
-    words = [flag("tfctl import", "frozen.pb" if has_state else model.path)]
+    words = [flag("tfctl import", model.path)]
     for ref, spec in given.items():
         names.append(namer.claim("new_" + re.sub(r"\W", "_", ref.node, flags=re.ASCII)))
         words.append(flag("--placeholder", f"{names[-1]}:{spec.dtype}:{show_shape(spec.shape)}"))
         words.append(flag("--input-map", f"{ref}={names[-1]}"))
-    command = " ".join([*words, "-o rebatched.pb"])
     if has_state:
-        command = f"{_freezing(resolved)} && {command}"
+        words += [*(flag("--return-tensor", ref) for ref, _ in resolved.tensors), "--freeze"]
+        if resolved.checkpoint:
+            words.append(flag("--checkpoint", resolved.checkpoint))
+    command = " ".join([*words, "-o rebatched.pb"])
     return [f"To change the batch size: {command}", f"Then run rebatched.pb, and feed {listing(names, len(names))}."]

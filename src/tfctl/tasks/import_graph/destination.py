@@ -26,6 +26,16 @@ def can_cast(source: str, target: str) -> bool:
     return bool(_CASTABLE.fullmatch(source) and _CASTABLE.fullmatch(target))
 
 
+def _setting_hint(name: str, value: str, spec: TensorSpec) -> str:
+    """One number is no value for a tensor that has axes."""
+    if spec.shape and value.lower() not in ("ones", "zeros", "random"):
+        number = float({"true": "1", "false": "0"}.get(value.lower(), value))
+        if number not in (0, 1):
+            return "To give it a value, save the whole array as an .npy file, and name that after an @ in the mapping."
+        value = "ones" if number else "zeros"
+    return f"To give it that value, replace the mapping with: {flag('--set', f'{name}={value}')}"
+
+
 class Destination:
     def __init__(self, named: Named, request: ImportRequest, specs: Specs) -> None:
         model, base = named.model, named.base
@@ -129,7 +139,7 @@ class Destination:
             if target.node in self._implied and _LIKE_A_VALUE.fullmatch(target.node):
                 name = str(key).removesuffix(":0")
                 message = f"'{target.node}' became the name of a new placeholder, not the value of {name}"
-                hint = f"To give it that value, replace the mapping with: {flag('--set', f'{name}={target.node}')}"
+                hint = _setting_hint(name, target.node, self._typed_like(target))
                 yield warning("named-like-value", message, hint, target.node)
 
     def _absent(self, name: str, ref: Ref, role: str) -> Finding:
