@@ -149,6 +149,18 @@ def test_a_saver_with_a_damaged_slice():
     assert set(cli("diff", save(meta, "ckpt/model.meta"), "ckpt/model.meta", "--run", status=3).codes) == {"corrupt"}
 
 
+@pytest.mark.parametrize("name", ["absent:0", "StatefulPartitionedCall:9"])
+@pytest.mark.parametrize(("side", "status"), [("outputs", 2), ("inputs", (0, 2))])
+def test_a_signature_that_names_no_tensor(side, status, name):
+    path, _ = gated()
+    saved = SavedModel.FromString(Path(path).read_bytes())
+    for info in getattr(saved.meta_graphs[0].signature_def["serving_default"], side).values():
+        info.name = name
+    save(saved, path)
+    for command in (["convert", path, "--freeze"], ["import", path, "--freeze"]):
+        cli(*command, "-o", "out.pb", status=status)
+
+
 def test_a_call_that_does_not_fit_its_function():
     path, _ = gated()
     saved = SavedModel.FromString(Path(path).read_bytes())

@@ -92,6 +92,9 @@ def choose_ends(model: Model, request: ConvertRequest) -> Ends:
         raise usage(f"{both[0]} is in both --inputs and --set", "Leave it out of one.", "--set")
     if not outputs:
         outputs = [End(ref, key) for ref, key in default_outputs(model, signature)]
+        for end in outputs:
+            names.tensor(str(end.ref), "the signature's output", Side.OUTPUT)
+        names.check()
         if not points:
             likely = _default_points(model, signature, [end.ref for end in outputs])
             points = [End(ref, input_keys.get(ref)) for ref in likely if ref not in typed]

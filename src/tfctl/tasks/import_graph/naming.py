@@ -97,6 +97,9 @@ def find_names(model: Model, base: Model | None, request: ImportRequest) -> Name
     nodes = [(text, ref) for text in request.return_nodes for ref in returned(text, Ref(text, CONTROL), "return node")]
     if request.freezes and not request.return_tensors and (request.to_saved_model or not request.return_nodes):
         tensors = [(key or str(ref).removesuffix(":0"), ref) for ref, key in default_outputs(model, signature)]
+        for _, ref in tensors:
+            names.tensor(str(ref), "the signature's output", Side.OUTPUT)
+        names.check()
     results = [ref for _, ref in tensors + nodes]
     settings, base_settings = _settings(names, base_names, request.settings)
     if both := [ref for ref in settings if ref in input_map]:
