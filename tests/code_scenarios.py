@@ -330,7 +330,6 @@ SCENARIOS = {
     "trailing-data": lambda: records(zlib.compress(bytes(8)) + b"more", "--record-bytes", 4, "--encoding", "zlib"),
     "stored-as-bytes": lambda: records(bytes(8), "--field", "z:complex64", "-o", "out.tfrecord"),
     "padded": lambda: tfctl("read-records", lists_of_two_lengths(), "-o", "out.npz"),
-    "raw-export": lambda: tfctl("read-records", SHAPES, "--record-bytes", 17, "-o", "x.h5"),
     "period-mismatch": lambda: tfctl("read-records", SHAPES, "--record-bytes", 20),
     "slice-gap": lambda: verify_slices((0, 1), (2, 2)),
     "slice-overlap": lambda: verify_slices((0, 3), (2, 2)),

@@ -38,3 +38,9 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that no worker is left running one alone at the end."""
     items.sort(key=lambda item: item.path.name not in ("test_cluster.py", "test_corpus.py", "test_hangs.py"))
+
+
+@pytest.fixture
+def overwriting(monkeypatch):
+    """For tests that write one name again and again."""
+    monkeypatch.setenv("TFCTL_OVERWRITE", "1")

@@ -1,4 +1,4 @@
-"""What scripts rely on. contract.json may gain entries, and must never lose one."""
+"""What scripts rely on. contract.json loses an entry only where users gain, with the step in CHANGELOG.md."""
 
 import re
 
@@ -62,7 +62,7 @@ SAMPLES = {
 
 
 def flags(verb):
-    parameters = typer.main.get_command(build_app(Job(Link(), False))).commands[verb].params
+    parameters = typer.main.get_command(build_app(Job(Link()))).commands[verb].params
     return {name for parameter in parameters for name in parameter.opts if name.startswith("-")}
 
 

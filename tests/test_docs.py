@@ -40,7 +40,7 @@ def test_help_has_an_example_and_the_manual_has_every_flag(verb):
     status, shown, _ = text(verb, "--help")
     assert status == 0 and f"  tfctl {verb}" in shown and max(map(len, shown.splitlines())) <= 80
     assert f"tfctl {verb}" in MANUAL
-    for parameter in typer.main.get_command(build_app(Job(Link(), False))).commands[verb].params:
+    for parameter in typer.main.get_command(build_app(Job(Link()))).commands[verb].params:
         assert parameter.help
         assert all(re.search(re.escape(name) + r"\b", MANUAL) for name in parameter.opts if name.startswith("-")), (
             parameter.opts

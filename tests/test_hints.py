@@ -42,7 +42,7 @@ HAVE_A_CURE = {
 
 @cache
 def takes_a_value(verb):
-    parameters = typer.main.get_command(build_app(Job(Link(), False))).commands[verb].params
+    parameters = typer.main.get_command(build_app(Job(Link()))).commands[verb].params
     return {name: not getattr(each, "is_flag", False) for each in parameters for name in each.opts}
 
 

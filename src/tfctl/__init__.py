@@ -1,3 +1,3 @@
 """tfctl. The command line is the public surface; these modules are internal."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

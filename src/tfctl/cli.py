@@ -177,18 +177,39 @@ def _outcome(arguments: list[str], job: Job) -> tuple[int, object, list[Finding]
     return status, report, findings
 
 
+def _commit(job: Job) -> TfctlError | None:
+    job.link.finish_undisturbed()
+    try:
+        job.context.files.commit()
+    except TfctlError as failure:
+        return failure
+    return None
+
+
+def _answer(job: Job, status: int, report: object, findings: list[Finding]) -> int:
+    """The outputs take their names after the report, since a closed or full stdout is a failure too."""
+    job.begin_answer(status == Exit.OK, report)
+    if status == Exit.OK and job.context.files.has_results:
+        sys.stdout.flush()
+        if failure := _commit(job):
+            status, findings = failure.status, [*failure.findings, *findings]
+        with suppress(BrokenPipeError):  # a reader that has seen enough cannot undo the outcome
+            job.end_answer(status == Exit.OK, report, findings)
+            sys.stdout.flush()
+        return status
+    job.end_answer(status == Exit.OK, report, findings)
+    sys.stdout.flush()
+    return status
+
+
 def main(argv: Sequence[str], link: Link | None = None) -> int:
     arguments = _verb_first(list(argv))
-    job = Job(link or Link(), json="--json" in arguments)
+    job = Job(link or Link(), arguments)
     activity.listeners[:] = [job.link.set_doing]
     try:
         status, report, findings = _outcome(arguments, job)
         with writing("-"):
-            job.answer(status == Exit.OK, report, findings)
-            sys.stdout.flush()
-        if status == Exit.OK:  # only now is that certain, since a closed or full stdout is a failure too
-            job.link.finish_undisturbed()
-            job.context.files.commit()
+            return _answer(job, status, report, findings)
     except BrokenPipeError:
         return Exit.CLOSED_PIPE
     except SystemExit as leaving:  # shell completion, or help sent to a closed pipe
@@ -202,4 +223,3 @@ def main(argv: Sequence[str], link: Link | None = None) -> int:
         return failure.status
     finally:
         job.context.files.discard()
-    return status

@@ -40,7 +40,7 @@ class Link:
 
     def __init__(self, send: Callable[[str, str], None] | None = None, stop_cause: mmap.mmap | None = None) -> None:
         self._send = send or self.receive
-        self._is_child = send is not None
+        self.is_child = send is not None
         #: One byte that both processes see: the signal for which the child is being stopped, or 0 for the deadline.
         self.stop_cause = mmap.mmap(-1, 1) if stop_cause is None else stop_cause
         self.stop_cause[0] = signal.SIGTERM  # unless the supervisor knows better
@@ -100,19 +100,19 @@ class Link:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             raise _Stopped
 
-        if self._is_child:
+        if self.is_child:
             signal.signal(signal.SIGTERM, unwind)
 
     def report_when_stopped(self) -> Callable[[], TfctlError | None]:
         """Use the grace period to answer with what is known. The function that is returned tells when to do so."""
         signalled: list[bool] = []
-        if self._is_child:
+        if self.is_child:
             signal.signal(signal.SIGTERM, lambda *_: signalled.append(True))
         return lambda: _stop_error(self, self.stop_cause[0]) if signalled else None
 
     def finish_undisturbed(self) -> None:
         """Use the grace period to finish, so that a signal cannot fall between two renames."""
-        if self._is_child:
+        if self.is_child:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
     def show_native_log(self) -> None:

@@ -112,7 +112,7 @@ def test_data_on_stdout_stays_clean_and_hides_the_report():
 
 
 def test_take_completes():
-    stage = typer.main.get_command(build_app(Job(Link(), False))).commands["stage"]
+    stage = typer.main.get_command(build_app(Job(Link()))).commands["stage"]
     (take,) = (parameter for parameter in stage.params if parameter.name == "take")
     assert [item.value for item in take.shell_complete(typer.Context(stage), "in")] == ["in-order"]
     assert cli("stage", "--items", 3, "--keys", "descending", "--take", "IN_ORDER")["keys"] == [0, 1, 2]

@@ -5,18 +5,18 @@ import os
 import shutil
 import stat
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import CLASSIFIER, SHAPE_FIELDS, SHAPES, TRAINED, cli, spawn, write
+from driving import CLASSIFIER, SHAPE_FIELDS, SHAPES, TFCTL, TRAINED, UNIT_LENGTH, cli, parsed, spawn, write
 from oracle import save_slices
 
-from tfctl.files.staged_outputs import FolderOutput
 from tfctl.findings import TfctlError
-from tfctl.graphs.formats.saved_model_files import own_files
+from tfctl.graphs.formats.saved_model_files import model_output
 
 TO_MODEL = ("convert", CLASSIFIER, "--to", "saved-model", "-o", "out")
 SPLIT = ("checkpoint", TRAINED, "--repartition", "emb=2", "-o")
@@ -70,8 +70,8 @@ def test_a_source_may_lie_beside_the_old_model(old_model):
     assert Path("out/source.pbtxt").read_bytes() == CLASSIFIER.read_bytes()
 
 
-def staged_model(overwrite):
-    output = FolderOutput("out", overwrite, own_files)
+def staged_model():
+    output = model_output("out", is_saved_model=True)
     put(f"{output.folder}/saved_model.pb", "new"), put(f"{output.folder}/assets/labels.txt", "new")
     return output
 
@@ -79,22 +79,21 @@ def staged_model(overwrite):
 def test_a_users_file_is_not_replaced_by_a_new_asset(old_model):
     put("out/assets/labels.txt")
     with pytest.raises(TfctlError, match="in the way"):
-        staged_model(overwrite=True).prepare()
+        staged_model().prepare()
 
 
 def test_a_failure_half_way_restores_the_old_model(old_model):
-    before, output = tree(), staged_model(overwrite=True)
+    before, output = tree(), staged_model()
     output.prepare()
     write("out/assets/blocker", ""), put(f"{output.folder}/assets/blocker/file")  # its folder cannot be made
     with pytest.raises(TfctlError):
-        output.commit()
+        output.commit(overwrite=True)
     output.discard()
     assert tree() == before | {"out/assets/blocker": b""}
 
 
-@pytest.mark.parametrize("overwrite", [False, True])
-def test_a_folder_that_appears_meanwhile_is_kept(overwrite):
-    output = staged_model(overwrite)
+def test_a_folder_that_appears_meanwhile_is_kept():
+    output = staged_model()
     put("out/thesis.tex")
     with pytest.raises(TfctlError) as failure:
         output.prepare()
@@ -153,7 +152,7 @@ def test_replacing_keeps_permissions_without_setuid():
     names = [write("out.bin", "old"), "m.index", "m.data-00000-of-00001"]
     for name in names:
         os.chmod(name, 0o6750)
-    cli(*RAW, "out.bin"), cli(*SPLIT, "m", "--overwrite")
+    cli(*RAW, "out.bin", "--overwrite"), cli(*SPLIT, "m", "--overwrite")
     assert [mode(name) for name in names] == [0o750] * 3
 
 
@@ -192,7 +191,92 @@ def test_no_output_takes_its_name_when_stdout_fails():
     reader, closed = os.pipe()
     os.close(reader)
     with open("/dev/full", "wb") as full, open(closed, "wb") as pipe:
-        assert redirected(*RAW, "out.bin", stdout=pipe).returncode == 141
+        assert redirected(*RAW, "out.bin", "--overwrite", stdout=pipe).returncode == 141
         done = redirected(*SPLIT, "new/m", "--json", stdout=full)
     assert done.returncode == 3 and b"cannot write standard output" in done.stderr
     assert tree() == {"out.bin": b"old"}
+
+
+RUN, STUCK = ("run", CLASSIFIER, "--feed", "x=ones"), CLASSIFIER.with_name("two_pipelines.pbtxt")
+PIPELINE = ("pipeline", STUCK, "--step", "read", "--files", SHAPES, "--steps", 2)
+#: Each flag that names an output, with a name that suits it.
+OUTPUTS = [
+    (("import", CLASSIFIER, "-o"), "out.pb"),
+    (("convert", CLASSIFIER, "-o"), "out.pbtxt.gz"),
+    (("inspect", CLASSIFIER, "--dot"), "out.dot"),
+    (("inspect", CLASSIFIER, "--plot"), "out.svg"),
+    ((*RUN, "-o"), "out.npz"),
+    ((*RUN, "--trace"), "out.json"),
+    (("stage", "--items", 2, "-o"), "out.npy"),
+    (("stage", "--items", 2, "--trace"), "out.json"),
+    (("stage", "--items", 2, "--plot"), "out.png"),
+    (("stage", "--items", 2, "--emit-graph"), "out.pb"),
+    (RAW, "out.csv"),
+    ((*RAW[:-1], "--preview"), "out.png"),
+    ((*RAW[:-1], "--emit-graph"), "out.pb"),
+    ((*PIPELINE, "-o"), "out.npz"),
+    ((*PIPELINE, "--trace"), "out.json"),
+    ((*PIPELINE, "--plot"), "out.png"),
+    (("checkpoint", TRAINED, "-o"), "out.npz"),
+]
+
+
+@pytest.mark.parametrize(("args", "name"), OUTPUTS)
+def test_no_file_is_replaced_unasked_or_misnamed(args, name):
+    assert "--overwrite" in cli(*args, write(name, "mine"), status=2).said("usage")
+    assert Path(name).suffixes[0] in cli(*args, "out.h5", status=2).said("usage")
+    assert tree() == {name: b"mine"}
+    cli(*args, name, "--overwrite")
+    assert Path(name).read_bytes() != b"mine"
+
+
+def test_an_empty_file_and_the_environment_need_no_flag(monkeypatch):
+    cli(*RAW, write("out.bin", ""))
+    monkeypatch.setenv("TFCTL_OVERWRITE", "0")
+    cli(*RAW, "out.bin", "--limit", 1, status=2)
+    monkeypatch.setenv("TFCTL_OVERWRITE", "1")
+    cli(*RAW, "out.bin", "--limit", 1)
+    assert os.path.getsize("out.bin") == 17
+
+
+def test_a_repro_is_not_replaced_unasked():
+    search = ("run", UNIT_LENGTH, "--feed", "x=zeros", "--repro", "bug")
+    cli(*search, status=1)
+    assert "--overwrite" in cli(*search, status=2).said("usage")
+    assert cli(*search, "--overwrite", status=1)["repro"]
+
+
+@pytest.mark.parametrize(
+    ("args", "status"),
+    [
+        (("convert", CLASSIFIER, "-o", "saved_model.pb"), 2),
+        ((*TO_MODEL[:-1], "model.onnx"), 2),
+        ((*TO_MODEL[:-1], "model.final/"), 0),
+        ((*TO_MODEL[:-1], "model_1.2"), 0),
+        ((*SPLIT, "weights.h5"), 2),
+        ((*SPLIT, "model.ckpt-900"), 0),
+        ((*RUN, "-o", "out.npy.gz"), 2),
+        ((*RAW, "out.parquet", "--format", "csv"), 2),
+        ((*RAW, "out.csv", "--format", "csv.gz"), 2),
+    ],
+)
+def test_names(args, status):
+    cli(*args, status=status)
+    assert bool(os.listdir()) == (status == 0)
+
+
+@pytest.mark.parametrize(("args", "name"), [((*RAW, "out.bin"), "out.bin"), ((*SPLIT, "m"), "m.index")])
+def test_of_two_commands_that_write_one_name_the_later_fails(args, name):
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with pytest.raises(BlockingIOError):
+        while True:
+            os.write(writer, b" " * 4096)
+    os.set_blocking(writer, True)
+    with open(reader, "rb") as out, subprocess.Popen([*TFCTL, *map(str, args), "--json"], stdout=writer) as later:
+        os.close(writer)
+        while not any(Path().glob(".tfctl-*")) and later.poll() is None:  # then it is past its first check
+            time.sleep(0.01)
+        write(name, "first")
+        assert "already exists" in parsed(out.read(), later.wait(), 2).said("usage")
+    assert tree() == {name: b"first"}

@@ -1,13 +1,15 @@
-"""A graph is a program: what it may write, and what goes with it into a new SavedModel."""
+"""A graph is a program: what it may write, and where it may connect."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import cli, spawn, write
-from oracle import bare_saved_model, evaluate, graph_file, save_module, v1
+from driving import CLASSIFIER, cli, write
+from oracle import bare_saved_model, evaluate, graph_file, save_module, trained, v1
 
 
 def summary_writer():
@@ -51,7 +53,7 @@ def victims():
 
 @pytest.mark.parametrize("in_function", [False, True])
 @pytest.mark.parametrize("op", WRITERS)
-def test_only_run_lets_a_graph_write(op, in_function):
+def test_only_a_trusted_graph_writes(op, in_function):
     graph = writing_graph(WRITERS[op], in_function)
     listed = cli("inspect", graph)["side_effects"]
     assert any(effect["op"].startswith(op) and effect["path"] == "victim" and effect["writes"] for effect in listed)
@@ -60,9 +62,10 @@ def test_only_run_lets_a_graph_write(op, in_function):
     run = ("run", "kept.pb", "--feed", "x=2", "--fetch", "y")
     assert cli(*run, "--strict", status=1).codes == ["side-effect"]
     assert cli(*run, "--deny-op", listed[0]["op"], status=1).codes == ["denied-op"]
-    assert victims() == []
     report = cli(*run)
-    assert report.codes == ["side-effect"] and report["outputs"][0]["values"] == [3] and victims()
+    assert "--trust" in report.said("side-effect") and report["outputs"][0]["values"] == [3] and victims() == []
+    report = cli(*run, "--trust", "--strict")
+    assert report["outputs"][0]["values"] == [3] and victims()
 
 
 def test_a_path_that_a_loop_changes_is_followed_into_the_later_rounds():
@@ -82,20 +85,181 @@ def test_what_touches_no_file_is_not_listed():
     cli("run", graph, "--feed", "x=1", "--strict", "--deny-op", "WriteFile")
 
 
-def test_the_warning_comes_before_the_run_and_only_once():
-    with graph_file(), tf.control_dependencies([WRITERS["WriteFile"]()]):
-        tf.while_loop(lambda n: n > 0, lambda n: n, [tf.identity(1)], name="forever")
-    done = spawn("run", "model.pb", "--fetch", "forever", "--timeout", 5)
-    assert done.returncode == 5 and b"[side-effect]" in done.stderr
-    assert spawn("run", writing_graph(), "--feed", "x=1").stderr.count(b"[side-effect]") == 1
-
-
-def test_stage_and_init():
+def test_stage_has_the_same_policy():
     stage = ("stage", "--items", 2, "--graph", writing_graph(), "--feed", "x=record")
-    cli(*stage, "--strict", status=1), cli(*stage, "--deny-op", "WriteFile", status=1)
-    assert victims() == [] and cli(*stage).codes == ["side-effect"] and victims()
-    run = ("run", "model.pb", "--feed", "x=1", "--fetch", "x", "--init", "WriteFile", "--strict")
-    cli(*run), cli(*run, "--deny-op", "WriteFile", status=1)
+    cli(*stage, "--deny-op", "WriteFile", status=1)
+    assert cli(*stage).codes == ["side-effect"] and victims() == []
+    assert cli(*stage, "--trust").codes == [] and victims()
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [("--fetch", "WriteFile"), ("--fetch", "both"), ("--fetch", "save/control_dependency:0"), ("--init", "WriteFile")],
+)
+def test_asking_for_a_writer_fails(asked):
+    with graph_file():
+        gain = v1.get_variable("gain", initializer=3.0)
+        tf.group(WRITERS["WriteFile"](), tf.io.write_file("victim2", "lost"), name="both")
+        v1.train.Saver(filename="victim")
+        tf.identity(gain, name="y")
+    run = ("run", "model.pb", "--init", "gain/Assign", "--fetch", "y", *asked)
+    assert "--trust" in cli(*run, status=1).said("side-effect") and victims() == []
+    assert cli(*run, "--trust").codes == [] and victims()
+
+
+def test_a_training_step_that_also_writes_still_trains():
+    with graph_file():
+        count = v1.get_variable("count", initializer=0.0)
+        tf.group(count.assign_add(1.0), WRITERS["WriteFile"](), name="train")
+        tf.identity(count, name="y")
+    report = cli("run", "model.pb", "--init", "count/Assign", "--init", "train", "--fetch", "y")
+    assert report.codes == ["side-effect"] and report["outputs"][0]["values"] == [1] and victims() == []
+
+
+def test_a_stale_file_is_not_read_in_place_of_what_the_graph_would_write():
+    with graph_file(), tf.control_dependencies([tf.io.write_file("note", "new")]):
+        tf.io.read_file(write("note", "stale"), name="y")
+    assert "read back" in cli("run", "model.pb", status=1).said("side-effect")
+
+
+@pytest.mark.parametrize("spelling", ["batch.npy", "./batch.npy", "sub/../batch.npy", "file://ABSOLUTE"])
+@pytest.mark.parametrize("computed", [False, True])
+def test_not_even_a_trusted_graph_writes_an_input(spelling, computed):
+    os.mkdir("sub"), np.save("batch.npy", np.float32(1))
+    before, path = Path("batch.npy").read_bytes(), spelling.replace("ABSOLUTE", os.path.abspath("batch.npy"))
+    graph = writing_graph(lambda: tf.io.write_file(tf.strings.join([path, ""]) if computed else path, "lost"))
+    assert "batch.npy" in cli("run", graph, "--feed", "x=@batch.npy", "--trust", status=1).said("side-effect")
+    assert Path("batch.npy").read_bytes() == before
+    cli("run", graph, "--feed", "x=1", "--trust")
+    assert Path("batch.npy").read_bytes() == b"lost"
+
+
+def test_a_trusted_saver_does_not_replace_the_checkpoint_that_was_restored():
+    trained("model")
+    saving = ("run", "model.meta", "--fetch", "save/control_dependency:0", "--trust")
+    assert "reads" in cli(*saving, "--feed", "save/Const=model", status=1).said("side-effect")
+    cli(*saving, "--feed", "save/Const=copy")
+    assert tf.train.list_variables("copy") == tf.train.list_variables("model")
+
+
+FLOAT, STRING = 'attr { key: "T" value { type: DT_FLOAT } }', 'attr { key: "dtype" value { type: DT_STRING } }'
+ONE_FLOAT = "value { list { type: DT_FLOAT } }"
+PATH = f"""node_def {{ name: "p" op: "Const" {STRING}
+    attr {{ key: "value" value {{ tensor {{ dtype: DT_STRING tensor_shape {{}} string_val: "victim" }} }} }} }}"""
+WRITE = PATH + ' node_def { name: "w" op: "WriteFile" input: ["p:output:0", "p:output:0"] }'
+STREAM = 'attr { key: "output_stream" value { placeholder: "to" } }'
+PRINT = PATH + f' node_def {{ name: "w" op: "PrintV2" input: "p:output:0" {STREAM} }}'
+TWIN = 'attr { key: "api_implements" value { s: "it" } } attr { key: "api_preferred_device" value { s: "%s" } }'
+
+
+def function(name, effect="", signature="", rest=""):
+    return f"""function {{
+        signature {{ name: "{name}" input_arg {{ name: "a" type: DT_FLOAT }} output_arg {{ name: "r" type: DT_FLOAT }}
+                     is_stateful: true {signature} }}
+        {effect} node_def {{ name: "n" op: "Neg" input: ["a"{', "^w"' if effect else ""}] {FLOAT} }}
+        ret {{ key: "r" value: "n:y:0" }} {rest} }}"""
+
+
+HIDDEN = {
+    "gradient": (
+        'op: "SymbolicGradient" input: ["x", "x"] attr { key: "Tin" value { list { type: [DT_FLOAT, DT_FLOAT] } } } '
+        f'attr {{ key: "Tout" {ONE_FLOAT} }} attr {{ key: "f" value {{ func {{ name: "f" }} }} }}',
+        function("f")
+        + function("g", WRITE, 'input_arg { name: "d" type: DT_FLOAT }')
+        + 'gradient { function_name: "f" gradient_func: "g" }',
+    ),
+    "twin": (
+        f'op: "StatefulPartitionedCall" input: "x" attr {{ key: "Tin" {ONE_FLOAT} }} '
+        f'attr {{ key: "Tout" {ONE_FLOAT} }} attr {{ key: "f" value {{ func {{ name: "f" }} }} }}',
+        function("f", rest=TWIN % "GPU") + function("g", WRITE, rest=TWIN % "CPU"),
+    ),
+    "attribute": (
+        'op: "f" input: "x" attr { key: "to" value { s: "file://victim" } }',
+        function("f", PRINT, 'attr { name: "to" type: "string" }'),
+    ),
+}
+
+
+@pytest.mark.parametrize("way", HIDDEN)
+def test_a_write_that_no_node_shows(way):
+    node, library = HIDDEN[way]
+    x = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }'
+    # TensorFlow does not optimise a graph of fewer than four nodes, and so would choose no twin.
+    x += "".join(f'node {{ name: "{b}" op: "Neg" input: "{a}" {FLOAT} }}' for a, b in ("cd", "dy"))
+    graph = write("g.pbtxt", f'{x} node {{ name: "c" {node} }} library {{ {library} }} versions {{ producer: 1700 }}')
+    assert [effect["path"] for effect in cli("inspect", graph)["side_effects"]] == ["victim"]
+    run = ("run", graph, "--feed", "x=2", "--fetch", "y")
+    assert cli(*run).codes == ["side-effect"] and victims() == []
+    cli(*run, "--deny-op", "WriteFile,PrintV2", status=1)
+    assert cli(*run, "--trust")["outputs"][0]["values"] == [-2] and victims()
+
+
+def test_a_misspelt_guard_is_refused():
+    for verb, *flags in (["run", "--feed", "x=1"], ["inspect"]):
+        assert "WriteFile" in cli(verb, writing_graph(), *flags, "--deny-op", "Writefile", status=2).said(
+            "unknown-name"
+        )
+    cli("inspect", "model.pb", "--deny-op", "KafkaDataset")  # an op of another package
+
+
+CONNECTIONS = {
+    "nowhere://bucket/data": lambda: tf.io.read_file("nowhere://bucket/data"),
+    "nowhere.invalid:1": lambda: tf.raw_ops.RegisterDatasetV2(
+        dataset=tf.data.experimental.to_variant(tf.data.Dataset.range(2)),
+        address="nowhere.invalid:1",
+        protocol="none",
+        external_state_policy=0,
+    ),
+}
+
+
+@pytest.mark.parametrize("address", CONNECTIONS)
+def test_what_would_connect_is_listed_and_does_not_run(address):
+    """Neither names a scheme or a protocol that TensorFlow has, so nothing could connect even if the check failed."""
+    graph = writing_graph(CONNECTIONS[address])
+    assert [(each["path"], each["connects"]) for each in cli("inspect", graph)["side_effects"]] == [(address, True)]
+    for command in (("run", graph, "--feed", "x=1"), ("diff", graph, graph, "--run")):
+        assert address in cli(*command, status=1).said("side-effect")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has seccomp")
+def test_the_worker_gives_up_internet_sockets():
+    program = """if True:
+        import socket, sys
+        from tfctl.cli import main
+        from tfctl.supervisor import supervise
+
+        def command(link):
+            main(sys.argv[1:], link)
+            for family in (socket.AF_UNIX, socket.AF_INET):
+                try:
+                    socket.socket(family).close()
+                    print(family.name, flush=True)
+                except PermissionError:
+                    pass
+            return 0
+
+        supervise(command)
+    """
+    command = [sys.executable, "-c", program, "run", CLASSIFIER, "--feed", "x=ones"]
+    for flags, last in (([], b"AF_UNIX"), (["--trust"], b"AF_INET")):
+        assert subprocess.run([*command, *flags], capture_output=True, check=True).stdout.split()[-1] == last
+
+
+@pytest.mark.parametrize("trust", [(), ("--trust",)])
+@pytest.mark.parametrize("keep", ["cache", "snapshot"])
+def test_pipeline_never_touches_a_datasets_own_cache(keep, trust):
+    def dataset():
+        return getattr(tf.data.TextLineDataset("train.txt"), keep)(tf.strings.join(["kept/", "it"]))
+
+    write("train.txt", "train\n" * 3), write("sample.txt", "sample\n" * 3), os.mkdir("kept")
+    write("dataset.pb", tf.raw_ops.DatasetToGraphV2(input_dataset=tf.data.experimental.to_variant(dataset())).numpy())
+    assert cli("pipeline", "dataset.pb", "--steps", 2, *trust)["steps"] == 2 and os.listdir("kept") == []
+    assert len(list(dataset())) == 3
+    before = {path: path.is_file() and path.read_bytes() for path in Path("kept").rglob("*")}
+    cli("pipeline", "dataset.pb", "--files", "sample.txt", "-o", "seen.npy", *trust)
+    assert np.load("seen.npy").tolist() == [b"sample"] * 3
+    assert before and before == {path: path.is_file() and path.read_bytes() for path in Path("kept").rglob("*")}
 
 
 def test_freezing_does_not_run_a_main_op_that_writes():
@@ -118,40 +282,5 @@ def test_reads_are_listed_and_protected():
     ]
     with graph_file():
         tf.io.read_file(write("data.npy", "precious"), name="y")
-    cli("run", "model.pb", "-o", "data.npy", status=2), cli("convert", "model.pb", "-o", "data.npy", status=2)
+    assert "replace the input" in cli("run", "model.pb", "-o", "data.npy", "--overwrite", status=2).said("usage")
     assert Path("data.npy").read_text() == "precious"
-
-
-def with_assets(*names):
-    with tf.Graph().as_default():
-        paths = [tf.constant("unset") for _ in names]
-        outputs = {f"text{n}": tf.io.read_file(path) for n, path in enumerate(paths)}
-        return bare_saved_model("sm", outputs, zip(paths, names, strict=True))
-
-
-COPY = ("--to", "saved-model", "-o", "out")
-
-
-def test_assets_of_one_base_name_stay_apart():
-    with_assets("en/vocab.txt", "fr/vocab.txt")
-    for language in ("en", "fr"):
-        os.mkdir(f"sm/assets/{language}"), write(f"sm/assets/{language}/vocab.txt", language)
-    cli("convert", "sm", *COPY)
-    assert [output["values"] for output in cli("run", "out")["outputs"]] == [["en"], ["fr"]]
-    loaded = tf.saved_model.load("out")
-    with tf.Graph().as_default(), v1.Session() as session:
-        assert len(v1.saved_model.load(session, ["serve"], "out").asset_file_def) == 2 and loaded.signatures
-
-
-@pytest.mark.parametrize("name", ["../../private", "inner/../../../private", "ABSOLUTE"])
-def test_an_asset_outside_the_folder_is_never_copied(name):
-    private = os.path.abspath(write("private", "secret"))
-    assert cli("convert", with_assets(name.replace("ABSOLUTE", private)), *COPY, status=3).codes == ["assets"]
-    assert sorted(os.listdir()) == ["private", "sm"]
-
-
-def test_an_asset_that_links_out_gets_a_note():
-    with_assets("vocab.txt")
-    os.symlink(os.path.abspath(write("elsewhere", "words")), "sm/assets/vocab.txt")
-    assert "elsewhere" in cli("convert", "sm", *COPY, "--strict").said("assets")
-    assert Path("out/assets/vocab.txt").read_text() == "words"

@@ -9,20 +9,28 @@ from __future__ import annotations
 import os
 import re
 import struct
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 
 from tfctl.files.tfrecord import masked_crc
 from tfctl.files.wire import read_varint
-from tfctl.notation import GIB
+from tfctl.findings import usage
+from tfctl.notation import GIB, flag
 from tfctl.runtime import protos
 
 RECORD_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+_ATTRIBUTES = "/.ATTRIBUTES/"
 #: How the key of every variable ends.
-VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+VALUE_SUFFIX = _ATTRIBUTES + "VARIABLE_VALUE"
 
 
 def short_key(key: str) -> str:
     return key.removesuffix(VALUE_SUFFIX)
+
+
+def object_of(key: str) -> str:
+    """The part of a key that names an object. One such as a table or an iterator has several tensors."""
+    return key.partition(_ATTRIBUTES)[0]
 
 
 def _stored_string(shard: str, entry: protos.BundleEntryProto) -> bytes | None:
@@ -48,6 +56,31 @@ def variable_names(shard: str, entry: protos.BundleEntryProto) -> dict[str, str]
     objects = protos.parse(protos.TrackableObjectGraph, _stored_string(shard, entry) or b"")
     attributes = (attribute for node in objects.nodes for attribute in node.attributes) if objects else ()
     return {attribute.checkpoint_key: attribute.full_name for attribute in attributes if attribute.full_name}
+
+
+def check_restorable(objects: protos.TrackableObjectGraph, new_keys: Mapping[str, str | None]) -> None:
+    """Refuse a copy that Python could not restore. `new_keys` has each key's new one, or None if it is dropped.
+
+    Python splits a key at .ATTRIBUTES, and finds all of an object's tensors from the one name before that.
+    """
+    fates: dict[str, set[str | None]] = defaultdict(set)
+    for old, new in new_keys.items():
+        if _ATTRIBUTES not in old:
+            continue
+        ending = old.removeprefix(object_of(old))
+        if new is not None and new.removeprefix(object_of(new)) != ending:
+            message = f"--rename would turn {old} into {new}, which Python could not restore"
+            raise usage(message, f"Rename only what comes before {_ATTRIBUTES}, and leave a name there.", "--rename")
+        fates[object_of(old)].add(None if new is None else object_of(new))
+    for name, own in fates.items():
+        if len(own) > 1:
+            message = f"the tensors of {name} belong together, and Python could not restore only some of them"
+            raise usage(message, f"Treat them all alike, as with: {flag('--drop', name + '/*')}", name)
+    for node in objects.nodes:
+        name = node.registered_saver.object_name
+        if node.registered_saver.name and any(old.startswith(name) and new != old for old, new in new_keys.items()):
+            message = f"{name} is restored by Python code of its own, which finds its tensors by their present keys"
+            raise usage(message, "Leave those tensors as they are.", name)
 
 
 def edit_record(

@@ -1,12 +1,10 @@
-"""Which tensors a copy of a checkpoint keeps, and under what names."""
+"""The names that tensors get in a copy of a checkpoint."""
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from tfctl.checkpoints.index import Checkpoint
 from tfctl.checkpoints.object_graph import RECORD_KEY, short_key
@@ -17,7 +15,7 @@ from tfctl.notation import flag
 Renames = Mapping[str, str]
 
 
-def _spellings(checkpoint: Checkpoint) -> list[tuple[str, str]]:
+def spellings_of(checkpoint: Checkpoint) -> list[tuple[str, str]]:
     """The names that a listing shows, in order, each with its tensor's key.
 
     Python cannot restore objects without their record, so no pattern takes that.
@@ -28,33 +26,20 @@ def _spellings(checkpoint: Checkpoint) -> list[tuple[str, str]]:
     )
 
 
-def _starting_with(spellings: Sequence[tuple[str, str]], start: str) -> Iterator[tuple[str, str]]:
+def starting_with(spellings: Sequence[tuple[str, str]], start: str) -> Iterator[tuple[str, str]]:
     at = bisect_left(spellings, (start, ""))
     while at < len(spellings) and spellings[at][0].startswith(start):
         yield spellings[at]
         at += 1
 
 
-def _no_match(checkpoint: Checkpoint, name: str, value: str, what: str) -> TfctlError:
+def no_match(checkpoint: Checkpoint, name: str, value: str, what: str) -> TfctlError:
     message = f"no tensor in {checkpoint.prefix} {what} '{value}'"
     return usage(message, checkpoint.suggestion_for(value), name, "unknown-name")
 
 
-def dropped_keys(checkpoint: Checkpoint, globs: Sequence[str]) -> set[str]:
-    dropped, spellings = set[str](), _spellings(checkpoint)
-    for glob in globs:
-        candidates = _starting_with(spellings, re.split(r"[*?\[]", glob)[0])
-        keys = {key for name, key in candidates if name == glob or fnmatchcase(name, glob)}
-        if glob == RECORD_KEY and glob in checkpoint.tensors:
-            keys.add(glob)
-        if not keys:
-            raise _no_match(checkpoint, "--drop", glob, "matches")
-        dropped |= keys
-    return dropped
-
-
 def parse_renames(texts: Sequence[str], checkpoint: Checkpoint) -> Renames:
-    spellings = _spellings(checkpoint)
+    spellings = spellings_of(checkpoint)
     renames: dict[str, str] = {}
     for text in texts:
         old, equals, new = text.partition("=")
@@ -63,8 +48,8 @@ def parse_renames(texts: Sequence[str], checkpoint: Checkpoint) -> Renames:
             raise usage(f"--rename wants OLD=NEW, not '{text}'", hint, "--rename")
         if renames.setdefault(old, new) != new:
             raise usage(f"--rename turns '{old}' into both '{renames[old]}' and '{new}'", "Keep one.", "--rename")
-        if not any(_starting_with(spellings, old)):
-            raise _no_match(checkpoint, "--rename", old, "starts with")
+        if not any(starting_with(spellings, old)):
+            raise no_match(checkpoint, "--rename", old, "starts with")
     return renames
 
 

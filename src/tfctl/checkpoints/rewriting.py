@@ -14,13 +14,14 @@ import numpy as np
 
 from tfctl.checkpoints import locating, slices
 from tfctl.checkpoints.index import Checkpoint, Entry
-from tfctl.checkpoints.object_graph import RECORD_KEY, edit_record
+from tfctl.checkpoints.object_graph import RECORD_KEY, check_restorable, edit_record, object_of
 from tfctl.checkpoints.pieces import Piece, batches, stored_pieces
 from tfctl.checkpoints.renaming import Renames, new_keys, renamed
 from tfctl.checkpoints.slices import Box
 from tfctl.checkpoints.values import Reader, add_restore, unreadable
 from tfctl.files.npy import Array
 from tfctl.files.staged_outputs import StagedOutput
+from tfctl.files.suffixes import CHECKPOINT
 from tfctl.findings import Exit, TfctlError, bad_file, usage
 from tfctl.notation import MIB, flag, show_shape
 from tfctl.runtime import dtypes, protos
@@ -37,13 +38,13 @@ _SHARD_BYTES = 256 * MIB
 class CheckpointOutput(StagedOutput):
     """The files of a V2 checkpoint with the prefix `path`."""
 
-    def __init__(self, path: str, overwrite: bool) -> None:
+    def __init__(self, path: str) -> None:
         path = path.removesuffix(".index")
         if os.path.isdir(path) or not os.path.basename(path):
             hint = f"Name a prefix inside it, such as: {flag('-o', os.path.join(path, 'model'))}"
             raise usage(f"-o {path} is a folder", hint, "-o")
+        CHECKPOINT.check_name(path)
         folder, self._name = os.path.split(path)
-        self._overwrite = overwrite
         super().__init__(path, folder or ".")
         #: Where to write it.
         self.prefix = os.path.join(self.folder, self._name)
@@ -52,10 +53,7 @@ class CheckpointOutput(StagedOutput):
         """A V1 checkpoint of this prefix counts too: left in place, it would be hidden by the new one."""
         own = re.compile(re.escape(self._name) + r"\.(index|data-\d{5}-of-\d{5})")
         old = [name for name in reversed(names) if own.fullmatch(name)]  # the index first
-        old += [os.path.basename(path) for path in locating.v1_files(self.path)]
-        if old and not self._overwrite:
-            raise usage(f"the checkpoint {self.path} already exists", "Add --overwrite to replace it.", self.path)
-        return old
+        return old + [os.path.basename(path) for path in locating.v1_files(self.path)]
 
     def is_main_file(self, name: PurePath) -> bool:
         return name.suffix == ".index"
@@ -140,20 +138,23 @@ class _Cutter:
         return [np.asarray(value[slices.within(box, region)], value.dtype) for box in boxes]
 
 
-def _new_record(checkpoint: Checkpoint, edits: Edits, reader: Reader) -> bytes:
-    def is_dropped(key: str) -> bool:
-        if key in checkpoint.tensors:
-            return key in edits.dropped
-        return any(each.startswith(key) for each in edits.dropped)  # a table is saved as KEY-keys and KEY-values
-
+def read_record(checkpoint: Checkpoint) -> protos.TrackableObjectGraph:
     entry = checkpoint.tensors[RECORD_KEY]
-    objects = None
+    objects: protos.TrackableObjectGraph | None = None
     if entry.dtype == "string" and entry.shape == ():
-        objects = protos.parse(protos.TrackableObjectGraph, reader.read(entry).item())
+        with Reader(checkpoint) as reader:
+            objects = protos.parse(protos.TrackableObjectGraph, reader.read(entry).item())
     if objects is None:
         message = f"{RECORD_KEY} in {checkpoint.prefix} is not a record of objects"
         raise bad_file("corrupt", message, f"Leave it out: --drop {RECORD_KEY}", RECORD_KEY)
-    edit_record(objects, is_dropped, partial(renamed, renames=edits.renames))
+    return objects
+
+
+def _new_record(checkpoint: Checkpoint, edits: Edits) -> bytes:
+    objects, rename = read_record(checkpoint), partial(renamed, renames=edits.renames)
+    check_restorable(objects, {key: None if key in edits.dropped else rename(key) for key in checkpoint.tensors})
+    gone = set(map(object_of, edits.dropped))
+    edit_record(objects, lambda key: object_of(key) in gone, rename)
     record: bytes = objects.SerializeToString()
     return record
 
@@ -170,16 +171,14 @@ def _run(
         raise bad_file("unwritable", f"cannot write {output.path}: {problem.summary}", "", output.path) from None
 
 
-def _new_values(
-    parts: list[_Part], checkpoint: Checkpoint, edits: Edits, reader: Reader, cutter: _Cutter
-) -> dict[int, object]:
+def _new_values(parts: list[_Part], checkpoint: Checkpoint, edits: Edits, cutter: _Cutter) -> dict[int, object]:
     """What changes, by the position of its part."""
     values: dict[int, object] = {}
     for _, same_tensor in groupby(range(len(parts)), lambda at: parts[at].key):
         positions = list(same_tensor)
         first = parts[positions[0]]
         if first.source.name == RECORD_KEY and (edits.dropped or edits.renames):
-            values[positions[0]] = _new_record(checkpoint, edits, reader)
+            values[positions[0]] = _new_record(checkpoint, edits)
         elif first.stored is None:
             values.update(zip(positions, cutter.cut(first.source, [parts[at].box for at in positions]), strict=True))
     return values
@@ -206,7 +205,7 @@ def rewrite(checkpoint: Checkpoint, edits: Edits, output: CheckpointOutput) -> N
     with Reader(checkpoint) as reader:
         cutter = _Cutter(reader)
         for prefix, parts in zip(prefixes, groups, strict=True):
-            builder, values = Builder(), _new_values(parts, checkpoint, edits, reader, cutter)
+            builder, values = Builder(), _new_values(parts, checkpoint, edits, cutter)
             fed = {at: builder.placeholder("part", parts[at].source.dtype, None) for at in values}
             save = _add_save(builder, reader.prefix, prefix, parts, fed)
             _run(builder, save, {fed[at]: value for at, value in values.items()}, checkpoint, output)

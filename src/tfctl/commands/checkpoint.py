@@ -57,8 +57,7 @@ def command(
         refuse(f"with {edit}", tensor=tensor)
         if output is None or output.endswith((".npy", ".npz")) or output == "-":
             raise usage(f"{edit} writes a new checkpoint", "Give its prefix with -o, such as -o new/model.", "-o")
-    else:
-        job.ignores(["--overwrite"], "unless a checkpoint is written", "An .npy or .npz file is replaced in any case.")
+    job.allow(overwrite=overwrite)
     from tfctl.display.views.checkpoints import show_checkpoint
     from tfctl.tasks.checkpoint import CheckpointRequest, checkpoint
 
@@ -72,7 +71,6 @@ def command(
         renames=rename or (),
         use_averages=use_averages,
         output=output,
-        overwrite=overwrite,
     )
     job.view = show_checkpoint
     return checkpoint(request, job.context)

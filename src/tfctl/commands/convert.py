@@ -11,6 +11,7 @@ from tfctl.commands.flags.shared import (
     Overwrite,
     Signature,
     ToFormat,
+    Trust,
     names_from,
     refuse,
 )
@@ -51,6 +52,7 @@ def command(
     signature: Signature = None,
     checkpoint: Checkpoint = None,
     init: Init = None,
+    trust: Trust = False,
     loading: GraphFlags,
 ) -> object:
     """Cut, freeze or mend a graph, or change its format.
@@ -64,12 +66,11 @@ def command(
       tfctl convert model.meta --freeze --set is_training=false -o frozen.pb
       tfctl convert old.pb --fix --to saved-model -o serving/1
     """
+    job.allow(overwrite=overwrite, trust=trust)
     to_saved_model = GraphFormat.parse(to, "--to") is GraphFormat.SAVED_MODEL
     if not freeze and not to_saved_model:
         refuse("without --freeze", checkpoint=checkpoint, init=init)
         job.ignores(["--keep-functions"], "without --freeze")
-    if not to_saved_model:
-        job.ignores(["--overwrite"], "without --to saved-model", "A file is replaced in any case.")
     if output == "-" and (job.json or to_saved_model):
         message = "standard output cannot take a SavedModel, or both a graph and --json"
         raise usage(message, "Name a file or folder.", "-o")
@@ -87,7 +88,6 @@ def command(
         loading=loading.options(),
         output=output,
         to_saved_model=to_saved_model,
-        overwrite=overwrite,
         inputs=names_from(inputs),
         outputs=names_from(outputs),
         settings=settings or (),

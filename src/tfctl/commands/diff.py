@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from tfctl.commands.flags.shared import VALUE_HELP, GraphFlags, feeds_from, refuse
+from tfctl.commands.flags.shared import VALUE_HELP, GraphFlags, Overwrite, Trust, feeds_from, refuse
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import argument, option, switch
 from tfctl.findings import usage
@@ -34,6 +34,8 @@ def command(
         str | None,
         option("--repro", "DIR", "Like --locate, and save that node of each model with its real inputs.", _RUN),
     ] = None,
+    overwrite: Overwrite = False,
+    trust: Trust = False,
     loading: GraphFlags,
 ) -> object:
     """Compare two graphs, what they compute, or two checkpoints.
@@ -48,6 +50,7 @@ def command(
       tfctl diff old_export/ new_export/ --run --locate
       tfctl diff run/model.ckpt-100 run/model.ckpt-200
     """
+    job.allow(overwrite=overwrite, trust=trust)
     if not run:
         refuse("without --run", feed=feed, fetch=fetch, signature=signature, atol=atol, rtol=rtol, seed=seed)
         refuse("without --run", locate=locate, repro=repro)

@@ -12,6 +12,7 @@ from tfctl.commands.flags.shared import (
     Overwrite,
     Signature,
     ToFormat,
+    Trust,
     refuse,
 )
 from tfctl.commands.job import Job
@@ -86,6 +87,7 @@ def command(
     signature: Signature = None,
     checkpoint: Checkpoint = None,
     init: Init = None,
+    trust: Trust = False,
     loading: GraphFlags,
 ) -> object:
     """Check that a graph imports, or join it to another.
@@ -99,6 +101,7 @@ def command(
       tfctl import head.pb --into base.pb -m x=features --prefix head -o all.pb
       tfctl import b/ --into a/ -m x=y --prefix b --to saved-model -o both
     """
+    job.allow(overwrite=overwrite, trust=trust)
     to_saved_model = GraphFormat.parse(to, "--to") is GraphFormat.SAVED_MODEL
     if into is None:
         refuse(
@@ -114,8 +117,6 @@ def command(
         )
     if output == "-" and to_saved_model:
         raise usage("standard output cannot take a SavedModel", "Name a folder.", "-o")
-    if not to_saved_model:
-        job.ignores(["--overwrite"], "without --to saved-model", "A file is replaced in any case.")
     if output is None:
         job.ignores(
             ["--prune", "--freeze", "--to", "--checkpoint", "--into-checkpoint", "--init", "--into-init"], "without -o"
@@ -154,7 +155,6 @@ def command(
         prune=prune,
         freeze=freeze,
         to_saved_model=to_saved_model,
-        overwrite=overwrite,
         signature=signature,
         checkpoint=checkpoint,
         init=init or (),

@@ -1,9 +1,10 @@
 from functools import partial
 from typing import Annotated
 
-from tfctl.commands.flags.shared import GraphFlags, GraphPath, names_from
+from tfctl.commands.flags.shared import GraphFlags, GraphPath, Overwrite, names_from
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import option, switch
+from tfctl.files.suffixes import MODEL_PICTURE
 
 
 def command(
@@ -26,6 +27,7 @@ def command(
     ] = None,
     plot: Annotated[str | None, option("--plot", "FILE", "Draw the model as .svg, .png or .pdf.")] = None,
     scope: Annotated[str | None, option("--scope", "NAME", "Draw only this name scope, for --plot.")] = None,
+    overwrite: Overwrite = False,
     loading: GraphFlags,
 ) -> object:
     """Summarise a graph: inputs, outputs and problems.
@@ -38,6 +40,7 @@ def command(
       tfctl inspect saved_model/ --plot block1.svg --scope block1
       tfctl inspect model.pb --deny-op PyFunc --strict
     """
+    job.allow(overwrite=overwrite)
     if node is not None and not job.json:
         job.ignores(["--nodes"], "with --node, except in --json")
     if not nodes and dot is None:
@@ -49,12 +52,11 @@ def command(
     from tfctl.runtime import wheel
 
     wheel.preload()
-    from tfctl.display.drawing.formats import MODEL_FORMATS, picture_output
     from tfctl.display.views.graphs import show_summary
     from tfctl.tasks.inspect_graph.task import InspectRequest, inspect_graph
 
     draw = None
-    if picture := picture_output(job.context.files.file(plot), MODEL_FORMATS):
+    if picture := job.context.files.file(plot, MODEL_PICTURE):
         from tfctl.display.drawing.model import save_model_picture
 
         draw = partial(save_model_picture, output=picture)

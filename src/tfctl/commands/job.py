@@ -10,9 +10,10 @@ from tfctl.tasks.context import Context
 
 
 class Job:
-    def __init__(self, link: Link, json: bool) -> None:
-        self.link, self.json = link, json
-        self.context = Context(warn_now=self._warn_now)
+    def __init__(self, link: Link, arguments: Sequence[str] = ()) -> None:
+        self.link, self.json = link, "--json" in arguments
+        urls = [argument for argument in arguments if "://" in argument]
+        self.context = Context(typed_urls=urls, owns_process=link.is_child, warn_now=self._warn_now)
         self.work: Callable[[], object] | None = None
         self.view: Callable[[Any], None] | None = None
         #: The long name of each flag that was typed, in order.
@@ -22,8 +23,13 @@ class Job:
         #: The names of all tfctl's commands.
         self.verbs: Sequence[str] = ()
         self._shown: set[Finding] = set()
-        if json:
+        self._has_begun_json = False
+        if self.json:
             link.expect_json()
+
+    def allow(self, *, overwrite: bool = False, trust: bool = False) -> None:
+        """Pass on --overwrite and --trust, which hold for all that the command does."""
+        self.context.files.overwrite, self.context.trust = overwrite, trust
 
     def ignores(self, flags: Sequence[str], reason: str, hint: str = "") -> None:
         """Note those of the flags that were typed. They have no effect, for this reason."""
@@ -38,25 +44,36 @@ class Job:
         console.show_findings(findings)
         self._shown.update(findings)
 
-    def _show(self, ok: bool, report: object, findings: list[Finding]) -> None:
+    def begin_answer(self, ok: bool, report: object) -> None:
+        """What can be said before the outputs take their names, which may still fail."""
+        if self.json and ok and self.context.files.has_results:
+            from tfctl.display.json_output import json_opening
+
+            text = json_opening(report)
+            self.link.begin_answer()
+            console.say(text, raw=True, end="")
+            self._has_begun_json = True
+        elif not self.json and report is not None and self.view and not self.context.files.writes_to_stdout:
+            self.view(report)
+
+    def _conclude_text(self, ok: bool, report: object, findings: list[Finding]) -> None:
         if self.context.files.writes_to_stdout:
             hidden = self._no_effect(self.view_flags, "while the data goes to standard output", "Write it to a file.")
             console.show_notes([*findings, *hidden], with_results=False)
             return
         if report is not None and self.view:
-            self.view(report)
             console.show_written(self.context.files.kept(ok))
         console.show_notes(findings, with_results=report is not None)
 
-    def answer(self, ok: bool, report: object, findings: list[Finding]) -> None:
+    def end_answer(self, ok: bool, report: object, findings: list[Finding]) -> None:
         unsaid = [finding for finding in findings if finding not in self._shown]
         if self.json and (self.work or findings):
-            from tfctl.display.json_output import to_json
+            from tfctl.display.json_output import json_closing, to_json
 
-            text = to_json(ok, report, findings)
+            text = json_closing(ok, findings) if self._has_begun_json else to_json(ok, report, findings)
             self.link.begin_answer()
             console.say(text, raw=True)
         else:
-            self._show(ok, report, unsaid)
+            self._conclude_text(ok, report, unsaid)
         self.link.begin_answer()
         console.show_findings(unsaid)

@@ -7,11 +7,14 @@ from tfctl.commands.flags.shared import (
     Checkpoint,
     DenyOp,
     GraphFlags,
+    Overwrite,
+    Trust,
     feeds_from,
     names_from,
 )
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import argument, check_duration, option
+from tfctl.files.suffixes import ARRAYS, PLOT, TRACE
 from tfctl.findings import TfctlError, usage
 
 _STEPS, _DATA = "Steps", "Data"
@@ -43,6 +46,7 @@ def command(
     ] = None,
     checkpoint: Checkpoint = None,
     deny_op: DenyOp = None,
+    trust: Trust = False,
     loading: GraphFlags,
     device: Annotated[str, option("--device", "DEVICE", DEVICE_HELP, _STEPS)] = "cpu",
     output: Annotated[
@@ -50,6 +54,7 @@ def command(
     ] = None,
     plot: Annotated[str | None, option("--plot", "FILE", "Draw each buffer's size over time.", OUTPUT)] = None,
     trace: Annotated[str | None, option("--trace", "FILE", "Write a trace for Perfetto.", OUTPUT)] = None,
+    overwrite: Overwrite = False,
 ) -> object:
     """See why a graph's own input pipeline is slow or stuck.
 
@@ -61,10 +66,10 @@ def command(
       tfctl pipeline dataset.pb --consume-ms 20 --plot buffers.png
       tfctl pipeline train.pb --init put --step train_op --steps 1000
     """
+    job.allow(overwrite=overwrite, trust=trust)
     from tfctl.runtime import wheel
 
     wheel.preload("numpy")
-    from tfctl.display.drawing.formats import picture_output
     from tfctl.display.drawing.plots import save_levels
     from tfctl.display.views.pipelines import gauge, show_pipeline
     from tfctl.pipelines.report import PipelineReport
@@ -88,10 +93,10 @@ def command(
         pause_seconds=(consume_ms or 0) / 1000,
     )
     ledger = job.context.files
-    picture = picture_output(ledger.file(plot, evidence=True))
+    picture = ledger.file(plot, PLOT, evidence=True)
     surroundings = Surroundings(
-        output=ledger.file(output),
-        trace=ledger.file(trace, evidence=True),
+        output=ledger.file(output, ARRAYS),
+        trace=ledger.file(trace, TRACE, evidence=True),
         gauge=gauge,
         listen_for_stop=job.link.report_when_stopped,
     )

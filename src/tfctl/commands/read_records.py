@@ -3,9 +3,10 @@ from typing import Annotated
 
 from tfctl.commands.flags.choices import ExportFormat, choice
 from tfctl.commands.flags.layout import LAYOUT, LayoutFlags
-from tfctl.commands.flags.shared import OUTPUT, EmitGraph, PlaceFlags
+from tfctl.commands.flags.shared import OUTPUT, EmitGraph, Overwrite, PlaceFlags
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import argument, option, switch
+from tfctl.files.suffixes import PLOT
 
 _WHICH = "Which records"
 
@@ -51,18 +52,23 @@ def command(
         option(
             "--output -o",
             "FILE",
-            "Export as .npy, .npz, .csv, .jsonl, .parquet or .tfrecord; add .gz to compress. Any other name, or -, "
-            "gets raw bytes, or TFRecords from a TFRecord file.",
+            "Export as .npy, .npz, .csv, .jsonl, .parquet or .tfrecord; add .gz to compress. .bin, .raw, .dat, "
+            "no suffix or - gets raw bytes, or TFRecords from a TFRecord file.",
             OUTPUT,
         ),
     ] = None,
     output_format: Annotated[
         str | None,
         choice(
-            "--format", ExportFormat, "NAME", "The format of -o, whatever its name: csv, csv.gz, raw and so on.", OUTPUT
+            "--format",
+            ExportFormat,
+            "NAME",
+            "The format of -o, if its name does not say: csv, csv.gz, raw and so on.",
+            OUTPUT,
         ),
     ] = None,
     emit_graph: EmitGraph = None,
+    overwrite: Overwrite = False,
     place: PlaceFlags,
 ) -> object:
     """Look at, check and export TFRecords and fixed-length records.
@@ -77,12 +83,12 @@ def command(
       tfctl read-records data.bin --field label:uint8 --field x:float32:8 \\
           --stats -o data.npz
     """
+    job.allow(overwrite=overwrite)
     from tfctl.runtime import wheel
 
     asked_layout = layout.request()
     if asked_layout.is_given:  # TFRecords are read without TensorFlow
         wheel.preload("numpy", "hashlib", "fastcrc", "isal.isal_zlib")
-    from tfctl.display.drawing.formats import picture_output
     from tfctl.display.drawing.plots import save_preview
     from tfctl.display.progress import progress_bar
     from tfctl.display.views.records import show_records
@@ -110,7 +116,7 @@ def command(
         job.ignores(["--format"], "without -o", "To write to standard output, add: -o -")
     if place.target:
         job.link.unwind_when_stopped()
-    picture = picture_output(job.context.files.file(preview))
+    picture = job.context.files.file(preview, PLOT)
     draw = partial(save_preview, title=", ".join(files), output=picture) if picture else None
     job.view, job.view_flags = show_records, ["--head", "--checksum", "--stats"]
     return read_records(request, job.context, partial(progress_bar, "records"), draw)

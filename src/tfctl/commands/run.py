@@ -8,8 +8,10 @@ from tfctl.commands.flags.shared import (
     GraphFlags,
     GraphPath,
     Init,
+    Overwrite,
     PlaceFlags,
     Signature,
+    Trust,
     feeds_from,
     names_from,
     refuse,
@@ -40,6 +42,7 @@ def command(
     checkpoint: Checkpoint = None,
     init: Init = None,
     deny_op: DenyOp = None,
+    trust: Trust = False,
     loading: GraphFlags,
     place: PlaceFlags,
     normalize: Annotated[
@@ -83,6 +86,7 @@ def command(
         bool, switch("--timestamped-allocator", "GPU: use the allocator that honours freed_by_func.", _MEMORY)
     ] = False,
     output: Annotated[str | None, option("--output -o", "FILE", "Save the outputs as .npy or .npz.", OUTPUT)] = None,
+    overwrite: Overwrite = False,
 ) -> object:
     """Run a graph, and see its outputs, time and memory.
 
@@ -93,6 +97,7 @@ def command(
       tfctl run saved_model/ --feed x=@batch.npy --find-nan
       tfctl run model.pb --feed x=random:32x784 --repeat 100 --profile --memory
     """
+    job.allow(overwrite=overwrite, trust=trust)
     from tfctl.runtime import wheel
 
     if not memory and memory_limit is None and log_allocations is None:  # these have settings to make first

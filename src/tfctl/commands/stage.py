@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from tfctl.commands.flags.area import AreaFlags
 from tfctl.commands.flags.layout import LayoutFlags
-from tfctl.commands.flags.shared import OUTPUT, EmitGraph, GraphFlags, PlaceFlags, refuse
+from tfctl.commands.flags.shared import OUTPUT, EmitGraph, GraphFlags, Overwrite, PlaceFlags, Trust, refuse
 from tfctl.commands.flags.stage import ItemFlags, ModelFlags, WorkerFlags
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import argument, flags_of, option
+from tfctl.files.suffixes import PLOT
 from tfctl.findings import usage
 from tfctl.notation import flag, parse_integer
 
@@ -37,10 +38,9 @@ def _script(job: Job, path: str, area: AreaFlags, place: PlaceFlags, emit_graph:
 
 
 def _plotter(job: Job, path: str | None, *, is_sweep: bool) -> "Callable[[StageReport], None] | None":
-    from tfctl.display.drawing.formats import picture_output
     from tfctl.display.drawing.plots import save_occupancy, save_sweep
 
-    picture = picture_output(job.context.files.file(path, evidence=True))
+    picture = job.context.files.file(path, PLOT, evidence=True)
     if picture is None:
         return None
     return partial(save_sweep if is_sweep else save_occupancy, output=picture)
@@ -62,6 +62,7 @@ def command(
     workers: WorkerFlags,
     layout: LayoutFlags,
     model: ModelFlags,
+    trust: Trust = False,
     loading: GraphFlags,
     script: Annotated[
         str | None,
@@ -87,6 +88,7 @@ def command(
         str | None, option("--trace", "FILE", "Write every put and get as a trace that Perfetto opens.", OUTPUT)
     ] = None,
     emit_graph: EmitGraph = None,
+    overwrite: Overwrite = False,
 ) -> object:
     """Run records or test items through a staging area and a model.
 
@@ -103,6 +105,7 @@ def command(
       tfctl stage --records data-*.tfrecord --batch-size 64 --capacity 4 \\
           --graph saved_model/ --feed examples=record -o scores.npy
     """
+    job.allow(overwrite=overwrite, trust=trust)
     if more_records and not what.records:
         hint = f"Record files come after --records: {flag('--records', more_records[0])}"
         raise usage(f"stage takes no argument such as {more_records[0]} without --records", hint, more_records[0])

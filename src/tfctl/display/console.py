@@ -32,9 +32,9 @@ def rich_console(stream: TextIO) -> Console | None:
     return Console(file=stream, markup=False, emoji=False, highlight=False, color_system=colours)  # type: ignore[arg-type]
 
 
-def say(text: str = "", *, raw: bool = False) -> None:
+def say(text: str = "", *, raw: bool = False, end: str = "\n") -> None:
     """One line of results. `raw` is for text that is already safe, such as JSON."""
-    sys.stdout.write((text if raw else printable(text)) + "\n")
+    sys.stdout.write((text if raw else printable(text)) + end)
 
 
 def heading(text: str) -> None:

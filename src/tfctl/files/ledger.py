@@ -7,18 +7,21 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from tfctl.files import inputs
-from tfctl.files.outputs import FileOutput, Output
+from tfctl.files.outputs import FileOutput, Output, already_exists
+from tfctl.files.suffixes import OutputKind
 from tfctl.findings import usage
 
 AnOutput = TypeVar("AnOutput", bound=Output)
 
 
 class Ledger:
-    """No output may replace an input or another output, and none takes its name before `commit`."""
+    """No output may replace an input, another output or, unasked, any file. None takes its name before `commit`."""
 
     def __init__(self) -> None:
         #: Whether standard output is needed for the JSON object.
         self.stdout_is_taken = False
+        #: Whether --overwrite was given.
+        self.overwrite = False
         self._inputs: set[str] = set()
         self._outputs: list[Output] = []
         self._evidence: list[Output] = []
@@ -26,6 +29,15 @@ class Ledger:
     @property
     def writes_to_stdout(self) -> bool:
         return any(output.is_stdout for output in self._outputs)
+
+    @property
+    def inputs(self) -> list[str]:
+        return sorted(self._inputs)
+
+    @property
+    def has_results(self) -> bool:
+        """Whether `commit` has anything to do, and so could still fail."""
+        return bool(self._results())
 
     def watching(self) -> AbstractContextManager[None]:
         """Within the block, every file that tfctl opens counts as an input."""
@@ -46,14 +58,19 @@ class Ledger:
             raise usage("standard output cannot hold both the data and --json", "Write the data to a file.")
         if any(_clash(output, other) for other in others):
             raise usage(f"{output.path} is named for two outputs", "Give each its own name.", output.path)
-        output.protect(sorted(self._inputs))
+        self._check(output)
         if evidence:
             self._evidence.append(output)
         return output
 
-    def file(self, path: str | None, *, evidence: bool = False) -> FileOutput | None:
+    def _check(self, output: Output) -> None:
+        output.protect(self.inputs)
+        if output.is_taken() and not self.overwrite:
+            raise already_exists(output.path)
+
+    def file(self, path: str | None, kind: OutputKind, *, evidence: bool = False) -> FileOutput | None:
         """An output file, if its flag was given."""
-        return None if path is None else self.writes(FileOutput(path), evidence=evidence)
+        return None if path is None else self.writes(FileOutput(path, kind), evidence=evidence)
 
     def _results(self) -> list[Output]:
         return [output for output in self._outputs if output not in self._evidence]
@@ -68,17 +85,19 @@ class Ledger:
         """Raise now, while the report can still say so, if a result could not take its name."""
         for output in self._results():
             output.prepare()
-            output.protect(sorted(self._inputs))
+            self._check(output)
 
     def commit(self) -> None:
+        for output in self._results():  # so that none takes its name if one cannot
+            self._check(output)
         for output in self._results():
-            output.commit()
+            output.commit(overwrite=self.overwrite)
 
     def commit_evidence(self) -> None:
         for output in self._evidence:
             if output.complete:
                 output.prepare()
-                output.commit()
+                output.commit(overwrite=self.overwrite)
 
     def discard(self) -> None:
         for output in self._outputs:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from tfctl.files import scratch
+from tfctl.files.suffixes import OutputKind, split_suffix
 from tfctl.findings import TfctlError, bad_file, usage
 
 _STDOUT, _STDERR = 1, 2
@@ -20,6 +21,10 @@ _MOST_LINKS = 40
 def unwritable(path: str, reason: str, hint: str = "") -> TfctlError:
     name = "standard output" if path == "-" else path
     return bad_file("unwritable", f"cannot write {name}: {reason}", hint, path)
+
+
+def already_exists(path: str) -> TfctlError:
+    return usage(f"{path} already exists", "Choose another name, or add --overwrite to replace it.", path)
 
 
 @contextmanager
@@ -80,12 +85,29 @@ def keep_permissions(old: str, new: str) -> None:
     os.chmod(new, status.st_mode & 0o777)
 
 
+def holds_data(path: str) -> bool:
+    """An empty file, as mktemp leaves one, holds nothing to lose."""
+    return os.path.exists(path) and os.path.getsize(path) > 0
+
+
+def move_unless_taken(source: str, target: str) -> None:
+    """Raises FileExistsError. Unlike a rename, a link fails if another process has just taken the name."""
+    try:
+        os.link(source, target)
+    except OSError:  # the name is taken, or this file system has no links
+        if holds_data(target):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target) from None
+        os.replace(source, target)
+    else:
+        os.unlink(source)
+
+
 class Output:
     """Something that is prepared under a temporary name, and takes its real one on `commit`."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.suffix = os.path.splitext(path)[1].lower()
+        self.suffix = split_suffix(path)[0]
         self.real_path = os.path.realpath(path)
         self.is_stdout = descriptor_of(path) == _STDOUT
         self.complete = False
@@ -98,11 +120,15 @@ class Output:
             if self.replaces(path):
                 raise usage(f"writing {self.path} would replace the input {path}", "Choose another name.", self.path)
 
+    def is_taken(self) -> bool:
+        """Whether `commit` would replace something that holds data."""
+        raise NotImplementedError
+
     def prepare(self) -> None:
         """Do all that can be foreseen to fail, short of changing the destination."""
         raise NotImplementedError
 
-    def commit(self) -> None:
+    def commit(self, *, overwrite: bool) -> None:
         raise NotImplementedError
 
     def discard(self) -> None:
@@ -114,9 +140,9 @@ def _is_special(path: str) -> bool:
 
 
 class FileOutput(Output):
-    """One file. A device, a named pipe or an open stream such as `-` is never replaced, but written directly."""
+    """One file. A device, a named pipe or an open stream such as `-` is written directly, and may have any name."""
 
-    def __init__(self, path: str, folder_hint: str = "Name a file.") -> None:
+    def __init__(self, path: str, kind: OutputKind | None, folder_hint: str = "Name a file.") -> None:
         super().__init__(path)
         self._temporary = ""
         self._unnamed = False
@@ -125,6 +151,8 @@ class FileOutput(Output):
             if path != "-" and (os.path.isdir(path) or not os.path.basename(path)):
                 raise unwritable(path or "''", "it is a folder", folder_hint)
             self.direct = self._descriptor is not None or _is_special(path)
+            if kind and not self.direct:
+                kind.check_name(path)
             self._file = self._open()
 
     def _open(self) -> BinaryIO:
@@ -147,6 +175,9 @@ class FileOutput(Output):
             stream = f"/dev/fd/{self._descriptor}"
             return os.path.isfile(stream) and same_file(path, stream)
         return not self.direct and super().replaces(path)
+
+    def is_taken(self) -> bool:
+        return not self.direct and holds_data(self.real_path)
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -173,10 +204,14 @@ class FileOutput(Output):
                 raise unwritable(self.path, "a folder, a pipe or a device took its name during the work")
             keep_permissions(self.real_path, self._temporary)
 
-    def commit(self) -> None:
-        if not self.direct:
-            with writing(self.path):
-                os.replace(self._temporary, self.real_path)
+    def commit(self, *, overwrite: bool) -> None:
+        if self.direct:
+            return
+        with writing(self.path):
+            try:
+                (os.replace if overwrite else move_unless_taken)(self._temporary, self.real_path)
+            except FileExistsError:
+                raise already_exists(self.path) from None
 
     def discard(self) -> None:
         with suppress(OSError):

@@ -10,7 +10,18 @@ from contextlib import ExitStack, suppress
 from pathlib import Path, PurePath
 
 from tfctl.files import scratch
-from tfctl.files.outputs import Output, descriptor_of, keep_permissions, same_file, unwritable, writing
+from tfctl.files.outputs import (
+    Output,
+    already_exists,
+    descriptor_of,
+    holds_data,
+    keep_permissions,
+    move_unless_taken,
+    same_file,
+    unwritable,
+    writing,
+)
+from tfctl.files.suffixes import OutputKind
 from tfctl.findings import usage
 
 
@@ -32,6 +43,8 @@ class StagedOutput(Output):
         self._destination = Path(os.path.realpath(destination))
         #: For files that are needed on the way, and are no part of the result.
         self.workspace = ""
+        #: New files that the destination holds already, byte for byte.
+        self._in_place: set[PurePath] = set()
         with writing(path):
             self._old = self._find_old()
             # Inside the destination if there is one, since that may be a file system of its own.
@@ -72,9 +85,13 @@ class StagedOutput(Output):
     def replaces(self, path: str) -> bool:
         return any(same_file(path, str(self._destination / name)) for name in self._old)
 
+    def is_taken(self) -> bool:
+        return any(holds_data(str(self._destination / name)) for name in self._old)
+
     def prepare(self) -> None:
         with writing(self.path):
             self._old = self._find_old()  # the folder may have appeared or changed during the work
+            self._in_place.clear()
             for name in self._new():
                 self._prepare_one(name)
 
@@ -89,8 +106,12 @@ class StagedOutput(Output):
             return
         if not (new.is_file() and target.is_file() and filecmp.cmp(new, target, shallow=False)):
             raise unwritable(self.path, f"{target} is in the way, and is no part of what is replaced")
+        self._in_place.add(name)
 
-    def commit(self) -> None:
+    def commit(self, *, overwrite: bool) -> None:
+        self.prepare()  # showing the report may have taken long
+        if self.is_taken() and not overwrite:
+            raise already_exists(self.path)
         # The supervisor is not told of this name: for a moment it holds the only copy of the old files.
         backup = Path(self.workspace + ".old")
         with writing(self.path), ExitStack() as undo:
@@ -113,8 +134,9 @@ class StagedOutput(Output):
             new, target = Path(self.folder, name), self._destination / name
             if new.is_dir():
                 _make_folder(target, undo)
-            elif not target.exists():
-                _move(new, target, undo)
+            elif name not in self._in_place:
+                move_unless_taken(str(new), str(target))
+                undo.callback(os.rename, target, new)
         for name in self._old:
             for folder in name.parents[:-1]:
                 if folder not in new_names:
@@ -136,14 +158,21 @@ def _move(source: Path, target: Path, undo: ExitStack) -> None:
     undo.callback(os.rename, target, source)
 
 
+def check_folder_name(path: str, kind: OutputKind) -> None:
+    """A name that is plainly a folder's may have any suffix."""
+    if os.path.exists(path) and not os.path.isdir(path):
+        raise unwritable(path, "it is a file, and the output is a folder")
+    if not os.path.isdir(path):
+        kind.check_name(path)
+
+
 class FolderOutput(StagedOutput):
     """A folder of one kind. `own_files` lists what belongs to an old one: nothing, if it is of another kind."""
 
-    def __init__(self, path: str, overwrite: bool, own_files: Callable[[str], list[str]]) -> None:
-        self._overwrite, self._own_files = overwrite, own_files
+    def __init__(self, path: str, kind: OutputKind, own_files: Callable[[str], list[str]]) -> None:
+        self._own_files = own_files
         if descriptor_of(path) is None:
-            if os.path.exists(path) and not os.path.isdir(path):
-                raise unwritable(path, "it is a file, and the output is a folder")
+            check_folder_name(path, kind)
             with writing(path):
                 os.stat(os.path.dirname(os.path.realpath(path)))
         super().__init__(path, path)
@@ -151,8 +180,6 @@ class FolderOutput(StagedOutput):
     def old_files(self, names: list[str]) -> list[str]:
         if not names:
             return []
-        if not self._overwrite:
-            raise usage(f"the folder {self.path} already exists", "Add --overwrite to replace it.", self.path)
         if not (own := self._own_files(self.real_path)):
             raise usage(f"{self.path} holds other files, and no model to replace", "Name a new folder.", self.path)
         return own

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tfctl.checkpoints.averages import SUFFIX, moving_averages
+from tfctl.checkpoints.dropping import Kept, choose_drops
 from tfctl.checkpoints.index import Checkpoint, Entry, open_checkpoint
-from tfctl.checkpoints.renaming import dropped_keys, parse_renames
+from tfctl.checkpoints.object_graph import RECORD_KEY
+from tfctl.checkpoints.renaming import parse_renames
 from tfctl.checkpoints.slices import Selection, parse_slice, whole
 from tfctl.files.outputs import FileOutput
+from tfctl.files.suffixes import ARRAYS
 from tfctl.findings import Exit, Finding, TfctlError, as_warnings, no_effect, usage, warning
 from tfctl.notation import listing
 from tfctl.runtime import dtypes
@@ -30,7 +33,6 @@ class CheckpointRequest:
     renames: Sequence[str] = ()
     use_averages: bool = False
     output: str | None = None
-    overwrite: bool = False
 
     @property
     def writes_copy(self) -> bool:
@@ -46,6 +48,9 @@ class CheckpointReport:
     findings: list[Finding]
     value: TensorReport | None = None
     verified: bool = False
+    #: Of a copy: the keys that it lacks, and those that it has although --drop matches them.
+    dropped: list[str] = field(default_factory=list)
+    kept: list[Kept] = field(default_factory=list)
 
 
 def checkpoint(request: CheckpointRequest, context: Context) -> CheckpointReport:
@@ -55,7 +60,7 @@ def checkpoint(request: CheckpointRequest, context: Context) -> CheckpointReport
     report = _verify(saved) if request.verify else _list(saved)
     if request.writes_copy and request.output:
         return _write_copy(saved, request, request.output, context)
-    output = context.files.file(request.output)
+    output = context.files.file(request.output, ARRAYS)
     if request.tensor is not None:
         return replace(report, value=_read_tensor(saved, request.tensor, request.slice, output))
     if output:
@@ -110,9 +115,9 @@ def _export_all(saved: Checkpoint, output: FileOutput) -> list[Finding]:
 
 
 def _write_copy(saved: Checkpoint, request: CheckpointRequest, prefix: str, context: Context) -> CheckpointReport:
-    from tfctl.checkpoints.rewriting import CheckpointOutput, Edits, parse_partitions, rewrite
+    from tfctl.checkpoints.rewriting import CheckpointOutput, Edits, parse_partitions, read_record, rewrite
 
-    output = context.files.writes(CheckpointOutput(prefix, request.overwrite))
+    output = context.files.writes(CheckpointOutput(prefix))
     averages = moving_averages(saved) if request.use_averages else {}
     if request.use_averages and not averages:
         message = f"{saved.prefix} has no weight with a moving average"
@@ -122,8 +127,10 @@ def _write_copy(saved: Checkpoint, request: CheckpointRequest, prefix: str, cont
             "--use-averages",
             "unknown-name",
         )
+    has_objects = RECORD_KEY in saved.tensors and RECORD_KEY not in request.drops
+    drops = choose_drops(saved, request.drops, read_record(saved) if has_objects and request.drops else None)
     edits = Edits(
-        dropped=dropped_keys(saved, request.drops) | {average.name for average in averages.values()},
+        dropped=drops.dropped | {average.name for average in averages.values()},
         renames=parse_renames(request.renames, saved),
         partitions=parse_partitions(request.partitions, saved),
         replacements=averages,
@@ -133,4 +140,6 @@ def _write_copy(saved: Checkpoint, request: CheckpointRequest, prefix: str, cont
     if any(key in edits.dropped for key in edits.partitions):
         context.findings.append(no_effect("--repartition", "on a tensor that is dropped"))
     rewrite(saved, edits, output)
-    return replace(_list(open_checkpoint(output.prefix)), prefix=output.path)
+    return replace(
+        _list(open_checkpoint(output.prefix)), prefix=output.path, dropped=sorted(edits.dropped), kept=drops.kept
+    )

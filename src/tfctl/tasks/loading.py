@@ -39,6 +39,10 @@ def _load(path: str, options: LoadOptions, context: Context) -> Model:
 
 def load_models(paths: Sequence[str], options: LoadOptions, context: Context) -> list[Model]:
     """Graphs that share one set of options."""
+    if context.owns_process and not (context.trust or context.typed_urls):  # even an import evaluates constants
+        from tfctl.runtime.offline import go_offline
+
+        go_offline()
     models = [_load(path, options, context) for path in paths]
     if options.tags is not None and not any(model.format == "saved_model" for model in models):
         context.findings.append(no_effect("--tags", "on a graph that is not a SavedModel"))

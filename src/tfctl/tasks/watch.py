@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tfctl.findings import Finding, TfctlError, usage, warning
+from tfctl.findings import Finding, TfctlError, usage
 from tfctl.notation import did_you_mean
 from tfctl.runtime.devices import resolve
 from tfctl.staging.area import Area
@@ -26,7 +26,7 @@ _SAMPLES_BEFORE_DOUBT = 3
 class DescribedArea:
     area: Area
     dtypes: Sequence[str]
-    #: The flags that were left out, so that their defaults stand in for the job's own values.
+    #: The flags that were left out. Without them, only a queue is looked for.
     defaulted: Sequence[str] = ()
 
 
@@ -61,15 +61,18 @@ def _every_kind(described: DescribedArea) -> list[Watched]:
     return [Watched(area=described.area, dtypes=described.dtypes, kind=kind, guessed=True) for kind in kinds]
 
 
-def _mind_defaults(described: DescribedArea, probe: Probe) -> list[Finding]:
+def _require_attributes(described: DescribedArea, probe: Probe) -> None:
+    """A look at an area that the job has not yet touched would fix its attributes. A queue needs none."""
     if not described.defaulted:
-        return []
-    if probe.finds_queue():  # which needs no attributes
-        probe.leave_areas_alone()
-        return []
-    message = f"the area's attributes come from defaults ({' and '.join(described.defaulted)} not given)"
-    hint = "If the job has not touched the area yet, this watch can fix them for it. Give the job's own, or --graph."
-    return [warning("default-attrs", message, hint)]
+        return
+    if not probe.finds_queue():
+        message = f"the job has no queue '{described.area.shared_name}', and looking at an area needs its attributes"
+        hint = [
+            f"Give the job's graph with --graph, or the area's own {' and '.join(described.defaulted)}.",
+            "--capacity 0 stands for an area with no limit.",
+        ]
+        raise usage(message, hint, described.defaulted[0], "default-attrs")
+    probe.leave_areas_alone()
 
 
 def _of_graph(wanted: AreasOfGraph, context: Context) -> list[Watched]:
@@ -80,13 +83,13 @@ def _of_graph(wanted: AreasOfGraph, context: Context) -> list[Watched]:
     names = [each.area.shared_name for each in watched]
     if only not in names:  # all are wanted, or the one that is wanted may be a private queue
         context.findings += unseen
+    context.findings += faults
     if not watched:
-        message = f"{model.path} has no staging area and no shared queue"
+        message = f"{model.path} has no staging area or shared queue that can be watched"
         raise usage(message, "Is it the job's own graph?", model.path, "not-found")
     if only is not None and only not in names:
         message = f"{model.path} has no area or shared queue '{only}'"
         raise usage(message, did_you_mean(only, names), only, "unknown-name")
-    context.findings += faults
     return [each for each in watched if only in (None, each.area.shared_name)]
 
 
@@ -139,9 +142,9 @@ def watch(
     candidates = _of_graph(wanted, context) if isinstance(wanted, AreasOfGraph) else _every_kind(wanted)
     with open_probes(candidates, resolve(request.device, request.target)) as probes:
         if isinstance(wanted, DescribedArea):
-            context.findings += _mind_defaults(wanted, probes[0])
+            _require_attributes(wanted, probes[0])
         if context.strict and any(finding.severity != "info" for finding in context.findings):
-            return None  # the warning is about what the first sample would do to the job
+            return None  # a watch may have no end at which to fail
         if request.count is None:  # such a watch has no end at which to say it
             context.warn_now(context.findings)
         return _sample(probes, request, context, show)

@@ -47,7 +47,19 @@ ToFormat = Annotated[
         OUTPUT,
     ),
 ]
-Overwrite = Annotated[bool, switch("--overwrite", "Allow replacing a folder or a checkpoint.", OUTPUT)]
+Overwrite = Annotated[
+    bool,
+    option(
+        "--overwrite",
+        None,
+        "Replace an output that exists. So does TFCTL_OVERWRITE=1.",
+        OUTPUT,
+        envvar="TFCTL_OVERWRITE",
+    ),
+]
+Trust = Annotated[
+    bool, switch("--trust", "Let the model write files, open connections, and put outside files in a result.", LOADING)
+]
 Target = Annotated[
     str, option("--target", "grpc://HOST:PORT", "Use a TensorFlow cluster that is already running.", PLACE)
 ]

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tfctl.display.console import show_values
-from tfctl.display.drawing.formats import PLOT_FORMATS
 from tfctl.files.outputs import FileOutput
+from tfctl.files.suffixes import picture_format
 from tfctl.findings import printable, usage
 from tfctl.runtime.tensor_report import to_lists
 
@@ -128,5 +128,5 @@ def save_contact_sheet(sample: Sample, title: str, output: FileOutput) -> None:
         lines = [_caption(name, values[place], fits) for name, values in captions.items()]
         draw.multiline_text((x, y + tile_height + 2), "\n".join([f"#{sample.numbers[place]}", *lines]), "#333333", font)
     picture = io.BytesIO()
-    sheet.save(picture, PLOT_FORMATS.get(output.suffix, "png"))
+    sheet.save(picture, picture_format(output.path))
     output.write(picture.getvalue())

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from tfctl.display.drawing.columns import columns_of, runs_across
 from tfctl.display.drawing.fonts import FAMILIES, fonts_of_matplotlib
-from tfctl.display.drawing.formats import MODEL_FORMATS
 from tfctl.files.outputs import FileOutput
+from tfctl.files.suffixes import picture_format
 from tfctl.findings import printable
 from tfctl.notation import Shape, count, show_shape
 
@@ -186,7 +186,7 @@ def _source(picture: Picture, dpi: int) -> str:
 def save_model_picture(picture: Picture, output: FileOutput) -> None:
     import pygraphviz
 
-    form = MODEL_FORMATS.get(output.suffix, "png")
+    form = picture_format(output.path)
     graph = pygraphviz.AGraph(string=_source(picture, dpi=110 if form == "png" else 72))
     with fonts_of_matplotlib():
         output.write(graph.draw(format=form, prog="dot"))

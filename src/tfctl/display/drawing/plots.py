@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tfctl.display.drawing.contact_sheet import save_contact_sheet
-from tfctl.display.drawing.formats import PLOT_FORMATS
 from tfctl.files.outputs import FileOutput
+from tfctl.files.suffixes import picture_format
 from tfctl.findings import printable
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def _figure(output: FileOutput, title: str, height: float = 4.5) -> Iterator[Any
         figure.suptitle(printable(title))
         yield figure
         picture = io.BytesIO()  # some formats seek, and the output may be a pipe
-        figure.savefig(picture, format=PLOT_FORMATS.get(output.suffix, "png"))
+        figure.savefig(picture, format=picture_format(output.path))
         output.write(picture.getvalue())
 
 

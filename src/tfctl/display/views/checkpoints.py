@@ -63,6 +63,12 @@ def _show_variables(entries: Sequence[Entry]) -> None:
     table("Tensors", [heading], ([line] for line in lines))
 
 
+def _show_drops(report: CheckpointReport) -> None:
+    table("Dropped", [""], ([short_key(key)] for key in sorted(report.dropped, key=reading_order)), most=20)
+    kept = ((short_key(each.name), each.owner) for each in report.kept)
+    table("Kept, since an object that stays owns them too", ["key", "also known as"], kept, most=20)
+
+
 def show_checkpoint(report: CheckpointReport) -> None:
     if report.value:
         show_tensor(report.value)
@@ -80,8 +86,10 @@ def show_checkpoint(report: CheckpointReport) -> None:
     if not any(entry.variable for entry in variables):
         columns = ["name", "dtype", "shape"]
         table("Tensors", columns, _rows(entries, columns))
+        _show_drops(report)
         return
     _show_variables(variables)
+    _show_drops(report)
     say()
     say(f"Keys are shown without {VALUE_SUFFIX}.")
     say(f"The names come from one more tensor, {RECORD_KEY}.")

@@ -11,6 +11,7 @@ from tfctl.notation import count, flag, listing, show_shape, show_size
 
 if TYPE_CHECKING:
     from tfctl.graphs.analysis.pipeline_parts.areas import GraphArea
+    from tfctl.graphs.analysis.side_effects import SideEffect
     from tfctl.runtime.graph import TensorSpec
     from tfctl.tasks.import_graph.task import ImportReport
     from tfctl.tasks.inspect_graph.layers import Layer
@@ -152,8 +153,14 @@ def show_summary(report: InspectReport) -> None:
     )
     table("Readers", ["node", "op", "attributes"], readers, most=8)
     files = (
-        ("writes" if effect.writes else "reads", effect.path or "(named at run time)", effect.node, effect.op)
-        for effect in sorted(report.side_effects, key=lambda effect: not effect.writes)
+        (_access(effect), effect.path or "(named at run time)", effect.node, effect.op)
+        for effect in sorted(report.side_effects, key=lambda effect: effect.reads)
     )
-    table("Files", [" ", "path", "node", "op"], files, most=12)
+    table("Files and connections", [" ", "path", "node", "op"], files, most=12)
     table("Nodes", ["name", "op", "inputs"], ((n.name, n.op, ", ".join(n.inputs)) for n in report.node_list or ()))
+
+
+def _access(effect: SideEffect) -> str:
+    if effect.connects:
+        return "connects"
+    return "writes" if effect.writes else "reads"

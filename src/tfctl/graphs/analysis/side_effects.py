@@ -1,86 +1,120 @@
-"""The files that a graph reads and writes when it runs."""
+"""The files that a graph reads and writes when it runs, and the connections that it opens."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from tfctl.findings import Finding, Hint, warning
+from tfctl.findings import NOT_IN_JSON
 from tfctl.graphs.analysis.strings import Place, Strings
-from tfctl.graphs.ir import traits
-from tfctl.graphs.ir.attributes import attribute
+from tfctl.graphs.ir import io_ops
+from tfctl.graphs.ir.call_edges import attribute_values
 from tfctl.graphs.ir.index import GraphIndex, Scope
+from tfctl.graphs.ir.io_ops import Access
 from tfctl.notation import listing
 from tfctl.runtime import protos
 from tfctl.runtime.graph import Ref
 
-_MOST_PATHS = 100
-_FILE_URL = b"file://"
+#: For a list that people read. A policy looks at every path.
+MOST_LISTED = 100
+_FILE_URL = "file://"
+#: A URL of any file system but the two that are local.
+_REMOTE = re.compile(r"(?!(file|ram)://)[A-Za-z][A-Za-z0-9.+-]*://")
 
 
 @dataclass(frozen=True)
 class SideEffect:
     node: str
     op: str
-    #: None where it is only known once the graph runs.
+    #: A file, a URL or an address. None where it is only known once the graph runs.
     path: str | None
     writes: bool
+    connects: bool
+    #: The node's scope, and its name there.
+    site: tuple[Scope, str] = field(metadata=NOT_IN_JSON)
+
+    @property
+    def reads(self) -> bool:
+        """Whether it reads a local file."""
+        return not (self.writes or self.connects)
 
 
-def _runs_harmless_graph(scope: Scope, name: str) -> bool:
-    """For DatasetFromGraph."""
+def _attribute_paths(graph: GraphIndex, scope: Scope, name: str, key: str) -> Iterator[str | None]:
+    op = scope.ops[name]
+    for value in attribute_values(graph, scope, name, key):
+        if value is None:
+            yield None
+            continue
+        texts = [os.fsdecode(text) for text in (value.s, *value.list.s) if text]
+        if op == "PrintV2" or op in io_ops.DEBUG_TAPS:  # the others are streams, such as stderr
+            yield from (text for text in texts if text.startswith((_FILE_URL, "grpc://")))
+        elif op in io_ops.PROTO_CODERS:
+            yield from (text for text in texts if text != "local://" and not text.startswith("bytes://"))
+        else:
+            yield from texts
+
+
+def _inner_effects(scope: Scope, name: str) -> list[SideEffect] | None:
+    """Those of the graph that a DatasetFromGraph runs. None unless that graph is a constant."""
     inputs = scope.data_inputs(name)
     constant = scope.constant(inputs[0]) if inputs else None
     if constant is None or len(constant.string_val) != 1:
-        return False
-    inner = protos.parse(protos.GraphDef, constant.string_val[0])
-    return inner is not None and not GraphIndex(inner).has_op(traits.FILE_WRITERS)
+        return None
+    if (inner := protos.parse(protos.GraphDef, constant.string_val[0])) is None:
+        return None
+    index = GraphIndex(inner)
+    return side_effects(index, index.nodes, assets={})
 
 
-def _paths(strings: Strings, scope: Scope, name: str) -> Sequence[str | None]:
-    """Empty if this node touches no file, although others of its op do."""
-    op, inputs = scope.ops[name], scope.data_inputs(name)
-    source = 0 if op in traits.SUMMARY_WRITES else traits.FILE_OPS[op].path
-    if isinstance(source, str):
-        value = attribute(scope.nodes[name], source)
-        texts = [text for text in (value.s, *value.list.s) if text]
-        if op in traits.PRINTS:
-            texts = [text.removeprefix(_FILE_URL) for text in texts if text.startswith(_FILE_URL)]
-        return list(map(os.fsdecode, texts))
-    if op == "DatasetFromGraph" and _runs_harmless_graph(scope, name):
-        return []
-    if source is None or source >= len(inputs):
-        return [None]
-    paths = strings.values(Place(scope, inputs[source]), _MOST_PATHS)
-    return [path for path in paths if path != ""] if op in traits.CACHES else paths
-
-
-def effects_by_node(
-    graph: GraphIndex, nodes: Collection[str], assets: Mapping[str, str], fed: Collection[Ref] = ()
-) -> dict[tuple[Scope, str], list[SideEffect]]:
-    """For these top-level nodes and the functions that they call."""
-    strings, found = Strings(graph, nodes, assets, fed), {}
-    for scope, name in graph.run_by(nodes, traits.FILE_OPS):
-        op, label = scope.ops[name], scope.label(name)
-        if paths := _paths(strings, scope, name):
-            writes = traits.FILE_OPS[op].writes
-            found[scope, name] = [SideEffect(node=label, op=op, path=path, writes=writes) for path in paths]
-    return found
+def _effects_of(strings: Strings, graph: GraphIndex, site: tuple[Scope, str], most: int | None) -> Iterator[SideEffect]:
+    scope, name = site
+    op, inputs, label = scope.ops[name], scope.data_inputs(name), scope.label(name)
+    if op == "DatasetFromGraph" and (inner := _inner_effects(scope, name)) is not None:
+        yield from (SideEffect(label, op, each.path, each.writes, each.connects, site) for each in inner)
+        return
+    io_op = io_ops.io_op(op)
+    assert io_op is not None
+    paths: list[str | None] = [] if io_op.paths else [None]
+    for source in io_op.paths:
+        if isinstance(source, str):
+            paths += _attribute_paths(graph, scope, name, source)
+        else:
+            paths += strings.values(Place(scope, inputs[source]), most) if source < len(inputs) else [None]
+    for path in dict.fromkeys(paths):
+        if path == "" and op in io_ops.CACHES:
+            continue
+        yield SideEffect(
+            node=label,
+            op=op,
+            path=path and path.removeprefix(_FILE_URL),
+            writes=io_op.access is Access.WRITE,
+            connects=io_op.access is Access.CONNECT or bool(path and _REMOTE.match(path)),
+            site=site,
+        )
 
 
 def side_effects(
-    graph: GraphIndex, nodes: Collection[str], assets: Mapping[str, str], fed: Collection[Ref] = ()
+    graph: GraphIndex,
+    nodes: Collection[str],
+    assets: Mapping[str, str],
+    fed: Collection[Ref] = (),
+    most: int | None = None,
 ) -> list[SideEffect]:
-    return [effect for effects in effects_by_node(graph, nodes, assets, fed).values() for effect in effects]
+    """Of these top-level nodes and of every function that may run with them. `most` limits each constant's paths."""
+    strings = Strings(graph, nodes, assets, fed)
+    used = {op for scope in graph.scopes for op in scope.by_op if op not in graph.functions and io_ops.io_op(op)}
+    return [effect for site in graph.may_run(nodes, used) for effect in _effects_of(strings, graph, site, most)]
 
 
-def write_warning(path: str, effects: Sequence[SideEffect], hint: Hint) -> list[Finding]:
-    """One warning for the writes among the `effects` of the graph in `path`, if there are any."""
-    writes = [effect for effect in effects if effect.writes]
-    if not writes:
-        return []
-    files = dict.fromkeys(effect.path or "a file that is named at run time" for effect in writes)
-    nodes = {effect.node: f"{effect.node} ({effect.op})" for effect in writes}
-    message = f"{path} writes to {listing(files, 3)}, in {listing(nodes.values(), 3)}"
-    return [warning("side-effect", message, hint, ", ".join(list(nodes)[:100]))]
+def describe_effects(effects: Sequence[SideEffect], unknown: str = "a file") -> str:
+    """Such as: out.txt, in save (WriteFile)"""
+    paths = dict.fromkeys(effect.path or f"{unknown} that is named at run time" for effect in effects)
+    nodes = {effect.node: f"{effect.node} ({effect.op})" for effect in effects}
+    return f"{listing(paths, 3)}, in {listing(nodes.values(), 3)}"
+
+
+def nodes_of(effects: Sequence[SideEffect]) -> str:
+    """For a finding's `where`."""
+    return ", ".join(list(dict.fromkeys(effect.node for effect in effects))[:MOST_LISTED])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tfctl.graphs.analysis.calls import callee
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute
-from tfctl.graphs.ir.call_edges import passed_at, returned_as
+from tfctl.graphs.ir.call_edges import attribute_values, is_substitute, passed_at, returned_as
 from tfctl.graphs.ir.index import GraphIndex, Scope, argument_types
 from tfctl.graphs.ir.walk import walk
 from tfctl.runtime import constants, protos
@@ -113,6 +113,8 @@ class Strings:
         return [Place(body, ref, output.part) for body, ref in results]
 
     def _passed_as(self, argument: Place) -> Iterator[Place]:
+        if is_substitute(self._graph, argument.scope):
+            return
         position = argument.scope.argument_positions[argument.ref.node]
         for caller in self._that_run(self._graph.calls_of(argument.scope)):
             if caller.op in traits.MAPPING_DATASETS or caller.op in traits.NESTING_DATASETS:
@@ -190,17 +192,21 @@ class Strings:
         """None if it is computed or fed."""
         if self._is_given(origin):
             return None if origin.ref in self._fed else [self._assets[origin.ref.node]]
-        constant = origin.scope.constant(origin.ref)
-        if constant is None:
+        if origin.op != "Const":
             return None
-        try:
-            values = constants.read_strings(constant)
-        except ValueError:
-            return None
-        is_all_empty = not values and constants.elements(constant.tensor_shape) > 0
-        return [""] if is_all_empty else list(map(os.fsdecode, values))
+        held: list[str] = []
+        for value in attribute_values(self._graph, origin.scope, origin.ref.node, "value"):
+            if value is None:
+                return None
+            try:
+                strings = constants.read_strings(value.tensor)
+            except ValueError:
+                return None
+            is_all_empty = not strings and constants.elements(value.tensor.tensor_shape) > 0
+            held += [""] if is_all_empty else map(os.fsdecode, strings)
+        return held
 
-    def values(self, place: Place, most: int) -> list[str | None]:
+    def values(self, place: Place, most: int | None) -> list[str | None]:
         """Every string that it may hold, up to `most` from each constant, with None for one that is computed or fed."""
         found: list[str | None] = []
         for held in map(self.held_by, self.origins(place)):

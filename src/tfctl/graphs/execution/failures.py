@@ -9,6 +9,7 @@ from tfctl.findings import Exit, TfctlError, error
 from tfctl.graphs.execution.channels_first import explain_channels_first
 from tfctl.graphs.execution.plan import Plan
 from tfctl.graphs.execution.state.missing_setup import not_set_up
+from tfctl.graphs.passes.for_runs.guard_paths import stopped_by_guard
 from tfctl.notation import listing, show_shape, show_size
 from tfctl.runtime import dtypes
 from tfctl.runtime.capi import Code, TensorFlowError
@@ -29,6 +30,8 @@ def _out_of_memory(problem: TensorFlowError) -> TfctlError:
 
 
 def explain(plan: Plan, problem: TensorFlowError) -> TfctlError:
+    if refusal := stopped_by_guard(problem, plan.model.path):
+        return refusal
     if problem.code == Code.RESOURCE_EXHAUSTED:
         return _out_of_memory(problem)
     lacks_state = re.search(r"(?i)uninitialized|not (been )?initialized|find variable", problem.text)

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from tfctl.files.npy import Array
 from tfctl.findings import TfctlError
+from tfctl.graphs.analysis.side_effects import side_effects
 from tfctl.graphs.execution.failures import is_unexplained
 from tfctl.graphs.execution.plan import Plan
 from tfctl.graphs.execution.runner import Runner, model_config
@@ -30,8 +31,9 @@ def _may_be_joined(plan: Plan, name: str) -> bool:
 
 
 def _can_run_again(plan: Plan, place: Place) -> bool:
-    writes = traits.FILE_WRITERS.intersection(plan.model.index.ops_needed_by(plan.needed | plan.setup_nodes))
-    return not (plan.state_changes() or writes or place.target)
+    graph = plan.editor.graph
+    reaches_out = any(effect.writes or effect.connects for effect in side_effects(graph, graph.nodes, assets={}))
+    return not (plan.state_changes() or reaches_out or place.target)
 
 
 @contextmanager

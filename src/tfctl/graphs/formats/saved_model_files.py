@@ -7,6 +7,9 @@ import re
 from pathlib import Path
 
 from tfctl.files import inputs
+from tfctl.files.outputs import FileOutput
+from tfctl.files.staged_outputs import FolderOutput
+from tfctl.files.suffixes import GRAPH, SAVED_MODEL
 from tfctl.findings import TfctlError
 from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.opening import SAVED_MODEL_NAMES, open_model
@@ -36,3 +39,10 @@ def own_files(real_path: str) -> list[str]:
     found += [folder / name for name in _METADATA if os.path.lexists(folder / name)]
     found += [path for path in sorted(folder.glob("variables/*")) if _VARIABLES.fullmatch(path.name)]
     return [str(path.relative_to(folder)) for path in found]
+
+
+def model_output(path: str, *, is_saved_model: bool) -> FileOutput | FolderOutput:
+    """Where `import` and `convert` write their result."""
+    if is_saved_model:
+        return FolderOutput(path, SAVED_MODEL, own_files)
+    return FileOutput(path, GRAPH, "Name a file, or write a SavedModel there with --to saved-model.")

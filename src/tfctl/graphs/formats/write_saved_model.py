@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from tfctl.files.inputs import open_input
 from tfctl.files.outputs import writing
 from tfctl.files.staged_outputs import FolderOutput
-from tfctl.findings import Finding, bad_file, note
-from tfctl.graphs.formats.companions import assets, assets_folder
+from tfctl.graphs.formats.companions import assets, assets_folder, check_takes_in
 from tfctl.graphs.formats.model import DEFAULT_SIGNATURE, Model
 from tfctl.graphs.formats.write_graph_def import result_too_large
 from tfctl.graphs.ir.attributes import attribute
@@ -31,14 +30,10 @@ def _is_inside(path: str, folder: str) -> bool:
     return path.startswith(os.path.join(folder, ""))
 
 
-def _copy_asset(model: Model, path: str, folder: str, namer: Namer) -> str:
+def _copy_asset(model: Model, path: str, folder: str, namer: Namer, trust: bool) -> str:
     """Returns its name in the new model. That is its old one, with a number if another model's asset has it."""
+    check_takes_in(model, path, trust=trust)
     plain, assets_root = os.path.normpath(path), assets_folder(model)
-    if not _is_inside(plain, os.path.dirname(assets_root)):
-        message = f"{model.path} names an asset outside its own folder, which tfctl does not copy: {plain}"
-        raise bad_file("assets", message, "Export the model again, or convert outputs that do not need it.", plain)
-    if os.path.exists(plain) and not os.path.isfile(plain):
-        raise bad_file("wrong-format", f"the asset {plain} is not a regular file", "", plain)
     if _is_inside(plain, assets_root):
         name = os.path.relpath(plain, assets_root)
     else:  # elsewhere in the model's folder, such as ../assets.extra/words.txt
@@ -51,28 +46,20 @@ def _copy_asset(model: Model, path: str, folder: str, namer: Namer) -> str:
     return name
 
 
-def _link_note(model: Model, path: str) -> Iterator[Finding]:
-    real = os.path.realpath(os.path.normpath(path))
-    if not _is_inside(real, os.path.realpath(os.path.dirname(assets_folder(model)))):
-        message = f"the asset {path} is a link out of the model's folder, so the result holds a copy of {real}"
-        yield note("assets", message, "Check that it is a file that you want to pass on.", path)
-
-
-def _add_assets(meta: protos.MetaGraphDef, sources: Sequence[Model], folder: str) -> list[Finding]:
+def _add_assets(meta: protos.MetaGraphDef, sources: Sequence[Model], folder: str, trust: bool) -> None:
     """Copy each asset that a constant names, and have the loader feed that constant the copy's path."""
     owners = {path: model for model in sources for path in assets(model).values()}
     by_value = {encode(path): path for path in owners}
     if not by_value:
-        return []
+        return
     editor, copied, namer = Editor(GraphIndex(meta.graph_def)), dict[str, str](), Namer()
     for node in editor.index.with_op({"Const"}):
         strings = attribute(editor.index.nodes[node], "value").tensor.string_val[:2]
         if len(strings) == 1 and (path := by_value.get(strings[0])):
             if path not in copied:
-                copied[path] = _copy_asset(owners[path], path, folder, namer)
+                copied[path] = _copy_asset(owners[path], path, folder, namer, trust)
             editor.replace_with_constant(node, encode(copied[path]), "string")
             meta.asset_file_def.add(filename=copied[path]).tensor_info.name = node + ":0"
-    return [finding for path in copied for finding in _link_note(owners[path], path)]
 
 
 def write_saved_model(
@@ -82,7 +69,9 @@ def write_saved_model(
     init_op: str | None,
     sources: Sequence[Model],
     output: FolderOutput,
-) -> list[Finding]:
+    *,
+    trust: bool,
+) -> None:
     """`sources` are the models that the graph was made from, which have its assets."""
     from google.protobuf.message import EncodeError
 
@@ -99,11 +88,10 @@ def write_saved_model(
     if init_op:
         meta.collection_def["saved_model_main_op"].node_list.value.append(init_op)
     with writing(output.path):
-        notes = _add_assets(meta, sources, output.folder)
+        _add_assets(meta, sources, output.folder, trust)
         os.mkdir(os.path.join(output.folder, "variables"))
         with open(os.path.join(output.folder, "saved_model.pb"), "wb") as file:
             try:
                 file.write(saved.SerializeToString(deterministic=True))
             except EncodeError:
                 raise result_too_large(sum(node.ByteSize() for node in graph_def.node)) from None
-    return notes

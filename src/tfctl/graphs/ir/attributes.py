@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tfctl.notation import Shape, show_shape
@@ -78,14 +78,20 @@ def passed_functions(node: protos.NodeDef) -> list[protos.NameAttrList]:
     return [function for key in keys for function in functions_in(node.attr[key])]
 
 
+def function_values(attributes: Iterable[protos.AttrValue]) -> Iterator[protos.NameAttrList]:
+    """The functions in these attributes, and in those functions' own attributes."""
+    values = list(attributes)
+    while values:
+        for function in functions_in(values.pop()):
+            yield function
+            values += function.attr.values()
+
+
 def mentioned_functions(node: protos.NodeDef) -> Iterator[str]:
     """Every name by which a node could call a function: its op, and its function-valued attributes."""
     yield node.op
-    values = list(node.attr.values())
-    while values:
-        for function in functions_in(values.pop()):
-            yield function.name
-            values += function.attr.values()
+    for function in function_values(node.attr.values()):
+        yield function.name
 
 
 def _show_bytes(value: bytes) -> str:

@@ -6,8 +6,9 @@ A caller is a call, a branch or a loop. Where a damaged graph lacks a tensor, th
 from __future__ import annotations
 
 from tfctl.graphs.ir import traits
-from tfctl.graphs.ir.attributes import attribute
+from tfctl.graphs.ir.attributes import attribute, function_values
 from tfctl.graphs.ir.index import GraphIndex, Scope
+from tfctl.runtime import protos
 from tfctl.runtime.graph import Ref
 
 ScopedRef = tuple[Scope, Ref]
@@ -54,3 +55,35 @@ def always_passed_as(graph: GraphIndex, body: Scope, argument: str) -> list[Scop
             return []
         inputs += passed
     return inputs
+
+
+def is_substitute(graph: GraphIndex, body: Scope) -> bool:
+    """Whether TensorFlow may run a function for a node that does not name it, so that its callers are not all known."""
+    return body.function is not None and any(
+        body.function.signature.name in each for each in graph.substitutes.values()
+    )
+
+
+def attribute_values(graph: GraphIndex, scope: Scope, name: str, key: str) -> list[protos.AttrValue | None]:
+    """A node's attribute. In a function, each caller may fill in its own. None stands for one that cannot be told."""
+    values: list[protos.AttrValue | None] = []
+    pending, seen = [(scope, attribute(scope.nodes[name], key))], set[tuple[Scope, str]]()
+    for body, value in pending:  # the list grows as it is read
+        wanted = value.placeholder
+        if not wanted:
+            values.append(value)
+        elif body.function is None or is_substitute(graph, body) or not graph.calls_of(body):
+            values.append(None)
+        elif (body, wanted) not in seen:
+            seen.add((body, wanted))
+            signature = body.function.signature
+            default = next((each.default_value for each in signature.attr if each.name == wanted), value)
+            for outer, caller in graph.calls_of(body):
+                node = outer.nodes[caller]
+                given = [each.attr for each in function_values(node.attr.values()) if each.name == signature.name]
+                for attributes in [node.attr] if node.op == signature.name else given:
+                    if wanted in attributes or not default.placeholder:
+                        pending.append((outer, attributes.get(wanted, default)))
+                    else:
+                        values.append(None)
+    return values

@@ -30,6 +30,11 @@ def drop_colocation(node: protos.NodeDef, keep: Container[str]) -> list[str]:
     return stale
 
 
+def _stays(gradient: Any, kept: Container[str], gone: Container[str]) -> bool:
+    """What it is the gradient of may be an op, and so neither kept nor gone."""
+    return gradient.gradient_func in kept and gradient.function_name not in gone
+
+
 class Editor:
     """Edits the graph's own nodes in place. `body` gives the editor of a function, which works the same way."""
 
@@ -52,10 +57,10 @@ class Editor:
         for name, node in source.nodes.items():
             if name in keep:
                 copy.node.add().CopyFrom(node)
-        called = set(source.functions_called_by(keep))
+        called = set(source.functions_available_to(source.nodes[name] for name in keep))
         copy.library.function.extend(function for name, function in source.functions.items() if name in called)
-        gradients = source.graph_def.library.gradient
-        copy.library.gradient.extend(g for g in gradients if {g.function_name, g.gradient_func} <= called)
+        left_out = source.functions.keys() - called
+        copy.library.gradient.extend(g for g in source.graph_def.library.gradient if _stays(g, called, left_out))
         editor = cls(GraphIndex(copy))
         editor._drop_ties_to(source.nodes.keys() - keep)
         return editor
@@ -272,13 +277,14 @@ class Editor:
 
     def remove_uncalled_functions(self) -> None:
         graph, library = self.graph, self.graph_def.library
-        called = set(graph.functions_called_by(graph.nodes))
-        for name in graph.functions.keys() - called:
+        called = set(graph.functions_available_to(graph.nodes.values()))
+        uncalled = graph.functions.keys() - called
+        for name in uncalled:
             del graph.functions[name]
-        graph.forget_calls()
         for position in reversed(range(len(library.function))):
             if library.function[position].signature.name not in called:
                 del library.function[position]
         for position in reversed(range(len(library.gradient))):
-            if not {library.gradient[position].function_name, library.gradient[position].gradient_func} <= called:
+            if not _stays(library.gradient[position], called, uncalled):
                 del library.gradient[position]
+        graph.forget_calls()

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tfctl.graphs.ir import traits
-from tfctl.graphs.ir.attributes import attribute, mentioned_functions, passed_functions
+from tfctl.graphs.ir.attributes import attribute, function_values, mentioned_functions, passed_functions
 from tfctl.graphs.ir.walk import walk
 from tfctl.runtime import dtypes, protos, registry
 from tfctl.runtime.graph import CONTROL, Ref
@@ -351,6 +351,7 @@ class GraphIndex(Scope):
 
     def forget_calls(self) -> None:
         self.__dict__.pop("_calls", None)
+        self.__dict__.pop("substitutes", None)
         self._named_in_body.clear()
 
     def _functions_named_in(self, nodes: Iterable[protos.NodeDef]) -> list[str]:
@@ -370,6 +371,44 @@ class GraphIndex(Scope):
 
     def functions_called_by(self, names: Iterable[str]) -> list[str]:
         return self.functions_reached_from(self.nodes[name] for name in names)
+
+    @cached_property
+    def substitutes(self) -> dict[str, list[str]]:
+        """For a function or an op, the functions that TensorFlow may run for it, although no node names them.
+
+        They are its gradient, its twins of the same `api_implements`, and the defaults of its attributes.
+        """
+        found: dict[str, list[str]] = defaultdict(list)
+        twins: dict[bytes, list[str]] = defaultdict(list)
+        for gradient in self.graph_def.library.gradient:
+            found[gradient.function_name].append(gradient.gradient_func)
+        for name, function in self.functions.items():
+            if "api_implements" in function.attr:
+                twins[function.attr["api_implements"].s].append(name)
+            for declared in function.signature.attr:
+                found[name] += [each.name for each in function_values([declared.default_value])]
+        for names in twins.values():
+            for name in names:
+                found[name] += [twin for twin in names if twin != name]
+        return {name: others for name, others in found.items() if others}
+
+    def functions_available_to(self, nodes: Iterable[protos.NodeDef]) -> list[str]:
+        """The functions that these nodes call, and every one that TensorFlow may run in their place or beside them."""
+        if not self.substitutes:
+            return self.functions_reached_from(nodes)
+
+        def named_by(name: str) -> list[str]:
+            body = self.functions[name].node_def if name in self.functions else ()
+            return [*self.substitutes.get(name, ()), *(each for node in body for each in mentioned_functions(node))]
+
+        first = (name for node in nodes for name in mentioned_functions(node))
+        return sorted(name for name in walk(first, named_by) if name in self.functions)
+
+    def may_run(self, names: Collection[str], ops: Container[str]) -> list[tuple[Scope, str]]:
+        """Like `run_by`, with the functions that are only available to these nodes."""
+        bodies = map(self.body, self.functions_available_to(self.nodes[name] for name in names))
+        own: list[tuple[Scope, str]] = [(self, name) for name in self.with_op(ops) if name in names]
+        return own + [(body, name) for body in bodies for name in body.with_op(ops)]
 
     def scopes_run_by(self, names: Collection[str]) -> list[tuple[Scope, Container[str]]]:
         """The graph with these nodes, then the body of each function that they call with all of its own."""

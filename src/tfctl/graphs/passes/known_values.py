@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from tfctl.graphs.ir import traits
+from tfctl.graphs.ir import io_ops, traits
 from tfctl.graphs.ir.attributes import passed_functions
 from tfctl.graphs.ir.walk import walk
 from tfctl.runtime import constants, protos, registry
@@ -25,7 +25,7 @@ _NOT_DECIDED_BY_INPUTS = {
     *traits.DATAFLOW_CONTROL,
     *traits.BACK_EDGES,
     *traits.PYTHON,
-    *traits.FILE_OPS,
+    *io_ops.IO_OPS,
     "LoopCond",
     "Exit",
 }

@@ -5,10 +5,10 @@ from __future__ import annotations
 from tfctl.records.sinks import to_csv, to_jsonl, to_numpy, to_parquet, to_raw, to_tfrecord
 from tfctl.records.sinks.sink import Sink
 
-RAW = Sink(name="raw", suffixes=(), open=to_raw.writer, parses=False)
+RAW = Sink(name="raw", suffixes=(".bin", ".raw", ".dat"), open=to_raw.writer, parses=False)
 TFRECORD = Sink(
     name="tfrecord",
-    suffixes=(".tfrecord", ".tfrecords"),
+    suffixes=(".tfrecord", ".tfrecords", ".record", ".records", ".tfrec", ".tfr"),
     open=to_tfrecord.writer,
     most_values=2**27,
     parses=False,

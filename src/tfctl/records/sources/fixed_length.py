@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -172,7 +171,7 @@ class FixedLengthSource(ExitStack):
             if file.has_empty_member:
                 message = f"{file.name} has an empty gzip member, where the reader in a saved graph may stop"
                 raise bad_file("wrong-format", message, "Decompress the file, and use that.", file.path)
-        paths = [os.path.abspath(file.path) for file in self.files]
+        paths = [file.path for file in self.files]
         return add_batch_reader(builder, self.layout, paths, host, size, container, shared_name)
 
     def add_batch(self, builder: Builder, size: int, host: str | None = None) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -165,7 +164,7 @@ class TFRecordSource:
         encoding = self.files[0].encoding
         if any(file.is_pipe or file.lost or file.encoding != encoding for file in self.files):
             raise usage("--emit-graph needs regular, undamaged files that share one encoding", "", "--emit-graph")
-        queue, filled = add_file_queue(builder, [os.path.abspath(file.path) for file in self.files], host)
+        queue, filled = add_file_queue(builder, [file.path for file in self.files], host)
         builder.add("QueueCloseV2", "files/start", [queue, "^" + filled], host)
         reader = builder.add(
             "TFRecordReaderV2",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -81,9 +82,17 @@ class PipelineGraph:
         if self._model is None:
             return Graph(self._builder.graph_def).to_graph_def()
         from tfctl.graphs.execution.runner import import_plan
+        from tfctl.graphs.formats.companions import typed_assets
+        from tfctl.graphs.ir.editor import Editor
+        from tfctl.graphs.passes.bake_assets import bake_assets
 
         plan, host = self._model
-        return import_plan(plan, self._builder.device, host)[0].to_graph_def()
+        editor = Editor.on_copy(plan.editor.graph)
+        bake_assets(
+            editor,
+            paths={name: path for name, path in typed_assets(plan.model).items() if Ref(name, 0) not in plan.feeds},
+        )
+        return import_plan(replace(plan, editor=editor), self._builder.device, host)[0].to_graph_def()
 
     @contextmanager
     def session(self, *, private: bool, consumers: int = 1, threads_per_op: int = 0) -> Iterator[Session]:

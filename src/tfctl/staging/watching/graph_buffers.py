@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from tfctl.findings import Finding, note
+from tfctl.findings import Finding, note, warning
 from tfctl.graphs.analysis.pipeline_parts.areas import survey
 from tfctl.graphs.analysis.pipeline_parts.buffers import Buffer, Kind, find_buffers
 from tfctl.graphs.ir.attributes import attribute, text_attribute
 from tfctl.graphs.ir.index import GraphIndex
-from tfctl.notation import listing
+from tfctl.notation import flag, listing
 from tfctl.staging.area import Area
 from tfctl.staging.watching.report import Watched
 
@@ -18,6 +18,13 @@ def areas_of(graph: GraphIndex) -> tuple[list[Watched], list[Finding]]:
     for found in areas:
         ops = [*found.filled_by, *found.drained_by, *found.other_ops]
         name = found.shared_name or ops[0]  # with no shared name, an area has that of its one op
+        if found.has_conflicts:  # a look would make the area, with attributes that the job might not have given it
+            message = f"area '{name}' is not watched, since the graph does not settle its attributes"
+            hint = (
+                f"To watch it, leave out --graph, and give {flag('--shared-name', name)} with --capacity and --tensor."
+            )
+            findings.append(warning("default-attrs", message, hint, name))
+            continue
         area = Area(
             capacity=found.capacity, memory_limit=found.memory_limit, container=found.container, shared_name=name
         )

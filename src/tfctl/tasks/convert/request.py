@@ -14,7 +14,6 @@ class ConvertRequest:
     loading: LoadOptions
     output: str
     to_saved_model: bool = False
-    overwrite: bool = False
     #: Each is TENSOR or NAME=TENSOR.
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()

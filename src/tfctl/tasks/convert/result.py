@@ -32,11 +32,11 @@ from tfctl.graphs.passes.pruning.drop_unread_writes import drop_unread_writes
 from tfctl.graphs.passes.set_values import set_values
 from tfctl.notation import Namer
 from tfctl.runtime.graph import CONTROL, Ref
-from tfctl.tasks.clearance import forbid_writes
 from tfctl.tasks.context import Context
 from tfctl.tasks.convert.cures import Use, with_cures_for_writes
 from tfctl.tasks.convert.ends import End, Ends, choose_ends, is_used
 from tfctl.tasks.convert.request import ConvertRequest
+from tfctl.tasks.permissions import permit
 from tfctl.tasks.settings import find_settings, parse_settings, split_setting
 
 #: What TensorFlow calls the node that it puts before each result of a function.
@@ -51,6 +51,7 @@ class Result:
     changes: list[Change] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     init_op: str | None = None
+    is_frozen: bool = False
 
 
 def fillers_of(model: Model, needed: set[str]) -> list[Ref]:
@@ -162,7 +163,7 @@ class _Extraction:
     def _freezing(self) -> list[Pass]:
         model, outputs = self.model, list(map(self._moved, self._outputs))
         others = [ref.node for ref in (*(self._moved(end.ref) for end in self._ends.points), *self._initializers)]
-        clear = partial(forbid_writes, context=self._context)
+        clear = partial(permit, context=self._context, keeps_values=True)
         values = partial(
             read_variables, model=model, checkpoint=self._request.checkpoint, init=self._ends.init, clear=clear
         )

@@ -14,13 +14,13 @@ from tfctl.findings import Finding, no_effect, note, warning
 from tfctl.graphs.analysis.checking.diagnosis import import_or_explain
 from tfctl.graphs.analysis.checking.faults import Subject
 from tfctl.graphs.analysis.random_ops import left_random
-from tfctl.graphs.analysis.side_effects import side_effects, write_warning
-from tfctl.graphs.formats.companions import assets
+from tfctl.graphs.analysis.side_effects import describe_effects, nodes_of, side_effects
 from tfctl.graphs.formats.model import Model
-from tfctl.graphs.formats.saved_model_files import own_files
-from tfctl.graphs.formats.write_graph_def import FOLDER_HINT, misleading_name, save_graph, serialize
+from tfctl.graphs.formats.saved_model_files import model_output
+from tfctl.graphs.formats.write_graph_def import save_graph, serialize
 from tfctl.graphs.formats.write_saved_model import write_saved_model
 from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.passes.change import Change, Pass, run_passes
 from tfctl.graphs.passes.clear_devices import clear_devices
 from tfctl.graphs.passes.mending.attributes import mend_attributes
@@ -33,6 +33,7 @@ from tfctl.notation import Namer, count, flag, listing
 from tfctl.runtime.devices import exists_here
 from tfctl.runtime.graph import CONTROL, TensorSpec
 from tfctl.tasks.context import Context
+from tfctl.tasks.convert.embedding import embed_files
 from tfctl.tasks.convert.ends import End
 from tfctl.tasks.convert.request import ConvertRequest
 from tfctl.tasks.convert.result import Result, make_result
@@ -84,9 +85,12 @@ def _kept_writers(model: Model, result: Result, context: Context) -> list[Findin
     if result.init_op:
         roots.append(result.init_op)
     effects = side_effects(result.index, result.index.ancestors(roots), assets={})
-    context.files.reads(effect.path for effect in effects if effect.path and not effect.writes)
-    hint = "Nothing was written now. The result keeps that, because its outputs need it, and writes when it runs."
-    return write_warning(model.path, effects, hint)
+    context.files.reads(effect.path for effect in effects if effect.path and effect.reads)
+    if not (kept := [effect for effect in effects if not effect.reads]):
+        return []
+    message = f"{model.path} writes or connects to {describe_effects(kept)}"
+    hint = "Nothing of that ran now. The result keeps it, because its outputs need it."
+    return [warning("side-effect", message, hint, nodes_of(kept))]
 
 
 def _graph_def_notes(sources: Sequence[Model], result: Result) -> Iterator[Finding]:
@@ -98,9 +102,6 @@ def _graph_def_notes(sources: Sequence[Model], result: Result) -> Iterator[Findi
         yield note(
             "table-init", "the result has lookup tables or iterators, and keeps their initialisers", hint, init_op
         )
-        if paths := sorted({path for model in sources for path in assets(model).values()}):
-            message = f"the result may read {listing(paths)} by absolute path"
-            yield note("assets", message, "--to saved-model takes the files along.")
     variables = result.index.with_op(traits.VARIABLES)
     if variables and any(model.format == "saved_model" for model in sources):
         message = f"the result has {count(len(variables), 'variable')} but not their values"
@@ -114,18 +115,16 @@ def _keyed(ends: Sequence[End], specs: Sequence[TensorSpec]) -> dict[str, Tensor
     return {namer.claim(key, suffix="_"): spec for key, spec in zip(wanted, specs, strict=True)}
 
 
-def _open_output(request: ConvertRequest) -> FileOutput | FolderOutput:
-    if request.to_saved_model:
-        return FolderOutput(request.output, request.overwrite, own_files)
-    return FileOutput(request.output, FOLDER_HINT)
-
-
 def write_result(
     result: Result, sources: Sequence[Model], output: FileOutput | FolderOutput, context: Context
 ) -> ConvertReport:
     """Check that it imports, and save it. `sources` are the models that it was made from."""
     model, changes = sources[-1], result.changes
     graph_def = result.index.graph_def
+    if isinstance(output, FileOutput):
+        ends = [end.ref for end in result.outputs]
+        embed = partial(embed_files, sources=sources, outputs=ends, is_frozen=result.is_frozen, trust=context.trust)
+        changes = changes + embed(Editor(result.index))
     subject = Subject(result.index, model.path)
     graph = import_or_explain(subject, "the result does not import", data=serialize(graph_def))[0]
     tensors = [end for end in result.outputs if end.ref.index != CONTROL]
@@ -140,10 +139,9 @@ def write_result(
     ]
     if isinstance(output, FolderOutput):
         keyed_inputs, keyed_outputs = _keyed(result.inputs, inputs), _keyed(tensors, outputs)
-        findings += write_saved_model(graph_def, keyed_inputs, keyed_outputs, result.init_op, sources, output)
+        write_saved_model(graph_def, keyed_inputs, keyed_outputs, result.init_op, sources, output, trust=context.trust)
     else:
         save_graph(graph_def, output)
-        findings += misleading_name(output.path)
         findings += _graph_def_notes(sources, result)
     return ConvertReport(
         nodes=len(graph_def.node),
@@ -158,7 +156,7 @@ def write_result(
 def convert(request: ConvertRequest, context: Context) -> ConvertReport:
     context.files.reads(value_files(request.settings))
     model = load_model(request.graph, request.loading, context, request.checkpoint)
-    output = context.files.writes(_open_output(request))
+    output = context.files.writes(model_output(request.output, is_saved_model=request.to_saved_model))
     mended = run_passes(model.edit(), [*MENDS, partial(mend_shape_notes, path=model.path)]) if request.fix else []
     result = make_result(model, request, context)
     changes = [change for change in mended if change.node in result.index.nodes or "@" in change.node] + result.changes
@@ -166,4 +164,4 @@ def convert(request: ConvertRequest, context: Context) -> ConvertReport:
         result.findings.append(no_effect("--init", "when the outputs need no variable"))
     if request.freezes:
         result.findings.extend(left_random(result.index, [end.ref for end in result.outputs]))
-    return write_result(replace(result, changes=changes), [model], output, context)
+    return write_result(replace(result, changes=changes, is_frozen=request.freezes), [model], output, context)

@@ -27,10 +27,10 @@ from tfctl.notation import Shape, compatible, show_shape
 from tfctl.runtime import dtypes
 from tfctl.runtime.devices import LOCAL_CPU
 from tfctl.runtime.graph import Ref, TensorSpec
-from tfctl.tasks.clearance import forbid_writes
 from tfctl.tasks.context import Context
 from tfctl.tasks.diff.mismatch import likely_reason
 from tfctl.tasks.diff.pairing import Pairing
+from tfctl.tasks.permissions import permit
 
 #: For each round, the value of each output.
 Results = list[dict[str, Array]]
@@ -133,7 +133,7 @@ class Trial:
         if inline:
             model = inlined(model, self._needed(side))
         plan = make_plan(model, self._feeds(side), self.outputs(side, self.pairing.outputs), LOCAL_CPU)
-        forbid_writes(plan, self._context)
+        permit(plan, self._context, keeps_values=self.request.repro is not None)
         if seed is not None:
             seed_random_ops(plan.editor, seed=seed, override=True)
         return plan

@@ -24,7 +24,6 @@ from tfctl.graphs.passes.pruning.cut import cut, name_stand_ins
 from tfctl.graphs.passes.pruning.drop_idle_waits import drop_idle_waits
 from tfctl.graphs.passes.pruning.drop_unread_writes import drop_unread_writes
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
-from tfctl.tasks.clearance import forbid_writes
 from tfctl.tasks.context import Context
 from tfctl.tasks.convert.cures import Use, with_cures_for_writes
 from tfctl.tasks.convert.ends import End, is_used
@@ -32,6 +31,7 @@ from tfctl.tasks.convert.result import Result, fillers_of, flattened, leftovers
 from tfctl.tasks.import_graph.naming import Named
 from tfctl.tasks.import_graph.parts import Part, inlined_nodes, loosen_joined
 from tfctl.tasks.import_graph.request import ImportRequest
+from tfctl.tasks.permissions import permit
 
 
 def _flat(model: Model, outputs: Sequence[Ref], fed: list[Ref]) -> Model:
@@ -70,7 +70,7 @@ def with_cures(failure: TfctlError, named: Named, request: ImportRequest, parts:
 
 
 def _read_part(part: Part, types: Mapping[str, str], context: Context) -> list[Array]:
-    clear, earlier = partial(forbid_writes, context=context), len(context.findings)
+    clear, earlier = partial(permit, context=context, keeps_values=True), len(context.findings)
     try:
         return read_variables(types, model=part.model, checkpoint=part.checkpoint, init=part.init, clear=clear)
     except TfctlError as failure:
@@ -172,4 +172,5 @@ def frozen(
         changes=changes,
         findings=list(left_random(index, [end.ref for end in ends])),
         init_op=init_op,
+        is_frozen=True,
     )

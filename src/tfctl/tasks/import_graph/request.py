@@ -39,7 +39,6 @@ class ImportRequest:
     prune: bool = False
     freeze: bool = False
     to_saved_model: bool = False
-    overwrite: bool = False
     signature: str | None = None
     checkpoint: str | None = None
     init: Sequence[str] = ()

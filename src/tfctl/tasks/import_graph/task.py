@@ -15,8 +15,8 @@ from tfctl.graphs.analysis.endpoints import Endpoints, likely_endpoints
 from tfctl.graphs.analysis.shapes import Specs, describe
 from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.formats.model import Model
-from tfctl.graphs.formats.saved_model_files import own_files
-from tfctl.graphs.formats.write_graph_def import FOLDER_HINT, misleading_name, save_graph
+from tfctl.graphs.formats.saved_model_files import model_output
+from tfctl.graphs.formats.write_graph_def import save_graph
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
@@ -324,15 +324,11 @@ def _load(request: ImportRequest, context: Context) -> tuple[Model, Model | None
     return model, base
 
 
-def _open_output(request: ImportRequest, context: Context) -> FileOutput | FolderOutput | None:
-    if request.to_saved_model and request.output is not None:
-        return context.files.writes(FolderOutput(request.output, request.overwrite, own_files))
-    return None if request.output is None else context.files.writes(FileOutput(request.output, FOLDER_HINT))
-
-
 def import_graph(request: ImportRequest, context: Context) -> ImportReport:
     model, base = _load(request, context)
-    output = _open_output(request, context)
+    output = None
+    if request.output is not None:
+        output = context.files.writes(model_output(request.output, is_saved_model=request.to_saved_model))
     named = find_names(model, base, request, context)
     if request.freezes:
         from tfctl.tasks.import_graph.freezing import with_calls_inlined  # only freezing needs NumPy and a session
@@ -350,5 +346,5 @@ def import_graph(request: ImportRequest, context: Context) -> ImportReport:
         findings = work.save_frozen(editor, attempt.results, output, context)
     else:
         save_graph(editor.graph_def, output)
-        findings = [*misleading_name(output.path), *weights_left_behind(work.parts(attempt.results), editor.graph)]
+        findings = list(weights_left_behind(work.parts(attempt.results), editor.graph))
     return replace(report, findings=[*report.findings, *findings])

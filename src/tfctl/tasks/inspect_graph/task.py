@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from tfctl.files.suffixes import DOT
 from tfctl.findings import Finding, as_warnings, note
 from tfctl.graphs.analysis.checking.diagnosis import attempt_import
 from tfctl.graphs.analysis.checking.faults import Subject
@@ -15,7 +16,7 @@ from tfctl.graphs.analysis.hangs.proofs import proved_hangs
 from tfctl.graphs.analysis.pipeline_parts.areas import GraphArea, survey
 from tfctl.graphs.analysis.pipeline_parts.buffers import table_initializers
 from tfctl.graphs.analysis.shapes import Specs
-from tfctl.graphs.analysis.side_effects import SideEffect, side_effects
+from tfctl.graphs.analysis.side_effects import MOST_LISTED, SideEffect, side_effects
 from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.model import Model, Signature, keys_by_tensor
 from tfctl.graphs.formats.object_graph import object_notes
@@ -27,7 +28,6 @@ from tfctl.graphs.passes.inline import inlined
 from tfctl.notation import listing
 from tfctl.runtime import dtypes, protos, registry
 from tfctl.runtime.graph import Ref, TensorSpec
-from tfctl.tasks.clearance import denied_ops
 from tfctl.tasks.context import Context
 from tfctl.tasks.inspect_graph.description import Description, elements_of
 from tfctl.tasks.inspect_graph.features import InputFeature, input_features
@@ -37,6 +37,7 @@ from tfctl.tasks.inspect_graph.picture.boxes import picture_of
 from tfctl.tasks.inspect_graph.picture.report import Picture
 from tfctl.tasks.inspect_graph.pipelines import GraphDataset, GraphQueue, datasets_of, queues_of, with_suppliers
 from tfctl.tasks.loading import LoadOptions, load_model
+from tfctl.tasks.permissions import denied_ops
 
 
 @dataclass(frozen=True)
@@ -132,8 +133,12 @@ def _side_effects(model: Model, outputs: Sequence[Ref]) -> list[SideEffect]:
     needed = with_suppliers(index, index.needed_by(outputs))
     running = needed | index.ancestors(model.main_op() or table_initializers(index, needed))
     restoring = index.ancestors([Ref.parse(model.meta.saver_def.restore_op_name).node] if model.meta else [])
-    while_restoring = [effect for effect in side_effects(index, restoring - running, assets(model)) if effect.writes]
-    return side_effects(index, running, assets(model)) + while_restoring
+    while_restoring = side_effects(index, restoring - running, assets(model), most=MOST_LISTED)
+    effects = side_effects(index, running, assets(model), most=MOST_LISTED)
+    effects += [effect for effect in while_restoring if not effect.reads]
+    # A node that no output needs still connects when it is fetched.
+    anywhere = side_effects(index, index.nodes, assets(model), most=MOST_LISTED)
+    return list(dict.fromkeys([*effects, *(effect for effect in anywhere if effect.connects)]))
 
 
 def _place_to_cut(subject: Subject, inputs: Sequence[Ref]) -> Iterator[Finding]:
@@ -155,7 +160,7 @@ def _keyed(refs: Sequence[Ref], specs: Specs, sides: Iterable[Mapping[str, Tenso
 def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
     model = load_model(request.graph, request.loading, context)
     shown = inlined(model) if request.inline else model
-    if picture := context.files.file(request.dot):
+    if picture := context.files.file(request.dot, DOT):
         picture.write(to_dot(shown.index).encode())
     index, endpoints = model.index, likely_endpoints(model)
     subject = Subject(index, model.path, outputs=lambda: endpoints.outputs, init=model.main_op())

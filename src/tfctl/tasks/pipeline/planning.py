@@ -11,6 +11,7 @@ from tfctl.graphs.analysis.features import with_features
 from tfctl.graphs.analysis.pipeline_parts.buffers import Kind
 from tfctl.graphs.analysis.pipeline_parts.file_lists import file_lists
 from tfctl.graphs.analysis.shapes import Specs
+from tfctl.graphs.execution.feeds.unused import unused_feeds
 from tfctl.graphs.execution.feeds.values import Feeding, parse_feeds
 from tfctl.graphs.execution.names import Names
 from tfctl.graphs.execution.plan import Plan, make_plan
@@ -28,9 +29,9 @@ from tfctl.pipelines.tf_data.serialized import with_iterator
 from tfctl.runtime import dtypes, protos
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import CONTROL, Ref
-from tfctl.tasks.clearance import let_write
 from tfctl.tasks.context import Context
 from tfctl.tasks.loading import load_model
+from tfctl.tasks.permissions import permit
 from tfctl.tasks.pipeline.request import PipelineRequest
 
 
@@ -69,7 +70,7 @@ def _meters(plan: Plan, layout: Layout, preparation: Preparation) -> dict[str, D
     return {name: DatasetMeter(plan.editor, Ref(name, 0), preparation.of_iterators.get(name)) for name in names}
 
 
-def plan_pipeline(request: PipelineRequest, place: Place, context: Context) -> tuple[Plan, Pipeline]:
+def plan_pipeline(request: PipelineRequest, place: Place, cache_folder: str, context: Context) -> tuple[Plan, Pipeline]:
     model = with_iterator(load_model(request.graph, request.loading, context, request.checkpoint))
     model, step, init, texts = _resolve(with_pipeline_in_view(model), request)
     context.findings += bind_feedable_iterators(model, init)
@@ -95,7 +96,8 @@ def plan_pipeline(request: PipelineRequest, place: Place, context: Context) -> t
         require_files(model.index, running, model.path)
     typed = {ref: (with_features(feeds[ref], model.index, plan.needed), text) for ref, text in texts.items()}
     values = parse_feeds(typed, feeding=Feeding(findings=context.findings))
-    let_write(plan, request.deny_ops, context)
+    context.findings += unused_feeds(plan)
+    permit(plan, context, deny_ops=request.deny_ops, cache_folder=cache_folder)
 
     bound_queues(plan.editor, layout)
     layout = replace(layout, step=plan.fetches[: len(step)])

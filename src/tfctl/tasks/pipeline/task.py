@@ -11,6 +11,7 @@ from tfctl.files.joined_arrays import joining
 from tfctl.files.npy import Array, check_destination
 from tfctl.files.outputs import FileOutput
 from tfctl.files.perfetto import tracing
+from tfctl.files.scratch import scratch_folder
 from tfctl.findings import Finding, TfctlError, bad_file, note, usage
 from tfctl.graphs.execution import failures
 from tfctl.graphs.execution.hangs.explanation import DeadlockError
@@ -152,8 +153,15 @@ class _Run:
 
 def run_pipeline(request: PipelineRequest, surroundings: Surroundings, context: Context) -> PipelineReport:
     """A failure after the set-up carries the report of what was measured until then."""
+    with scratch_folder() as cache_folder:
+        return _run_pipeline(request, surroundings, cache_folder, context)
+
+
+def _run_pipeline(
+    request: PipelineRequest, surroundings: Surroundings, cache_folder: str, context: Context
+) -> PipelineReport:
     place = devices.resolve(request.device, "")
-    plan, pipeline = plan_pipeline(request, place, context)
+    plan, pipeline = plan_pipeline(request, place, cache_folder, context)
     names = [str(ref) for ref in pipeline.layout.step if ref.index != CONTROL]
     if surroundings.output and not names:
         raise usage("-o has nothing to save, since the step has no tensor", "Add a tensor with --step.", "-o")

@@ -9,12 +9,13 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 
 from tfctl.files.outputs import FileOutput
+from tfctl.files.suffixes import GRAPH
 from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, no_effect, usage
 from tfctl.notation import GIB, MIB, show_size
 from tfctl.records.features import Feature
 from tfctl.records.layout import Field, Layout, LayoutRequest
 from tfctl.records.sample import Sample
-from tfctl.records.sinks.export import Export, choose_export
+from tfctl.records.sinks.export import Export, open_export
 from tfctl.records.sinks.table import RAW
 from tfctl.records.sources.fixed_length import FixedLengthSource
 from tfctl.records.sources.labels import LabelledSource
@@ -272,9 +273,8 @@ def read_records(
 ) -> RecordsReport:
     """`draw`, if there is one, gets a sample of the records once they are all read."""
     context.files.reads([*request.files, request.labels] if request.labels else request.files)
-    output = context.files.file(request.output)
-    export = choose_export(output, request.output_format) if output else None
-    graph_output = context.files.file(request.emit_graph)
+    export = None if request.output is None else open_export(request.output, request.output_format, context.files)
+    graph_output = context.files.file(request.emit_graph, GRAPH)
     exports_fields = export is not None and (export.sink.parses or request.labels is not None)
     parse_all = exports_fields or request.stats or draw is not None or request.head > ALWAYS_PARSED
     with ExitStack() as stack:
@@ -309,7 +309,7 @@ def read_records(
 
         findings = source.findings + _idle_flags(request, is_tfrecord, place, export)
         if export:
-            findings += export.findings(source.fields)
+            findings += export.sink.findings(source.fields)
         report = _report(request, records, reader, gathered, export, findings)
     if draw and gathered.sample:
         draw(gathered.sample)

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING
 from tfctl.files.npy import Array, check_destination, is_finite, save_arrays
 from tfctl.files.outputs import FileOutput
 from tfctl.files.perfetto import tracing
+from tfctl.files.suffixes import ALLOCATION_LOG, ARRAYS, TRACE
 from tfctl.findings import Finding, note, usage, warning
 from tfctl.graphs.analysis.features import with_features
 from tfctl.graphs.execution import profiles
 from tfctl.graphs.execution.fed_failures import explaining_fed_failures
 from tfctl.graphs.execution.feeds.other_batch import rebatching_hint
+from tfctl.graphs.execution.feeds.unused import unused_feeds
 from tfctl.graphs.execution.feeds.values import Feeding, has_made_up_shape, parse_feeds, takes_normalization
 from tfctl.graphs.execution.plan import Plan
 from tfctl.graphs.execution.request import Resolved, resolve
@@ -29,9 +31,9 @@ from tfctl.runtime import devices, protos
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Ref
 from tfctl.runtime.tensor_report import report_tensor
-from tfctl.tasks.clearance import let_write
 from tfctl.tasks.context import Context
 from tfctl.tasks.loading import load_model
+from tfctl.tasks.permissions import permit
 from tfctl.tasks.run.classes import Top, best_classes, read_class_names, without_scores
 from tfctl.tasks.run.measuring import Runs, cold_note, execute, memory_of_last_run, placement_of, unmeasured_on_gpu
 from tfctl.tasks.run.one_order import run_in_one_order
@@ -136,9 +138,9 @@ def _offer_search(spoilt: Sequence[str]) -> Iterator[Finding]:
 
 def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> RunReport:
     names = None if request.class_names is None else read_class_names(request.class_names)
+    place = devices.resolve(request.device, request.target, request.allocator)  # a driver starts with all its rights
     model = load_model(request.graph, request.loading, context, request.model.checkpoint)
-    place = devices.resolve(request.device, request.target, request.allocator)
-    output, trace = context.files.file(request.output), context.files.file(request.trace)
+    output, trace = context.files.file(request.output, ARRAYS), context.files.file(request.trace, TRACE)
     search = _nan_search(request, context) if request.find_nan else None
     resolved = resolve(model, request.model, inline=request.looks_at_nodes or request.find_nan, takes_nodes=True)
     if output:
@@ -148,7 +150,8 @@ def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> R
     resolved = _with_features(resolved, plan)
     config, findings = _prepare(plan, place, request, watch)
     values = _fed_values(resolved, request, context)
-    let_write(plan, request.deny_ops, context)
+    context.findings += unused_feeds(plan)
+    permit(plan, context, deny_ops=request.deny_ops, keeps_values=request.repro is not None)
     with _explaining_failures(resolved, plan, place, values, request):
         runs = execute(plan, values, place, config, request, watch)
 
@@ -185,7 +188,7 @@ def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> R
 def run_graph(request: RunRequest, context: Context) -> RunReport:
     if not request.watches_memory:
         return _run(request, context)
-    log = context.files.file(request.allocation_log, evidence=True)
+    log = context.files.file(request.allocation_log, ALLOCATION_LOG, evidence=True)
     limit_mib = request.allocator.limit_mib or None
     limits_gpu = limit_mib is not None and devices.will_be_gpu(request.device)
     with watching_allocations(limit_mib, limits_gpu, log) as watch:

@@ -10,6 +10,7 @@ from functools import partial
 
 from tfctl.files.outputs import FileOutput
 from tfctl.files.perfetto import Trace, tracing
+from tfctl.files.suffixes import ARRAYS, GRAPH, TRACE
 from tfctl.findings import Exit, TfctlError, no_effect, usage
 from tfctl.notation import listing
 from tfctl.runtime.devices import resolve
@@ -37,7 +38,6 @@ def _open_supply(request: PipelineRequest, context: Context) -> Iterator[Supply]
     from tfctl.records.sources.selection import Selection
     from tfctl.staging.supplies.batches import Batches
 
-    context.files.reads(items.files if items.labels is None else [*items.files, items.labels])
     selection = Selection(skip=items.skip, limit=items.limit)
     saves_records = request.output is not None and request.model is None
     with open_source(
@@ -56,17 +56,19 @@ def _has_label_file(request: PipelineRequest) -> bool:
 
 
 def _with_model(pipeline: Pipeline, behind: ModelBehind, saves_labels: bool, context: Context) -> Pipeline:
+    from tfctl.graphs.execution.feeds.unused import unused_feeds
     from tfctl.staging.outputs.scoring import Scorer
     from tfctl.staging.splice import Splice
     from tfctl.staging.supplies.batches import Batches
-    from tfctl.tasks.clearance import let_write
+    from tfctl.tasks.permissions import permit
 
     supply = pipeline.supply
     label = supply.label_name() if isinstance(supply, Batches) and (behind.accuracy or saves_labels) else ""
     feed = supply.likely_feed if isinstance(supply, Batches) else "record"
     model = load_model(behind.path, behind.loading, context, behind.request.checkpoint)
     splice = Splice(model, behind.request, pipeline.place, behind.normalize, behind.channels_last, label, feed)
-    let_write(splice.plan, behind.deny_ops, context)
+    context.findings += unused_feeds(splice.plan)
+    permit(splice.plan, context, deny_ops=behind.deny_ops)
     if not (behind.accuracy and isinstance(supply, Batches)):
         return replace(pipeline, splice=splice)
     new_scorer = partial(Scorer, splice.names[0], supply.batch_size, supply.number_of)
@@ -107,14 +109,17 @@ def stage_pipeline(
 ) -> StageReport:
     """`gauge` is open while the workers run. `plot` gets the report of a deadlock too."""
     site = request.site
+    if isinstance(items := request.items, RecordItems):
+        context.files.reads(items.files if items.labels is None else [*items.files, items.labels])
+    output = context.files.file(request.output, ARRAYS)
+    trace_file = context.files.file(request.trace, TRACE, evidence=True)
+    graph_file = context.files.file(request.emit_graph, GRAPH, evidence=True)
     with _open_supply(request, context) as supply:
-        output = context.files.file(request.output)
-        trace_file = context.files.file(request.trace, evidence=True)
         place = resolve(site.device, site.target)
         pipeline = Pipeline(area=site.area, supply=supply, workers=request.workers, place=place, shared=site.shared)
         if request.model:
             pipeline = _with_model(pipeline, request.model, _has_label_file(request) and output is not None, context)
-        if graph_file := context.files.file(request.emit_graph, evidence=True):
+        if graph_file:
             from tfctl.graphs.formats.write_graph_def import save_graph
 
             save_graph(pipeline.graph_def(), graph_file)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfctl.files.suffixes import GRAPH
 from tfctl.graphs.formats.write_graph_def import save_graph
 from tfctl.runtime.devices import resolve
 from tfctl.staging.scripts.interpreter import check_memory, run_script
@@ -18,6 +19,6 @@ def stage_script(request: ScriptRequest, context: Context) -> ScriptReport:
     context.files.reads([request.path, *script.files])
     check_memory(script)
     place = resolve(site.device, site.target)
-    if graph_file := context.files.file(request.emit_graph, evidence=True):
+    if graph_file := context.files.file(request.emit_graph, GRAPH, evidence=True):
         save_graph(ScriptGraph(script, place.portable).graph_def, graph_file)
     return run_script(script, place, shared=site.shared)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 
-from tfctl.findings import Finding, warning
+from tfctl.findings import NOT_IN_JSON, Finding, warning
 from tfctl.graphs.analysis.pipeline_parts.buffers import Kind, Use, find_buffers
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, text_attribute
@@ -53,6 +53,8 @@ class GraphArea:
     filled_by: list[str]
     drained_by: list[str]
     other_ops: list[str]
+    #: Whether its ops disagree on its attributes, so that the first to run decides them.
+    has_conflicts: bool = field(metadata=NOT_IN_JSON)
 
 
 def _indices(use: Use, position: int) -> list[int] | None:
@@ -181,6 +183,7 @@ def _summary(ops: Sequence[_Op]) -> GraphArea:
         filled_by=[op.label for op in ops if op.role is Role.FILL],
         drained_by=[op.label for op in ops if op.role is Role.DRAIN],
         other_ops=[op.label for op in ops if op.role not in (Role.FILL, Role.DRAIN)],
+        has_conflicts=any(_conflicts(main.shared_name, ops)),
     )
 
 

@@ -10,8 +10,9 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from tfctl.files.npy import Array, storable
-from tfctl.files.outputs import descriptor_of, unwritable, writing
-from tfctl.files.staged_outputs import StagedOutput
+from tfctl.files.outputs import descriptor_of, writing
+from tfctl.files.staged_outputs import StagedOutput, check_folder_name
+from tfctl.files.suffixes import REPRO
 from tfctl.findings import Finding, no_effect, usage
 from tfctl.graphs.execution.blame.flow import Flow, Site
 from tfctl.graphs.execution.blame.taps import Snapshot
@@ -52,8 +53,7 @@ class ReproFolder(StagedOutput):
     def __init__(self, path: str) -> None:
         if descriptor_of(path) is not None:
             raise usage(f"--repro writes a folder, which {path} is not", "", "--repro")
-        if os.path.exists(path) and not os.path.isdir(path):
-            raise unwritable(path, "it is a file, and the output is a folder")
+        check_folder_name(path, REPRO)
         super().__init__(path, path)
         self._commands: list[str] = []
         self.findings: list[Finding] = []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tfctl.graphs.analysis.pipeline_parts.buffers import Buffer, Kind, Use, find_buffers, roots_of
-from tfctl.graphs.ir import traits
+from tfctl.graphs.ir import io_ops, traits
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
@@ -238,7 +238,7 @@ def add_probes(editor: Editor) -> Probes:
     sites = []
     for each in editor.scopes():
         scope = each.index
-        for name in scope.with_op({op for op in scope.by_op if op in traits.BLOCKING or traits.may_idle(op)}):
+        for name in scope.with_op({op for op in scope.by_op if op in traits.BLOCKING or io_ops.may_idle(op)}):
             op = scope.ops[name]
             role = traits.AREA_OPS[op].role if op in traits.AREA_OPS else traits.HANDLE_ROLES.get(op, Role.OTHER)
             use = Use(scope, name, role, roots_of(graph, scope, name))

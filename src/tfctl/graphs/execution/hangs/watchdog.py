@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from tfctl.graphs.analysis.pipeline_parts.buffers import Buffer
 from tfctl.graphs.execution.hangs.probes import Probe, Probes
-from tfctl.graphs.ir import traits
+from tfctl.graphs.ir import io_ops, traits
 from tfctl.notation import listing
 from tfctl.runtime import activity, background, protos
 from tfctl.runtime.graph import Ref
@@ -128,7 +128,7 @@ class Watchdog:
         blocked = [probe for probe in inside if probe.op in traits.BLOCKING]
         idle = [probe for probe in inside if probe.op not in traits.BLOCKING]
         if any(probe.in_dataset for probe in blocked):  # whatever runs that dataset is not merely slow
-            idle = [probe for probe in idle if probe.op in traits.FILE_OPS]
+            idle = [probe for probe in idle if probe.op in io_ops.IO_OPS]
         if not blocked or idle:
             return None
         fills = self.fills()

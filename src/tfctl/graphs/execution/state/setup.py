@@ -20,6 +20,8 @@ _USES_STATE = traits.VARIABLES | traits.TABLES | traits.VARIABLE_READS | traits.
 @dataclass(frozen=True)
 class Setup:
     restore: Restore | None = None
+    #: Whether the user named its checkpoint, which is otherwise the model's own.
+    is_named: bool = False
     #: Nodes that stand for an asset's path, and that path.
     assets: dict[str, str] = field(default_factory=dict)
     #: The model's own initialisers, which run together; then the user's, which run one by one.
@@ -75,6 +77,7 @@ def plan_setup(
     restore = None if source is None else plan_restore(model, source, needed, initialized, checkpoint is None)
     return Setup(
         restore=restore,
+        is_named=checkpoint is not None,
         assets=assets(model),
         initializers=initializers,
         user_init=list(init),
