@@ -43,6 +43,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side; the median counts")
     parser.add_argument("--inputs", help="a folder in which to keep the inputs between runs")
     options = parser.parse_args()
+    os.environ["TFCTL_OVERWRITE"] = "1"  # each round writes the same outputs
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every import would be compiled again, on both sides
     missed = 0
     with tempfile.TemporaryDirectory() as scratch:

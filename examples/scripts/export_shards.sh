@@ -8,7 +8,7 @@ shift 2
 mkdir -p "$folder"
 shard=0
 while [ $shard -lt "$shards" ]; do
-    report=$(tfctl read-records "$@" --shard "$shard/$shards" --strict --json -o "$folder/part-$shard.npz")
+    report=$(tfctl read-records "$@" --shard "$shard/$shards" --strict --overwrite --json -o "$folder/part-$shard.npz")
     printf '%s' "$report" | python3 -c 'import json, sys; print(json.load(sys.stdin)["records"], "records")'
     shard=$((shard + 1))
 done
