@@ -350,6 +350,7 @@ def main():
     parser.add_argument("words", nargs="*", help="Run only the rows that hold all of these words.")
     parser.add_argument("--timeout", type=int, default=60, help="CPU seconds for one run.")
     options = parser.parse_args()
+    os.environ["TFCTL_OVERWRITE"] = "1"  # each round writes the same outputs
     report([case for case in CASES if all(word in f"{case[0]} {case[1]}" for word in options.words)], options.timeout)
 
 

@@ -104,6 +104,13 @@ def verify_slices(*specs):
     return tfctl("checkpoint", save_slices("sliced", pieces), "--verify")
 
 
+def asset_whose_path_is_needed():
+    module = tf.Module()
+    module.lines = tf.saved_model.Asset(write("lines.txt", "one"))
+    module.serve = tf.function(lambda: tf.strings.length(module.lines))
+    return tfctl("convert", save_module(module, "saved"), "--freeze", "-o", "frozen")
+
+
 def convert_model_with_state():
     class Model(tf.Module):
         def __init__(self):
@@ -299,7 +306,7 @@ SCENARIOS = {
     "not-freezable": lambda: freeze(lambda: v1.Variable(empty_list(), use_resource=True)),
     "not-frozen": convert_model_with_state,
     "table-init": convert_model_with_state,
-    "assets": convert_model_with_state,
+    "assets": asset_whose_path_is_needed,
     "different": lambda: diff_run(lambda: 1, lambda: 2),
     "weak-evidence": lambda: tfctl("diff", UNIT_LENGTH, UNIT_LENGTH, "--run", "--feed", "x=zeros"),
     "random-op": lambda: diff_run(lambda: tf.random.normal([9]), lambda: tf.random.normal([9])),

@@ -68,10 +68,7 @@ def test_a_full_buffer_is_given_as_the_reason():
 @pytest.mark.parametrize("verb", ["convert", "import"])
 def test_a_name_that_promises_something_else(verb):
     for name in ("m.onnx", "m.tflite", "m.H5", "m.keras"):
-        assert f"warning {name} was written as a binary GraphDef" in cli(verb, CLASSIFIER, "-o", name).said(
-            "wrong-format"
-        )
-    assert "wrong-format" not in cli(verb, CLASSIFIER, "-o", "m.pb").codes
+        assert ".pbtxt" in cli(verb, CLASSIFIER, "-o", name, status=2).said("usage")
     assert "--to saved-model" in cli(verb, CLASSIFIER, "-o", "new/", status=3).said("unwritable")
 
 

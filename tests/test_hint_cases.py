@@ -44,6 +44,7 @@ def test_a_table_whose_initialiser_was_frozen_away_gets_no_init():
     assert cli("inspect", model).said("uninitialized").startswith("warning nothing in the graph fills the table")
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_an_iterator_whose_initialiser_was_frozen_away_is_cut():
     model = carelessly_frozen(lambda: sum_of_batch(3))
     for report in (cli("run", model, "--fetch", "y", status=4), cli("inspect", model)):
@@ -196,6 +197,7 @@ def test_a_write_that_a_word_decides_names_that_input():
     assert evaluate("f.pb", "y:0") == 5
 
 
+@pytest.mark.usefixtures("overwriting")
 @pytest.mark.parametrize("way_out", ["", "--signature", "--set"])
 def test_a_model_that_writes_is_offered_only_what_it_has(way_out):
     module = tf.Module()

@@ -81,6 +81,7 @@ def retries(command, hint):
         yield [word for word in command if word != name]
 
 
+@pytest.mark.usefixtures("overwriting")
 @pytest.mark.parametrize(
     "code", [code for code in SCENARIOS if code not in (*NOTHING_TO_PASTE, *FOR_ANOTHER_COMMAND, *LEAD_FURTHER)]
 )
@@ -124,6 +125,7 @@ def test_a_run_takes_a_limit_where_the_allocator_cannot_be_used():
     assert spawn_json("run", CLASSIFIER, "--feed", "x=ones", "--memory-limit", "64MiB", env=env).codes == []
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_the_offered_initialiser_fills_the_table(monkeypatch):
     command, _ = provoke("table-init", monkeypatch)
     hint = next(each["hint"] for each in cli(*command, "--freeze")["findings"] if each["code"] == "table-init")

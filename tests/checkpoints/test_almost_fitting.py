@@ -159,6 +159,7 @@ def test_the_hint_renames_the_variables_of_a_tf2_checkpoint():
     assert np.load("y.npy").tolist() == [1, 2]
 
 
+@pytest.mark.usefixtures("overwriting")
 @pytest.mark.parametrize("scope", ["", "train"])
 def test_freezing_raw_weights_points_to_their_averages(scope):
     with tf.Graph().as_default(), v1.Session() as session:
@@ -181,6 +182,7 @@ def test_freezing_raw_weights_points_to_their_averages(scope):
     assert evaluate("f.pb", "y:0") == 3
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_a_saved_model_has_averages_too():
     module = tf.Module()
     module.w, module.average = tf.Variable(4.0, name="w"), tf.Variable(3.0, name="w/ExponentialMovingAverage")
@@ -191,6 +193,7 @@ def test_a_saved_model_has_averages_too():
     assert report.codes == [] and evaluate("f.pb", report["outputs"][0]["name"]) == 3
 
 
+@pytest.mark.usefixtures("overwriting")
 @pytest.mark.parametrize("average_name", ["adam/dense_1_kernel_average", "Adam/average/dense_1/kernel"])
 def test_the_averages_of_a_keras_optimiser(average_name):
     module = tf.Module()

@@ -47,6 +47,7 @@ def test_folders(folder):
     assert cli("checkpoint", "sm/saved_model.pb", "--tensor", "v")["value"]["values"] == [3]
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_three_spellings_of_a_slice():
     proto = TensorSliceProto(extent=[{"start": 3, "length": 3}, {}])
     for spec in ("3,3:-", "[3:6,:]", "[-7:6, ...]", "@" + write("slice.pb", proto.SerializeToString())):
@@ -118,6 +119,7 @@ def test_a_fuzzed_index_never_crashes(data):
     assert report.status or report["tensors"]
 
 
+@pytest.mark.usefixtures("overwriting")
 @given(
     st.lists(st.integers(1, 5), min_size=1, max_size=3),
     st.sampled_from(["float32", "int64", "float16", "uint8"]),

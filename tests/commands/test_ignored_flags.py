@@ -23,7 +23,6 @@ IGNORED = [
     (IMPORT, ["--allow-missing"]),
     (IMPORT, ["--uniquify-prefix"]),
     ((*IMPORT, "--prefix", "p"), ["--uniquify-names"]),
-    (CONVERT, ["--overwrite"]),
     (SCRIPT, ["--preset", "bogus"]),
     (SCRIPT, ["--record-bytes", "4"]),
     (SCRIPT, ["--encoding", "auto"]),
@@ -43,7 +42,6 @@ IGNORED = [
     (MODEL, ["--endian", "big"]),
     (RECORDS, ["--endian", "big"]),
     (("read-records", SHAPES, "--record-bytes", 17), ["--endian", "little"]),
-    (("checkpoint", TRAINED, "-o", "all.npz"), ["--overwrite"]),
     ((*REPARTITION, "--overwrite"), ["--repartition", "bias=1"]),
 ]
 #: The same flags where they do have one.
@@ -70,6 +68,7 @@ def short(value):
     return " ".join(str(word).rpartition("/")[2] for word in value)
 
 
+@pytest.mark.usefixtures("overwriting")
 @pytest.mark.parametrize(("command", "flag"), IGNORED, ids=short)
 def test_an_ignored_flag_gets_a_note(command, flag):
     write("script.txt", "size")

@@ -39,6 +39,7 @@ def layout_flags(layout):
     ]
 
 
+@pytest.mark.usefixtures("overwriting")
 @given(
     st.lists(st.binary(min_size=12, max_size=150), min_size=1, max_size=3),
     layouts,
@@ -117,6 +118,7 @@ def test_a_file_that_shrinks_while_it_is_counted(size):
     assert (failure.value.status, failure.value.findings[0].code) == (3, "truncated")
 
 
+@pytest.mark.usefixtures("overwriting")
 @given(layouts, st.integers(65_000, 70_000))
 def test_a_pipe_read_in_pieces_equals_slicing(layout, size):
     import threading
@@ -291,6 +293,7 @@ def members(*parts):
     return b"".join(gzip.compress(part, 0) for part in parts)
 
 
+@pytest.mark.usefixtures("overwriting")
 @given(st.lists(st.binary(max_size=20), min_size=2, max_size=5), layouts)
 def test_every_gzip_member_is_read(parts, layout):
     parts = [*parts, NOISE[:12], b""]

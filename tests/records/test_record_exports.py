@@ -119,12 +119,12 @@ def test_a_shard_name_is_a_tfrecord_file(name):
     assert (len(payloads), failed) == (60, False)
 
 
-def test_format_wins_over_the_name():
-    assert export("f.csv", "--format", "jsonl.gz")["output_format"] == "jsonl.gz"
-    assert len([json.loads(line) for line in gzip.decompress(Path("f.csv").read_bytes()).splitlines()]) == 60
+def test_format_says_what_the_name_does_not():
+    assert export("f.data", "--format", "jsonl.gz")["output_format"] == "jsonl.gz"
+    assert len([json.loads(line) for line in gzip.decompress(Path("f.data").read_bytes()).splitlines()]) == 60
     export("f.dat", "--format", "npz")
     assert np.load("f.dat")["image"].shape == (60, 4, 4)
-    assert "export  as csv" in text("read-records", SHAPES, *SHAPE_FIELDS, "-o", "f.dat", "--format", "CSV")[1]
+    assert "export  as csv" in text("read-records", SHAPES, *SHAPE_FIELDS, "-o", "f.txt", "--format", "CSV")[1]
     assert "parquet" in cli("read-records", SHAPES, "--format", "parket", status=2).said("usage")
     assert cli("read-records", SHAPES, *SHAPE_FIELDS, "--format", "csv").codes == ["no-effect"]
 
@@ -134,20 +134,20 @@ def test_parquet_to_a_pipe():
     assert pq.read_table(io.BytesIO(done.stdout))["label"].to_pylist() == list(SHAPES.read_bytes()[::17])
 
 
-@pytest.mark.parametrize("name", ["f.h5", "f.XLSX", "f.csv.bz2", "f.json", "f.avro-00000-of-00002", "f.record"])
-def test_a_suffix_that_cannot_be_written_gets_raw_bytes_and_a_warning(name):
-    report = export(name)
-    assert report.said("raw-export").startswith("warning")
-    assert (report["output_format"], Path(name).read_bytes()) == ("raw", SHAPES.read_bytes())
-    assert export(name, "--format", "raw").codes == export("f.bin").codes == []
+@pytest.mark.parametrize("name", ["f.h5", "f.XLSX", "f.csv.bz2", "f.json", "f.avro-00000-of-00002"])
+def test_a_suffix_that_cannot_be_written_is_refused(name):
+    assert ".parquet" in cli("read-records", SHAPES, *SHAPE_FIELDS, "-o", name, status=2).said("usage")
+    assert not Path(name).exists()
+    assert (export(name, "--format", "raw").codes, Path(name).read_bytes()) == ([], SHAPES.read_bytes())
+    assert export("f.record")["output_format"] == "tfrecord"
 
 
 def test_tfrecords_keep_their_framing_unless_raw_is_asked_for():
     payloads = [b"one", b"", b"three"]
     write_records("f", payloads)
-    for name in ("x.record", "x-00000-of-00004", "x.bin", "x.gz", "x.h5"):
+    for name in ("x.record", "x-00000-of-00004", "x.bin", "x.gz"):
         report = cli("read-records", "f", "-o", name)
         assert read_records(name, "GZIP" if name == "x.gz" else "") == (payloads, False)
-        assert report.codes == (["raw-export"] if name == "x.h5" else [])
-    cli("read-records", "f", "-o", "x.record", "--format", "raw")
-    assert Path("x.record").read_bytes() == b"onethree"
+        assert report.codes == []
+    cli("read-records", "f", "-o", "x.raw", "--format", "raw")
+    assert Path("x.raw").read_bytes() == b"onethree"

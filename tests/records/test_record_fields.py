@@ -145,6 +145,7 @@ def test_npy_that_has_no_fixed_records(array):
     assert cli("read-records", "in.npy", status=3).codes == ["wrong-format"]
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_cifar_and_flags_over_a_preset():
     data = np.random.default_rng(0).integers(0, 255, (2, 3074), np.uint8)
     rows = exported(write("f", data.tobytes()), "--preset", "cifar100")
@@ -208,6 +209,7 @@ def unescaped(text):
     return text.encode().decode("unicode_escape").encode("latin-1")
 
 
+@pytest.mark.usefixtures("overwriting")
 @given(st.lists(st.binary(min_size=4, max_size=4), max_size=3))
 def test_a_bytes_field_keeps_every_byte(records):
     records = [b"ab\0\0", bytes(4), b"\\xff", b"\xff\xc3\xa9\0", b"=1+1", *records]

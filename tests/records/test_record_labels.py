@@ -24,6 +24,7 @@ IDX = b"\0\0\x08\x01" + struct.pack(">I", 10) + bytes(LABELS)
 FIELD = ("--field", "n:uint8")
 
 
+@pytest.mark.usefixtures("overwriting")
 @pytest.mark.parametrize("kind", ["bytes", "idx", "idx.gz", "npy"])
 def test_labels_stay_with_their_records(kind):
     if kind == "npy":
@@ -66,6 +67,7 @@ def joined(*args):
     return np.load("out.npz")["label"].tolist()
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_labels_of_a_file_whose_damage_hides_the_number_of_records():
     data = framed([example(n=n) for n in range(10)])
     size, flags = len(data) // 10, ("--salvage", "--labels", write("labels", IDX))
@@ -84,6 +86,7 @@ def test_labels_of_a_file_whose_damage_hides_the_number_of_records():
         assert joined(*files, *flags, "--skip", 1, "--limit", 3) == LABELS[1:4]
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_labels_may_be_lines_of_integers():
     values = np.random.default_rng(0).integers(-5, 1000, 20_000).tolist()  # more than one piece of text
     lines = [str(value) for value in values]
@@ -96,6 +99,7 @@ def test_labels_may_be_lines_of_integers():
         assert joined("f", *FIELD, "--labels", write("labels", data), "--skip", 3) == values[3:]
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_lines_and_one_byte_labels_are_told_apart():
     write("f", range(10))
     report = cli("read-records", "f", *FIELD, "--labels", write("labels", b"1\n2\n3\n4\n5\n"), status=3)
@@ -113,6 +117,7 @@ def test_the_hint_for_class_names_works():
     assert [name.decode() for name in joined("f", *FIELD, "--labels", "labels.npy")] == array.tolist()
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_labels_may_be_text_or_vectors():
     write("f", range(2))
     for labels, expected in ((np.array([b"cat", b"ox"]), ["cat", "ox"]), (np.eye(2, dtype="u1"), [[1, 0], [0, 1]])):

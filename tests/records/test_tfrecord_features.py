@@ -83,6 +83,7 @@ def random_example(rng):
     return example(always=rng.randint(0, 9), **row)
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_fuzzed_examples_equal_tensorflows_parser():
     rng = random.Random(0)
     kinds = {"always": tf.int64, "i": tf.int64, "f": tf.float32, "s": tf.string}
@@ -103,7 +104,9 @@ def test_fuzzed_examples_equal_tensorflows_parser():
         assert set(rows[0]) == {name for name in kinds if parsed[name].flat_values.shape[0]}
 
 
-def test_fuzzed_payloads_export_without_a_crash():
+def test_fuzzed_payloads_export_without_a_crash(
+    overwriting,
+):
     rng = random.Random(1)
     for _ in range(15):
         payloads = [bytearray(random_example(rng)) for _ in range(4)]
@@ -136,6 +139,7 @@ def test_sequence_examples():
     assert read_records("out.tfrecord") == (payloads, False)
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_payloads_that_are_not_examples_are_bytes():
     report = cli("read-records", write_records("f", [b"one", b"", b"three"]), "-o", "out.jsonl")
     assert report["features"] == [] and lines("out.jsonl") == [{"data": "one"}, {"data": ""}, {"data": "three"}]
@@ -176,6 +180,7 @@ def test_previews_of_image_features(first):
     assert np.allclose(Image.open("p.png").getpixel((50, 80)), (250, 40, 10), atol=3)
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_plots_of_features_that_some_records_lack(mixed):
     write_records("long", [example(wave=list(range(n))) for n in (0, 30, 50)] + [example(other=1)])
     for name in (mixed, "long"):

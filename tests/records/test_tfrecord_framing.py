@@ -38,6 +38,7 @@ def vary_blocks(rng, patch):
     patch.setattr(tfrecord_walk, "_SEARCH_BYTES", rng.choice([7, 2**16]))
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_a_selection_equals_slicing(monkeypatch):
     rng = random.Random(SEED)
     for _ in range(ROUNDS // 2):

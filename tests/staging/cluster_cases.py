@@ -142,7 +142,7 @@ def test_watch_takes_nothing_and_uses_the_jobs_attributes():
     ] * 2
     assert report["findings"] == [] and job.size() == 3
     status, out, err = text("watch", TARGET, "--shared-name", "watched", "--device", SECOND, "--count", 1)
-    assert status == 0 and out.rstrip().endswith("3") and "[default-attrs]" in err
+    assert (status, out) == (2, "") and "[default-attrs]" in err
 
 
 class Holder:
@@ -191,10 +191,12 @@ QUICKLY = ("--count", 3, "--interval", 0.05)
 @pytest.mark.parametrize("kind", AREAS + QUEUES)
 def test_watch_finds_a_full_buffer_of_any_kind_by_its_name(kind):
     (job := Holder(kind, name := f"full_{kind}")).put(1, 2, 3)
-    report = cli("watch", TARGET, "--shared-name", name, "--capacity", 3, *QUICKLY)
+    report = cli(
+        "watch", TARGET, "--shared-name", name, *(TWO_INTEGERS if kind in AREAS else ("--capacity", 3)), *QUICKLY
+    )
     expected = (name, kind if kind in AREAS else "Queue", 3, "full")
     assert [(s["shared_name"], s["kind"], s["size"], s["state"]) for s in report["samples"]] == [expected] * 3
-    assert report.codes == (["default-attrs"] if kind in AREAS else [])
+    assert report.codes == []
     first, *_, last = report["samples"]
     (summary,) = report["summary"]
     assert summary["unchanged_seconds"] == last["unchanged_seconds"] == pytest.approx(last["time"] - first["time"])
@@ -205,7 +207,8 @@ def test_watch_finds_a_full_buffer_of_any_kind_by_its_name(kind):
 @pytest.mark.parametrize("kind", AREAS + QUEUES)
 def test_a_job_that_starts_after_the_watch_is_unharmed(kind):
     Job("makes_the_container").size()
-    flags = TWO_INTEGERS if kind in AREAS else ("--capacity", 1)  # wrong ones do nothing to a queue
+    assert cli("watch", TARGET, "--shared-name", f"late_{kind}", "--capacity", 1, status=2).codes == ["default-attrs"]
+    flags = TWO_INTEGERS if kind in AREAS else ("--capacity", 1, "--tensor", "bool")  # wrong ones do nothing to a queue
     report = cli("watch", TARGET, "--shared-name", name := f"late_{kind}", *flags)
     assert [(s["kind"], s["size"], s["state"]) for s in report["samples"]] == [("OrderedMapStage", 0, "unseen")]
     assert "name may be wrong" in report.said("nothing-seen")
@@ -287,7 +290,7 @@ def server_stuck():
             server.kill()
 
 
-def test_records_and_runs():
+def test_records_and_runs(overwriting):
     for _ in range(2):  # a shared reader would carry on from where it stopped
         report = cli(
             "read-records",
@@ -376,9 +379,12 @@ def test_flags_that_watch_ignores():
 
 def test_an_endless_watch_says_its_findings_first():
     process = subprocess.Popen(
-        [*TFCTL, "watch", TARGET, "--tags", "serve"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=ENV
+        [*TFCTL, "watch", TARGET, "--tags", "serve", *map(str, TWO_INTEGERS)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=ENV,
     )
     first_sample = process.stdout.readline()
     process.terminate()
     err = process.communicate(timeout=10)[1]
-    assert b"tfctl" in first_sample and b"[default-attrs]" in err and b"[no-effect]" in err
+    assert b"tfctl" in first_sample and b"[no-effect]" in err

@@ -247,6 +247,7 @@ def test_a_model_with_variables_and_big_endian_fields():
     np.testing.assert_array_equal(np.load("out.npy"), np.arange(40).reshape(10, 4)[[3, 7]] + 0.5)
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_channels_are_not_scrambled_silently():
     with graph_file():
         tf.multiply(

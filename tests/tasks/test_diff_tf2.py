@@ -58,6 +58,7 @@ def test_a_node_of_two_signatures_is_reported_once_under_the_default(exports):
     assert fetched["outputs"][0]["max_abs_diff"] == pytest.approx(0.099)
 
 
+@pytest.mark.usefixtures("overwriting")
 @needs_plain_layer_names
 def test_a_model_against_its_frozen_and_cut_copies(exports):
     model = exports / "cnn"

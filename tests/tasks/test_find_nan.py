@@ -182,6 +182,7 @@ class Normalizing(tf.Module):
         return {"y": x * self.scale()}
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_through_calls_and_a_repro_that_shows_it():
     save_module(Normalizing(), "model", tf.TensorSpec([2], name="x"))
     os.mkdir("my report")

@@ -147,7 +147,7 @@ def test_assets_of_one_name_stay_apart():
     assert expected == {"y": [b"x", b"y", b"?"]}
     report = cli("import", "second", "--into", "first", *CHAIN, "--freeze", "-o", "both.pb")
     feed, fetch = {"serving_default_x:0": ["a", "b", "c"]}, report["return_tensors"][0]["name"]
-    assert report.codes == ["table-init", "assets"]
+    assert report.codes == ["table-init"]
     assert evaluate("both.pb", fetch, feed, "init_all_tables").tolist() == expected["y"]
     cli("import", "first", "--into", "first", *CHAIN, "--to", "saved-model", "-o", "twice")
     cli("import", "second", "--into", "first", *CHAIN, *SAVED)
@@ -260,6 +260,7 @@ def test_functions_of_one_name_are_renamed_if_they_differ(factor, target, functi
     assert len(load("both.pb").library.function) == functions
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_weights_that_are_left_behind_are_mentioned(models):
     assert cli("import", models["new"]).codes == []
     assert cli("import", models["new"], "-o", "bare.pb").said("not-frozen").startswith("warning")

@@ -78,6 +78,7 @@ def plain_graph(inputs):
     return "model.pb"
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_a_keras_model_is_its_layers():
     drawing = Drawing(KERAS)
     names = ["image", "conv", "flat", "embed", "head", "output_0"]
@@ -109,6 +110,7 @@ def test_a_long_model_keeps_its_frames_and_links_in_columns():
     assert drawing.links >= set(pairwise(f"layer{number}" for number in range(16)))
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_a_scope_shows_what_enters_and_leaves():
     drawing = Drawing(three_blocks(), "--scope", "block2")
     assert drawing.links == {("block1", "wide"), ("wide", "narrow"), ("narrow", "block3")}
@@ -127,6 +129,7 @@ def test_a_wrong_scope_gets_names_that_work(typed):
         assert any(text.startswith(f"scope {offer[1]}") for text in Drawing("model.pb", *offer).texts)
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_a_loop_is_one_box_until_it_is_opened():
     class Model(tf.Module):
         def __init__(self):
@@ -264,7 +267,7 @@ def test_frames_that_take_turns_are_laid_out():
     boxes = [replace(blank, name=f"n{number}", frames=around) for number, around in enumerate(frames)]
     ends = {(chance.randrange(target), target) for target in range(1, size) for _ in range(3)}
     links = [Link(source=source, target=target, shapes=[(2, 3)]) for source, target in sorted(ends)]
-    output = FileOutput("model.svg")
+    output = FileOutput("model.svg", None)
     save_model_picture(Picture(title="tangle", facts=[], boxes=boxes, links=links), output)
     output.prepare()
     output.commit()

@@ -191,6 +191,7 @@ def test_a_one_shot_iterator_on_other_files():
     assert (report["steps"], report["ended"], got) == (50, "end-of-data", LABELS * 2)
 
 
+@pytest.mark.usefixtures("overwriting")
 @pytest.mark.parametrize("is_feedable", [False, True])
 def test_the_first_of_two_datasets_is_read_unless_init_names_the_other(is_feedable):
     with graph_file():
@@ -220,6 +221,7 @@ def test_the_output_of_a_serialized_dataset_is_the_dataset():
     assert output["name"].startswith("BatchDataset") and output["dtype"] == "variant"
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_strings_of_all_lengths_are_saved_whole():
     words = [b"a", b"", b"x" * 50, b"bc"]
     cli("pipeline", serialize(tf.data.Dataset.from_tensor_slices(words).batch(2)), "-o", "s.npy")

@@ -57,10 +57,12 @@ def test_a_picture_is_resized_as_by_tensorflow(shape, size):
     np.testing.assert_allclose(np.load("y.npy"), tf.image.resize(PHOTO[None], size, antialias=True), atol=1.1)
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_a_flat_input_takes_a_grey_square():
     np.testing.assert_array_equal(fed([None, 784]), fed([None, 28, 28]).reshape(1, 784))
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_each_kind_of_picture_gives_its_colours():
     image, exif = Image.fromarray(PHOTO), Image.Exif()
     exif[0x0112] = 6
@@ -80,6 +82,7 @@ def test_each_kind_of_picture_gives_its_colours():
     assert fed([6, 8], "@deep.png", dtype=tf.uint16).tolist() == (GREY.astype(int) * 257).tolist()
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_other_dtypes():
     assert fed([6, 8, 3], dtype=tf.uint8).tolist() == PHOTO.tolist()
     assert fed([6, 8, 3], dtype=tf.int8).tolist() == (PHOTO.astype(int) - 128).tolist()
@@ -87,6 +90,7 @@ def test_other_dtypes():
     assert run([], dtype=tf.string)["outputs"][0]["values"][0].startswith("\\x89PNG")
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_normalize():
     expected = (PHOTO - np.array([1, 2, 3])) / np.array([4, 5, 6])
     first, flags = expected.transpose(2, 0, 1), ("--normalize", "1:2:3,4:5:6")
@@ -153,6 +157,7 @@ def test_names_that_do_not_fit_or_are_not_plain():
     assert "\\x1b[2Jb" in shown and "\x1b" not in shown
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_the_order_of_the_best():
     def best(value, dtype=tf.float32):
         top = run(None, value, "--top", 9, dtype=dtype)["outputs"][0]["top"]

@@ -98,6 +98,7 @@ def test_a_case_out_of_range_takes_the_last_branch(mode, factor):
     np.testing.assert_array_equal(evaluate("out.pb", "y:0", {"x:0": X}), X * factor)
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_branches_inside_calls_of_a_saved_model():
     class Model(tf.Module):
         def __init__(self):

@@ -143,6 +143,7 @@ def damage(graph, generator):
         victim.device = generator.choice(["/gpu:9", "nonsense", "/job:"])
 
 
+@pytest.mark.usefixtures("overwriting")
 @pytest.mark.parametrize("seed", range(3))
 def test_damaged_graphs_never_crash(seed):
     trained()
@@ -193,6 +194,7 @@ static int registered = [] {
 """
 
 
+@pytest.mark.usefixtures("overwriting")
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 def test_op_library_and_a_crash_inside_it():
     flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags(), "-l:libtensorflow_cc.so.2"]

@@ -108,6 +108,7 @@ def test_writes_to_a_resource_that_became_a_constant_reach_the_reads_after_them(
     np.testing.assert_allclose(evaluate("fixed.pb", [each.name for each in reads]), expected, rtol=1e-6)
 
 
+@pytest.mark.usefixtures("overwriting")
 def test_a_stale_shape_is_mended_and_does_not_stop_a_splice_that_leaves_it_out():
     with tf.Graph().as_default() as graph:
         y = tf.negative(v1.placeholder(tf.float32, [2, 4], name="x"), name="y")
