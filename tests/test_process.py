@@ -16,7 +16,7 @@ from driving import CLASSIFIER, ENV, ROOT, SHAPE_FIELDS, SHAPES, TFCTL, TRAINED,
 from tfctl.findings import TfctlError
 from tfctl.runtime import wheel
 
-SLOW = ["stage", "--items", "100000", "--produce-ms", "50", "-o", "out.npy", "--json"]
+SLOW = ["stage", "--overwrite", "--items", "100000", "--produce-ms", "50", "-o", "out.npy", "--json"]
 WITHOUT_FORK = [sys.executable, "-c", "import os; del os.fork; from tfctl.__main__ import main; main()"]
 
 
@@ -62,7 +62,9 @@ def test_signals_leave_the_old_file_and_no_process(command, stop):
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 def test_a_kill_in_mid_write(kill):
     write("out.bin", "old")
-    process = start([*TFCTL, "read-records", "/dev/zero", "--record-bytes", "64", "--stats", "-o", "out.bin"])
+    process = start(
+        [*TFCTL, "read-records", "/dev/zero", "--record-bytes", "64", "--stats", "-o", "out.bin", "--overwrite"]
+    )
     time.sleep(1)
     kill(process.pid, signal.SIGKILL)
     process.wait()
@@ -106,7 +108,7 @@ def limit_file_size():
 def test_a_full_disk(args):
     old = [] if args[-1] == "out" else [write(args[-1], "old")]
     env = {**ENV, "PYTHONDONTWRITEBYTECODE": "1"}  # or Python would leave its own cache files cut short
-    assert spawn_json(*args, preexec_fn=limit_file_size, env=env, status=3).codes == ["unwritable"]
+    assert spawn_json(*args, "--overwrite", preexec_fn=limit_file_size, env=env, status=3).codes == ["unwritable"]
     assert os.listdir() == old and all(Path(name).read_text() == "old" for name in old)
 
 
@@ -120,7 +122,7 @@ def test_places_that_cannot_be_written():
 def test_outputs_keep_links_and_modes_and_spare_the_inputs():
     os.chmod(write("real.pb", "old"), 0o600)
     os.symlink("real.pb", "link.pb")
-    cli("convert", CLASSIFIER, "-o", "link.pb")
+    cli("convert", CLASSIFIER, "-o", "link.pb", "--overwrite")
     assert os.path.islink("link.pb") and os.stat("real.pb").st_mode & 0o777 == 0o600
     assert "would replace the input" in cli("convert", "real.pb", "-o", "link.pb", status=2).said("usage")
 

@@ -6,7 +6,6 @@ from tfctl.commands.parsing import argument, option, switch
 from tfctl.findings import usage
 
 _RUN = "Comparing outputs"
-_TOLERANCE = 1e-5
 
 
 def command(
@@ -19,14 +18,20 @@ def command(
     ] = False,
     feed: Annotated[list[str] | None, option("--feed", "NAME=VALUE", f"An input for both. {VALUE_HELP}", _RUN)] = None,
     fetch: Annotated[
-        list[str] | None, option("--fetch", "TENSOR", "A tensor to compare. Default: the outputs that both have.", _RUN)
+        list[str] | None, option("--fetch", "TENSOR", "A tensor to compare. Default: every output.", _RUN)
     ] = None,
     signature: Annotated[
-        str | None, option("--signature", "NAME", "The signature to run. Default: serving_default.", _RUN)
+        str | None, option("--signature", "NAME", "The signature to run. Default: each that both have.", _RUN)
     ] = None,
-    atol: Annotated[float | None, option("--atol", "X", "Absolute tolerance. Default: 1e-5.", _RUN)] = None,
+    values_only: Annotated[
+        bool, switch("--values-only", "Compare what both have, and let keys, dtypes and further outputs differ.", _RUN)
+    ] = False,
+    atol: Annotated[
+        float | None,
+        option("--atol", "X", "Absolute tolerance. Default: 1e-5, less for a tiny output, 0 for integers.", _RUN),
+    ] = None,
     rtol: Annotated[
-        float | None, option("--rtol", "X", "Tolerance relative to B's value. Default: 1e-5.", _RUN)
+        float | None, option("--rtol", "X", "Tolerance relative to B's value. Default: 1e-5, 0 for integers.", _RUN)
     ] = None,
     seed: Annotated[int | None, option("--seed", "N", "The seed for the inputs. Default: 0.", _RUN, min=0)] = None,
     locate: Annotated[bool, switch("--locate", "Name the first tensor that differs, and the cause.", _RUN)] = False,
@@ -53,10 +58,8 @@ def command(
     job.allow(overwrite=overwrite, trust=trust)
     if not run:
         refuse("without --run", feed=feed, fetch=fetch, signature=signature, atol=atol, rtol=rtol, seed=seed)
-        refuse("without --run", locate=locate, repro=repro)
-    atol = _TOLERANCE if atol is None else atol
-    rtol = _TOLERANCE if rtol is None else rtol
-    if not (atol >= 0 and rtol >= 0):
+        refuse("without --run", locate=locate, repro=repro, values_only=values_only)
+    if not ((atol or 0) >= 0 and (rtol or 0) >= 0):
         raise usage("--atol and --rtol must be 0 or more")
     from tfctl.display.views.differences import show_diff
     from tfctl.tasks.diff.task import DiffRequest, diff
@@ -69,6 +72,7 @@ def command(
         atol=atol,
         rtol=rtol,
         seed=seed or 0,
+        values_only=values_only,
         locate=locate or repro is not None,
         repro=repro,
     )

@@ -53,11 +53,19 @@ def _show_checkpoints(part: VariableDifferences, tensors: int) -> None:
 
 
 def _show_outputs(report: DiffReport) -> None:
-    rows = (
-        (o.name, "" if o.max_abs_diff is None else show_number(o.max_abs_diff), "close" if o.close else "DIFFERENT")
+    columns = ["signature", "key", "tensor", ">largest difference", "result"]
+    rows = [
+        (
+            o.signature,
+            o.key,
+            o.name,
+            "" if o.max_abs_diff is None else show_number(o.max_abs_diff),
+            "close" if o.close else "DIFFERENT",
+        )
         for o in report.outputs
-    )
-    table("Outputs", ["tensor", ">largest difference", "result"], rows)
+    ]
+    first = 0 if len({output.signature for output in report.outputs}) > 1 else 2
+    table("Outputs", columns[first:], (row[first:] for row in rows))
     if report.first_difference:
         show_first_difference(report.first_difference)
     show_repro(report.repro)

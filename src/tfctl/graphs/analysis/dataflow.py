@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute
@@ -55,14 +55,22 @@ class Sources:
 
 
 def value_sources(
-    graph: GraphIndex, outputs: Iterable[Ref], also: Iterable[tuple[Scope, str]] = (), fed: Collection[Ref] = ()
+    graph: GraphIndex,
+    outputs: Iterable[Ref],
+    also: Iterable[tuple[Scope, str]] = (),
+    fed: Collection[Ref] = (),
+    stop: Container[str] = (),
 ) -> dict[Scope, set[str]]:
-    """By scope, the nodes whose values reach `outputs`, or any input of the nodes in `also`."""
+    """By scope, the nodes whose values reach `outputs`, or any input of the nodes in `also`.
+
+    The walk does not look behind the ops in `stop`.
+    """
     outputs = list(outputs)
     roots: list[ScopedRef] = [(graph, ref) for ref in outputs]
     roots += [(scope, Ref(name, CONTROL)) for scope, name in also]
     found: dict[Scope, set[str]] = defaultdict(set)
-    for scope, ref in walk(roots, Sources(graph, graph.needed_by(outputs, fed), fed)):
+    sources = Sources(graph, graph.needed_by(outputs, fed), fed)
+    for scope, ref in walk(roots, lambda each: () if each[0].ops.get(each[1].node) in stop else sources(each)):
         if ref.node in scope.nodes:
             found[scope].add(ref.node)
     return found

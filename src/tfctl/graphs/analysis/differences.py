@@ -87,6 +87,8 @@ def distances(a: Array, b: Array) -> Array:
         if a.dtype == b.dtype and a.dtype.kind in "iu":  # exactly, which float64 could not
             exact = np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)
             return np.asarray(exact, np.float64)
+        if a.dtype.kind in "iu" and b.dtype.kind in "iu":
+            return np.asarray(np.abs(a.astype(object) - b.astype(object)), np.float64)
         wide = np.result_type(a, b, np.float64)
         gaps = np.nan_to_num(np.abs(a.astype(wide) - b.astype(wide)), nan=np.inf, posinf=np.inf)
         return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, gaps)

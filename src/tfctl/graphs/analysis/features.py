@@ -32,6 +32,8 @@ class Feature:
     is_picture: bool = field(default=False, metadata=NOT_IN_JSON)
     #: Whether the input that it is parsed from is one record, and not a batch.
     is_single: bool = field(default=False, metadata=NOT_IN_JSON)
+    #: The parser's output that holds its values.
+    output: Place | None = field(default=None, compare=False, metadata=NOT_IN_JSON)
 
     @property
     def list_shape(self) -> tuple[int | None, ...]:
@@ -94,6 +96,7 @@ class _Parser:
                     required=False,
                     has_steps=part == _STEPS,
                     is_picture=output in self._pictures,
+                    output=output,
                 )
                 yield number, feature
 

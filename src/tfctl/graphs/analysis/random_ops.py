@@ -33,9 +33,9 @@ def random_nodes(sources: Mapping[Scope, Collection[str]], ops: Container[str]) 
 
 def left_random(graph: GraphIndex, outputs: Iterable[Ref]) -> Iterator[Finding]:
     """For a frozen graph, which people expect to give the same each time."""
-    if not graph.has_op(traits.RANDOM):
+    if not graph.has_op(traits.UNSEEDED_RANDOM):
         return
-    if nodes := random_nodes(value_sources(graph, outputs), traits.RANDOM):
+    if nodes := random_nodes(value_sources(graph, outputs), traits.UNSEEDED_RANDOM):
         message = f"the outputs depend on random numbers, so they can differ from run to run: {listing(nodes, 3)}"
         hint = "If that is dropout, export the model for inference, or give its training input a value with --set."
         yield note("random-op", message, hint, nodes[0].name)

@@ -112,6 +112,8 @@ VARIABLE_READS = ops("ReadVariableOp ResourceGather ResourceGatherNd VariableSha
 PLAIN_GATHERS = ops("Gather GatherV2")
 #: On a weight, these are an embedding.
 ROW_GATHERS = PLAIN_GATHERS | {"ResourceGather"}
+#: Their second input picks the rows of their first that they combine.
+SEGMENT_GATHERS = ops("Sum Mean SqrtN", ("SparseSegment",), ("", "WithNumSegments"))
 GATHERS = ROW_GATHERS | ops("GatherNd ResourceGatherNd")
 SAVES = ops("Save SaveSlices SaveV2")
 RESTORES = ops("Restore RestoreSlice RestoreV2")
@@ -354,6 +356,13 @@ RANDOM = (
     | ops("Uniform LogUniform LearnedUnigram FixedUnigram ThreadUnsafeUnigram", suffixes=("CandidateSampler",))
 )
 SEEDABLE = RANDOM | ops("RandomShuffleQueue", suffixes=AND_V2)
+#: The same holds for these, unless the two inputs from this position on are set.
+RANDOM_DATASETS = dict.fromkeys(
+    ops("ShuffleDataset ShuffleDatasetV3 ShuffleAndRepeatDataset ShuffleAndRepeatDatasetV2 SamplingDataset"), 2
+) | dict.fromkeys(ops("RandomDataset RandomDatasetV2 ExperimentalRandomDataset"), 0)
+UNSEEDED_RANDOM = RANDOM.union(RANDOM_DATASETS)
+#: They refuse seeds unless their attribute `deterministic` is set.
+FRACTIONAL_POOLS = ops("FractionalAvgPool FractionalMaxPool")
 #: They draw from a seed that they are given, as dropout does in Keras 3.
 SEEDED_RANDOM = (
     ops("RandomUniform RandomUniformInt RandomUniformFullInt RandomNormal TruncatedNormal", ("Stateless",), AND_V2)

@@ -7,16 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tfctl.files.npy import Array, is_fractional, storable
-from tfctl.findings import Finding, note, warning
+from tfctl.findings import Finding, error
 from tfctl.graphs.analysis.differences import compare_values
-from tfctl.notation import listing
+from tfctl.notation import flag, listing
 from tfctl.runtime.graph import Ref
 from tfctl.tasks.diff.comparison import Comparison
 from tfctl.tasks.diff.trial import Trial
 
-_OTHER_INPUTS = (
-    "Feed real data, or compare a tensor further back, such as the logits. Tiny values need a smaller tolerance."
-)
+#: So many rounds are enough to show that an input varies.
+_ROUNDS_OF_INPUTS = 6
 
 
 def _has_no_number(rounds: Sequence[Array]) -> bool:
@@ -31,10 +30,20 @@ def _rows_vary(batch: Array) -> bool:
     return batch.ndim > 1 and compare_values(batch[1:], batch[:-1]) is not None
 
 
+def _is_alike(trial: Trial, name: str, first: Array, later: Array) -> bool:
+    """Rounds may differ in their number of rows, and in their other open sizes."""
+    if first.shape == later.shape:
+        return trial.compare(name, first, later).close
+    if not first.size or not later.size:
+        return first.size == later.size
+    one = first[0] if first.ndim and first.shape[1:] == later.shape[1:] else first.ravel()[:1].reshape(())
+    return all(trial.compare(name, np.broadcast_to(one, each.shape), each).close for each in (first, later))
+
+
 def _ignores_inputs(trial: Trial, name: str, rounds: Sequence[Array], feeds: Sequence[Mapping[Ref, Array]]) -> bool:
-    """As far as the tolerance can tell. An output that is not computed from any input is rightly constant."""
+    """As far as the tolerance can tell. An output that is not computed from any input's values is rightly constant."""
     first = rounds[0]
-    if not all(trial.compare(name, first, later).close for later in rounds[1:]):
+    if not all(_is_alike(trial, name, first, later) for later in rounds[1:]):
         return False
     has_equal_rows = first.ndim > 0 and len(first) > 1 and trial.compare(name, first[1:], first[:-1]).close
     if len(rounds) == 1 and not has_equal_rows:
@@ -47,26 +56,29 @@ def _ignores_inputs(trial: Trial, name: str, rounds: Sequence[Array], feeds: Seq
     return has_equal_rows and any(_rows_vary(values[0]) and len(values[0]) == len(first) for values in inputs)
 
 
-def _without_numbers(outputs: Mapping[str, Sequence[Array]]) -> Finding:
-    is_nan = all(np.isnan(storable(array)).all() for rounds in outputs.values() for array in rounds)
-    message = f"both models give only {'NaN' if is_nan else 'NaN or infinity'} for {listing(outputs)}"
-    hint = "The option --find-nan of tfctl run names the node that makes it."
-    return warning("weak-evidence", f"{message}, so their agreement proves nothing", hint, ", ".join(outputs))
+def _what_to_feed(trial: Trial) -> str:
+    names = [trial.pairing.label(name) for name in trial.pairing.inputs]
+    feeds = " ".join(flag("--feed", f"{name}=@FILE") for name in names[:3])
+    return f"Feed inputs like those that the model was trained on: {feeds}" if names else ""
 
 
 def weak_evidence(trial: Trial, comparison: Comparison) -> Iterator[Finding]:
     """Every output is close, so A's values stand for both."""
+    yield from comparison.gaps
     agreed = {name: [each[name] for each in comparison.results[0]] for name in trial.pairing.outputs}
-    feeds = [trial.values(0, fill) for fill in comparison.fills]
-    no_number = {name: rounds for name, rounds in agreed.items() if _has_no_number(rounds)}
+    no_number = [name for name, rounds in agreed.items() if _has_no_number(rounds)]
     if no_number:
-        yield _without_numbers(no_number)
+        labels = listing(map(trial.pairing.label, no_number))
+        message = f"both models give only NaN or infinity for {labels}, so their agreement proves nothing"
+        hint = [_what_to_feed(trial), "The option --find-nan of tfctl run names the node that makes it."]
+        yield error("weak-evidence", message, hint, ", ".join(no_number))
     others = [name for name in agreed if name not in no_number]
-    if constant := [name for name in others if _ignores_inputs(trial, name, agreed[name], feeds)]:
-        message = (
-            f"both models give the same {listing(constant)} for differing inputs, so their agreement proves little"
-        )
-        # A class is often the same for two inputs. That does no harm where its scores are compared too.
-        are_classes = not any(is_fractional(agreed[name][0]) for name in constant)
-        finding = note if are_classes and len(constant) < len(others) else warning
-        yield finding("weak-evidence", message, _OTHER_INPUTS, ", ".join(constant))
+    feeds = [trial.values(0, each) for each in comparison.inputs[:_ROUNDS_OF_INPUTS]]
+    constant = [name for name in others if _ignores_inputs(trial, name, agreed[name], feeds)]
+    # A class is often the same for all inputs. That does no harm where its scores are compared too.
+    has_scores = any(is_fractional(agreed[name][0]) for name in others if name not in constant)
+    if unproved := [name for name in constant if is_fractional(agreed[name][0]) or not has_scores]:
+        labels = listing(map(trial.pairing.label, unproved))
+        message = f"both models give the same {labels} for differing inputs, so their agreement proves nothing"
+        hint = [_what_to_feed(trial), "Or compare a tensor further back, such as the logits, with --fetch."]
+        yield error("weak-evidence", message, hint, ", ".join(unproved))

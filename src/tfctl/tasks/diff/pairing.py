@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tfctl.findings import Exit, Finding, TfctlError, note, usage, warning
@@ -15,6 +15,7 @@ from tfctl.graphs.execution.names import Names, Side
 from tfctl.graphs.execution.obstacles import unfed
 from tfctl.graphs.formats.model import NO_SIGNATURE, Model
 from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.walk import walk
 from tfctl.notation import listing
 from tfctl.runtime.graph import CONTROL, Ref
 
@@ -91,6 +92,15 @@ class _Graph:
         own = [ref for ref in dict.fromkeys(self.keys[Side.OUTPUT].values()) if self._present(ref)]
         return own or likely_endpoints(self._file).outputs
 
+    def is_copy_of(self, ref: Ref, others: Container[Ref | None]) -> bool:
+        """Whether an output only gives one of `others` a second name."""
+        index = self.model.index
+
+        def copied(each: Ref) -> list[Ref]:
+            return index.data_inputs(each.node) if index.ops.get(each.node) == "Identity" else []
+
+        return any(each in others for each in walk([ref], copied))
+
     def composites(self) -> list[Composite]:
         chosen = [name for name, signature in self._file.signatures.items() if signature is self._signature]
         return composite_inputs(self._file, chosen[0]) if chosen else []
@@ -106,6 +116,8 @@ class Pairing:
             models[0].signature(signature)  # raises
         self._graphs = [_Graph(model, signature) for model in models]
         self.findings: list[Finding] = []
+        #: In words, each output or input that only one graph has.
+        self.unpaired: list[str] = []
         self.outputs: dict[str, Pair] = {}
         for pair in [self._typed(name, Side.OUTPUT) for name in fetches] or self._default_outputs():
             is_taken = self.outputs.get(name_of(pair), pair) != pair  # two keys for one tensor, but only in the first
@@ -127,6 +139,15 @@ class Pairing:
     def models(self) -> list[Model]:
         """With calls inlined where a name needs that."""
         return [graph.model for graph in self._graphs]
+
+    def key_of(self, name: str) -> str | None:
+        end, pairs = (Side.OUTPUT, self.outputs) if name in self.outputs else (Side.INPUT, self.inputs)
+        tensors = zip(self._graphs, pairs[name], strict=True)
+        return next((key for graph, ref in tensors for key, own in graph.keys[end].items() if own == ref), None)
+
+    def label(self, name: str) -> str:
+        """What a user calls an input or an output."""
+        return self.key_of(name) or name
 
     def tensors(self, pairs: Mapping[str, Pair], side: int) -> dict[str, Ref]:
         return {name: ref for name, pair in pairs.items() if (ref := pair[side])}
@@ -175,21 +196,41 @@ class Pairing:
         pairs = [(ref, self._graphs[1].under_other_prefix(ref, ops[ref.node])) for ref in first]
         return [pair for pair in pairs if pair[1] in second]
 
+    def _left_over(self, pairs: Sequence[Pair]) -> list[list[Ref]]:
+        """For each graph, its outputs that are in none of the pairs."""
+        found = []
+        for side, graph in enumerate(self._graphs):
+            paired = {ref for pair in pairs if (ref := pair[side])}
+            # Without a signature, the unused results of a node such as TopK only look like outputs.
+            nodes = set() if graph.keys[Side.OUTPUT] else {ref.node for ref in paired}
+            found.append(
+                [ref for ref in graph.outputs() if ref.node not in nodes and not graph.is_copy_of(ref, paired)]
+            )
+        return found
+
     def _default_outputs(self) -> list[Pair]:
-        if pairs := self._common_keys(Side.OUTPUT):
-            return pairs
-        first, second = likely = [graph.outputs() for graph in self._graphs]
-        if pairs := self._common_names([*first, *second]):  # a signature's outputs may have been cut away
-            return pairs
-        if len(first) == len(second) == 1:
-            message = f"each graph has one output, so {first[0]} is compared with {second[0]}"
+        pairs = self._common_keys(Side.OUTPUT)
+        have_keys = all(graph.keys[Side.OUTPUT] for graph in self._graphs)
+        if not (pairs and have_keys):  # a signature's outputs may have been cut away
+            pairs += dict.fromkeys(self._common_names(ref for refs in self._left_over(pairs) for ref in refs))
+            pairs += self._by_prefix(*self._left_over(pairs))
+        first, second = self._left_over(pairs)
+        if len(first) == len(second) == 1 and not (pairs and have_keys):
+            message = f"each graph has one output left, so {first[0]} is compared with {second[0]}"
             self.findings.append(note("paired-output", message, "", str(first[0])))
-            return [(first[0], second[0])]
-        if pairs := self._by_prefix(first, second):
-            return pairs
-        gives = [f"{m.path} gives {listing(refs) or 'nothing'}." for m, refs in zip(self.models, likely, strict=True)]
-        hint = [" ".join(gives), "Name tensors that both have with --fetch."]
-        raise usage("the graphs have no output in common", hint, "", "no-common-output")
+            return [*pairs, (first[0], second[0])]
+        if not pairs:
+            gives = [
+                f"{m.path} gives {listing(refs) or 'nothing'}."
+                for m, refs in zip(self.models, (first, second), strict=True)
+            ]
+            hint = [" ".join(gives), "Name tensors that both have with --fetch."]
+            raise usage("the graphs have no output in common", hint, "", "no-common-output")
+        if not have_keys:  # keys are compared with the signatures
+            for side, graph, refs in zip("AB", self._graphs, (first, second), strict=True):
+                keys = {ref: key for key, ref in graph.keys[Side.OUTPUT].items()}
+                self.unpaired += [f"only {side} has the output {keys.get(ref, ref)}" for ref in refs]
+        return pairs
 
     def _lacking(self, side: int) -> list[Ref]:
         model, fed = self.models[side], set(self.tensors(self.inputs, side).values())
@@ -214,6 +255,8 @@ class Pairing:
         if self._pair_with_fed([*first, *self._fed_alone(0)], [*second, *self._fed_alone(1)]):
             return
         self._add_inputs([*((ref, None) for ref in first), *((None, ref) for ref in second)])
+        for letter, refs in zip("AB", (first, second), strict=True):
+            self.unpaired += [f"only {letter} needs the input {ref}" for ref in refs]
         for ref in (*first, *second):
             message = f"only one graph has the input {ref}, so it gets a random value"
             self.findings.append(warning("unpaired-input", message, "Give it one with --feed.", str(ref)))

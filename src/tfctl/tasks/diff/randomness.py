@@ -41,11 +41,11 @@ def _seeded_by_the_model(trial: Trial, apart: Sequence[str]) -> Randomness:
 def check_randomness(trial: Trial, comparison: Comparison) -> Randomness:
     """An op counts only if another seed changes one of the outputs that differ."""
     apart, results = comparison.apart, comparison.results
-    nodes = [random_nodes(trial.sources(side, apart), traits.RANDOM) for side in (0, 1)]
+    nodes = [random_nodes(trial.sources(side, apart), traits.UNSEEDED_RANDOM) for side in (0, 1)]
     seeded = list(results)
     for side in (0, 1):
         if nodes[side]:
-            seeded[side] = trial.run(side, comparison.fills, seed=_SEED)
+            seeded[side] = trial.run(side, comparison.inputs, seed=_SEED)
             if not trial.differ(seeded[side], results[side], apart):
                 nodes[side] = []
     if not any(nodes):

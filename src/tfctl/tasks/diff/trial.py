@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfctl.files.npy import Array, storable
-from tfctl.findings import Exit, TfctlError, error, no_effect
+from tfctl.files.npy import Array, is_fractional, storable
+from tfctl.findings import Exit, TfctlError, error
 from tfctl.graphs.analysis.dataflow import value_sources
 from tfctl.graphs.analysis.differences import distances
 from tfctl.graphs.analysis.features import features_of, taking, with_features
+from tfctl.graphs.analysis.id_domains import Domain, IdDomains, with_keys
 from tfctl.graphs.analysis.shapes import Specs
+from tfctl.graphs.analysis.strings import PickedStrings, Place
 from tfctl.graphs.execution.fed_failures import explaining_fed_failures
-from tfctl.graphs.execution.feeds.all_inputs import Inputs
-from tfctl.graphs.execution.feeds.generator import Fill
 from tfctl.graphs.execution.feeds.values import Feeding, has_made_up_shape, is_random, parse_value
 from tfctl.graphs.execution.plan import Plan, make_plan
 from tfctl.graphs.execution.runner import Runner
 from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.index import Scope
 from tfctl.graphs.passes.for_runs.seed_random_ops import seed_random_ops
 from tfctl.graphs.passes.inline import inlined
@@ -30,10 +33,14 @@ from tfctl.runtime.graph import Ref, TensorSpec
 from tfctl.tasks.context import Context
 from tfctl.tasks.diff.mismatch import likely_reason
 from tfctl.tasks.diff.pairing import Pairing
+from tfctl.tasks.diff.rounds import Round, Rounds
 from tfctl.tasks.permissions import permit
 
 #: For each round, the value of each output.
 Results = list[dict[str, Array]]
+
+
+_TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -41,11 +48,19 @@ class TrialRequest:
     feeds: Sequence[tuple[str, str]] = ()
     fetches: Sequence[str] = ()
     signature: str | None = None
-    atol: float = 1e-5
-    rtol: float = 1e-5
+    #: With None, each output gets the default that suits it.
+    atol: float | None = None
+    rtol: float | None = None
     seed: int = 0
+    values_only: bool = False
     locate: bool = False
     repro: str | None = None
+
+    def tolerances(self, a: Array, b: Array) -> tuple[float, float]:
+        """Absolute and relative. By default integers get none, and a tiny output is judged by its own size."""
+        rtol = _TOLERANCE if is_fractional(a) or is_fractional(b) else 0.0
+        atol = rtol * min(1.0, float(max(_sizes(a).max(initial=0.0), _sizes(b).max(initial=0.0))))
+        return atol if self.atol is None else self.atol, rtol if self.rtol is None else self.rtol
 
 
 @dataclass(frozen=True)
@@ -56,6 +71,16 @@ class OutputDifference:
     close: bool
     shape_a: tuple[int, ...]
     shape_b: tuple[int, ...]
+    #: Where it is a signature's output.
+    signature: str | None = None
+    key: str | None = None
+
+
+def _sizes(array: Array) -> Array:
+    if array.dtype == object:
+        return np.zeros(array.shape)
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(np.abs(storable(array) * 1.0).astype(np.float64), posinf=0.0)
 
 
 def _joint_shape(name: str, a: Shape, b: Shape) -> Shape:
@@ -77,12 +102,10 @@ class Trial:
         self._specs = [self._input_specs(side) for side in (0, 1)]
         joint = {name: self._joint_spec(name) for name in pairing.inputs}
         self._given = [self._parse_feeds(specs) for specs in self._specs]
-        self._inputs = Inputs(joint, pairing.composites, self._given[1] | self._given[0])
-        makes_up_inputs = len(pairing.inputs) > len(pairing.given)
-        #: What fills the inputs that are not given, in each round.
-        self.fills = [Fill.RANDOM, Fill.WIDE] if makes_up_inputs else [Fill.RANDOM]
-        if request.seed and not makes_up_inputs and not any(map(is_random, pairing.given.values())):
-            context.findings.append(no_effect("--seed", "when no input is random"))
+        given = self._given[1] | self._given[0]
+        self.rounds = Rounds(joint, pairing.composites, given, self._domains(), self._pictures())
+        #: Whether --seed changes any input.
+        self.is_seeded = len(pairing.inputs) > len(given) or any(map(is_random, pairing.given.values()))
 
     def _input_specs(self, side: int) -> dict[str, TensorSpec]:
         model, inputs = self.pairing.models[side], self.pairing.tensors(self.pairing.inputs, side)
@@ -95,15 +118,35 @@ class Trial:
         return taking(TensorSpec(name, both[0].dtype, shape), (each for spec in both for each in features_of(spec)))
 
     def _parse_feeds(self, specs: Mapping[str, TensorSpec]) -> dict[str, Array]:
-        # Inputs with the same values would hide that they are swapped. The first random one has the seed itself.
-        given, seed = self.pairing.given, self.request.seed
+        """Under the pair's name, which seeds a random value."""
         feeding = Feeding(findings=self._context.findings)
-        first = next((name for name, text in given.items() if is_random(text)), None)
         return {
-            name: parse_value(text, specs[name], seed if name == first else seed + number, feeding)
-            for number, (name, text) in enumerate(given.items())
+            name: parse_value(text, replace(specs[name], name=name), self.request.seed, feeding)
+            for name, text in self.pairing.given.items()
             if name in specs
         }
+
+    def _domains(self) -> dict[str, dict[str, Domain]]:
+        """A's ids, and the words of both."""
+        found = defaultdict[str, dict[str, Domain]](dict)
+        for side, model in enumerate(self.pairing.models):
+            inputs = self.pairing.tensors(self.pairing.inputs, side)
+            domains = IdDomains(model, self._needed(side), list(inputs.values()))
+            for name in inputs.keys() - self.pairing.given:
+                features = features_of(self._specs[side][name])
+                places = {each.name: each.output for each in features} or {"": Place(model.index, inputs[name])}
+                for part, place in places.items():
+                    if domain := place and domains.of(place):
+                        earlier = found[name].setdefault(part, domain)
+                        if earlier.keys:
+                            found[name][part] = with_keys([*earlier.keys, *domain.keys])
+        return dict(sorted(found.items()))
+
+    def _pictures(self) -> list[str]:
+        index = self.pairing.models[0].index
+        decoded = PickedStrings(index, self._needed(0)).decoded_by(traits.PICTURE_DECODERS)
+        inputs = self.pairing.tensors(self.pairing.inputs, 0)
+        return [name for name, ref in inputs.items() if Place(index, ref) in decoded]
 
     def _needed(self, side: int) -> set[str]:
         fed = list(self.pairing.tensors(self.pairing.inputs, side).values())
@@ -113,12 +156,14 @@ class Trial:
         return [ref for name in names if (ref := self.pairing.outputs[name][side])]
 
     def sources(self, side: int, names: Iterable[str]) -> dict[Scope, set[str]]:
-        """The nodes that these outputs are computed from."""
+        """The nodes whose values, and not only their shapes, these outputs are computed from."""
         fed = set(self.pairing.tensors(self.pairing.inputs, side).values())
-        return value_sources(self.pairing.models[side].index, self.outputs(side, names), fed=fed)
+        return value_sources(
+            self.pairing.models[side].index, self.outputs(side, names), fed=fed, stop=traits.SHAPE_ONLY
+        )
 
-    def values(self, side: int, fill: Fill) -> dict[Ref, Array]:
-        values = self._inputs.values(fill, self.request.seed) | self._given[side]
+    def values(self, side: int, round: Round) -> dict[Ref, Array]:
+        values = self.rounds.values(round, self.request.seed) | self._given[side]
         return {
             ref: values[name].astype(dtypes.to_numpy(self._specs[side][name].dtype), copy=False)
             for name, ref in self.pairing.tensors(self.pairing.inputs, side).items()
@@ -138,34 +183,42 @@ class Trial:
             seed_random_ops(plan.editor, seed=seed, override=True)
         return plan
 
-    def run(self, side: int, fills: Sequence[Fill], seed: int | None = None, may_stop: bool = False) -> Results:
-        """With `may_stop`, it may fail in a later round: those values are then outside its domain."""
-        plan, values = self.plan(side, seed), self.values(side, fills[0])
+    @contextmanager
+    def running(
+        self, side: int, first: Round, seed: int | None = None
+    ) -> Iterator[Callable[[Round], dict[str, Array]]]:
+        """Gives a function that runs one round. A failure that ends the block is explained as that of `first`."""
+        plan, values = self.plan(side, seed), self.values(side, first)
         specs, given = self._specs[side], self.pairing.given
         made_up = {name for name in specs if name not in given or has_made_up_shape(given[name])}
         with (
             explaining_fed_failures(plan, LOCAL_CPU, values, specs, made_up=made_up),
             Runner(plan, LOCAL_CPU, values=values) as runner,
         ):
-            rounds = [runner.run(values)]
-            try:
-                for fill in fills[1:]:
-                    rounds.append(runner.run(self.values(side, fill)))
-            except TfctlError:
-                if not may_stop:
-                    raise
-        return [dict(zip(self.pairing.outputs, arrays, strict=True)) for arrays in rounds]
+            yield lambda round: dict(zip(self.pairing.outputs, runner.run(self.values(side, round)), strict=True))
+
+    def run(self, side: int, rounds: Sequence[Round], seed: int | None = None) -> Results:
+        with self.running(side, rounds[0], seed) as run:
+            return list(map(run, rounds))
 
     def compare(self, name: str, a: Array, b: Array) -> OutputDifference:
         if a.shape != b.shape or object in (a.dtype, b.dtype):
             is_equal = a.shape == b.shape and a.dtype == b.dtype and bool((a == b).all())
             return OutputDifference(name=name, max_abs_diff=None, close=is_equal, shape_a=a.shape, shape_b=b.shape)
-        gaps = distances(a, b)
-        with np.errstate(all="ignore"):
-            sizes = np.nan_to_num(np.abs(storable(b) * 1.0).astype(np.float64), posinf=0.0)
-        is_close = bool((gaps <= self.request.atol + self.request.rtol * sizes).all())
+        gaps, (atol, rtol) = distances(a, b), self.request.tolerances(a, b)
+        is_close = bool((gaps <= atol + rtol * _sizes(b)).all())
         largest = float(gaps.max(initial=0.0))
         return OutputDifference(name=name, max_abs_diff=largest, close=is_close, shape_a=a.shape, shape_b=b.shape)
+
+    def other_dtypes(self) -> Iterator[str]:
+        """In words, each input and output whose dtype differs."""
+        for role, pairs in (("input", self.pairing.inputs), ("output", self.pairing.outputs)):
+            for name, pair in pairs.items():
+                found = [
+                    dtypes.name(m.index.type_of(ref)) for m, ref in zip(self.pairing.models, pair, strict=True) if ref
+                ]
+                if found[0] != found[-1]:
+                    yield f"the {role} {self.pairing.label(name)} is {found[0]} in A and {found[-1]} in B"
 
     def differ(self, first: Results, second: Results, names: Sequence[str]) -> bool:
         rounds = zip(first, second, strict=True)

@@ -11,8 +11,14 @@ import numpy as np
 from tfctl.files.npy import Array
 from tfctl.findings import usage
 from tfctl.graphs.analysis.composites import Composite
-from tfctl.graphs.analysis.features import features_of
-from tfctl.graphs.execution.feeds.generator import MOST_UNASKED_ELEMENTS, USUAL_ROWS, Fill, declared_shape, generate
+from tfctl.graphs.execution.feeds.generator import (
+    MOST_UNASKED_ELEMENTS,
+    USUAL_ROWS,
+    Fill,
+    Style,
+    declared_shape,
+    generate,
+)
 from tfctl.notation import MAX_RANK, Shape, show_shape
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import TensorSpec
@@ -57,21 +63,27 @@ class Inputs:
     """Values for all the inputs of a model that `given` lacks. The parts of a ragged or sparse one agree."""
 
     def __init__(
-        self, specs: Mapping[str, TensorSpec], composites: Sequence[Composite], given: Mapping[str, Array]
+        self,
+        specs: Mapping[str, TensorSpec],
+        composites: Sequence[Composite],
+        given: Mapping[str, Array],
+        rows: int = USUAL_ROWS,
+        open_size: int = 1,
     ) -> None:
+        """`rows` is for an open batch that nothing else settles, and `open_size` for the other open sizes."""
+        self._open_size = open_size
         self._specs, self._composites, self._given = specs, composites, given
         self._known = {
             name: given[name].shape if name in given else declared_shape(spec) for name, spec in specs.items()
         }
         # Inputs usually share a batch, so the dense ones get as many rows as the others.
-        makes_examples = any(features_of(spec) for spec in specs.values())
-        usual_rows = USUAL_ROWS if composites or (makes_examples and not given) else 1
-        self._rows = _first_known(*map(self._fixed_rows, composites), default=usual_rows)
-        self._shapes = {name: self._dense_input(shape) for name, shape in self._known.items()}
+        parts = {name for composite in composites for name in composite.parts}
+        batches = [value for name, value in given.items() if name not in parts and value.ndim]
+        self._rows = _first_known(*map(self._fixed_rows, composites), *map(len, batches), default=rows)
+        self.shapes = {name: self._dense_input(shape) for name, shape in self._known.items()}
         for composite in composites:
             sizes = self._sparse_parts(composite) if composite.is_sparse else self._ragged_parts(composite)
-            self._shapes.update(zip(composite.parts, sizes, strict=True))
-        self._check_total()
+            self.shapes.update(zip(composite.parts, sizes, strict=True))
 
     def _fixed_rows(self, composite: Composite) -> int | None:
         if composite.is_sparse:
@@ -81,7 +93,9 @@ class Inputs:
         return splits - 1 if splits else _size(composite.shape, 0)
 
     def _dense_input(self, shape: Shape) -> list[int]:
-        return [_first_known(size, default=1 if axis else self._rows) for axis, size in enumerate(shape or ())]
+        return [
+            _first_known(size, default=self._open_size if axis else self._rows) for axis, size in enumerate(shape or ())
+        ]
 
     def _ragged_parts(self, composite: Composite) -> list[list[int]]:
         values, *splits = composite.parts
@@ -118,17 +132,17 @@ class Inputs:
         number = _first_known(self._fixed_values(sparse), default=usual)
         return [[number, len(dense)], [number], [len(dense)]]
 
-    def _check_total(self) -> None:
+    def check_total(self) -> None:
         sizes = {
             name: math.prod(shape) * (_STRING_ELEMENTS if self._specs[name].dtype == "string" else 1)
-            for name, shape in self._shapes.items()
+            for name, shape in self.shapes.items()
             if name not in self._given
         }
         if sum(sizes.values()) > MOST_UNASKED_ELEMENTS:
             name = max(sizes, key=sizes.__getitem__)
             message = (
                 f"the inputs to be generated pass the limit of {MOST_UNASKED_ELEMENTS:,} elements;"
-                f" the largest is {name}, of shape {show_shape(tuple(self._shapes[name]))}"
+                f" the largest is {name}, of shape {show_shape(tuple(self.shapes[name]))}"
             )
             raise usage(message, f"Ask for it with --feed {shlex.quote(name + '=random')}.", name, "too-large")
 
@@ -138,23 +152,21 @@ class Inputs:
         if composite.is_sparse:
             indices, values, name = composite.parts
             dense = self._dense_shape(composite)
-            return {indices: _indices(generator, self._shapes[values][0], dense), name: np.array(dense, np.int64)}
+            return {indices: _indices(generator, self.shapes[values][0], dense), name: np.array(dense, np.int64)}
         values, *splits = composite.parts
-        counts = [*(self._shapes[name][0] - 1 for name in splits), self._shapes[values][0]]
+        counts = [*(self.shapes[name][0] - 1 for name in splits), self.shapes[values][0]]
         return {
             name: _row_splits(generator, counts[axis], counts[axis + 1], _size(composite.shape, axis + 1) is not None)
             for axis, name in enumerate(splits)
         }
 
-    def values(self, fill: Fill, seed: int) -> dict[str, Array]:
-        """Each input has values of its own, or it would not show that two are swapped."""
+    def values(self, fill: Fill, seed: Sequence[int], styles: Mapping[str, Style]) -> dict[str, Array]:
         made = dict(self._given)
         for composite in self._composites:
             if any(name not in made for name in composite.parts):
-                for name, value in self._positions(composite, [seed, fill is Fill.WIDE]).items():
+                for name, value in self._positions(composite, seed).items():
                     made.setdefault(name, value.astype(dtypes.to_numpy(self._specs[name].dtype)))
-        for number, (name, spec) in enumerate(self._specs.items()):
+        for name, spec in self._specs.items():
             if name not in made:
-                own_seed = seed + number if fill is Fill.RANDOM else [seed, number]
-                made[name] = generate(fill, spec, own_seed, self._shapes[name])
+                made[name] = generate(fill, spec, seed, self.shapes[name], styles[name])
         return made

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Sequence
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
@@ -13,6 +15,7 @@ import numpy as np
 from tfctl.files.npy import Array
 from tfctl.findings import usage
 from tfctl.graphs.analysis.features import ExampleSpec, Feature
+from tfctl.graphs.analysis.id_domains import Domain
 from tfctl.graphs.execution.feeds.examples import serialize
 from tfctl.notation import GIB, Shape, show_size
 from tfctl.runtime import dtypes
@@ -21,7 +24,7 @@ from tfctl.runtime.graph import TensorSpec
 MAX_BYTES = 8 * GIB
 #: For all the inputs that are made from a file's declared shapes alone.
 MOST_UNASKED_ELEMENTS = 50_000_000
-#: The size of a batch of Examples, or of ragged or sparse values, where the model leaves it open.
+#: The size of a made-up batch, where the model leaves it open. One row would hide what mixes rows.
 USUAL_ROWS = 3
 #: The side of a picture that an Example holds.
 _PICTURE_SIDE = 64
@@ -38,6 +41,23 @@ class Fill(Enum):
     @property
     def is_constant(self) -> bool:
         return self in (Fill.ONES, Fill.ZEROS)
+
+
+@dataclass(frozen=True)
+class Style:
+    """What sets one made-up value apart from the plain one that `--feed NAME=random` gives."""
+
+    #: Of each list in an Example whose length is open. Many models take only one value there.
+    length: int = 1
+    #: The ids or words to go through: under "" the input's own, and under its name a feature's.
+    domains: Mapping[str, Domain] = field(default_factory=dict)
+    #: How many rows earlier values have taken of those.
+    rows_before: int = 0
+    #: Whether the input is the bytes of a picture file.
+    is_picture: bool = False
+
+
+_PLAIN = Style()
 
 
 def check_feedable(spec: TensorSpec) -> None:
@@ -88,22 +108,37 @@ def _jpeg(fill: Fill, generator: np.random.Generator) -> bytes:
     return file.getvalue()
 
 
-def _feature_shape(fill: Fill, feature: Feature) -> list[int]:
+def _from_domain(domain: Domain, name: str, rows_before: int, dtype: str, shape: Sequence[int], row: int) -> Array:
+    """The next ids, in an order that takes each once and spreads the first few over the whole table."""
+    step = next(
+        step for step in range(int(domain.size * 0.618) or 1, 2 * domain.size + 1) if math.gcd(step, domain.size) == 1
+    )
+    start = rows_before * row + zlib.crc32(name.encode(errors="replace"))
+    ids = (start + np.arange(math.prod(shape))) % domain.size * step % domain.size
+    values = np.array([domain.keys[each] for each in ids.tolist()], object) if domain.keys else ids
+    return values.astype(dtypes.to_numpy(dtype)).reshape(shape)
+
+
+def _feature_shape(style: Style, feature: Feature) -> list[int]:
     """Every open length is the same, as those of ids and their weights must be."""
-    length = 1 if fill.is_constant else 2
-    return [length if size is None else size for size in feature.shape]
+    return [style.length if size is None else size for size in feature.shape]
 
 
-def _feature_values(fill: Fill, generator: np.random.Generator, feature: Feature) -> list[Any]:
-    shape = _feature_shape(fill, feature)
-    values = _filled(fill, generator, feature.dtype, shape)
+def _feature_values(fill: Fill, generator: np.random.Generator, feature: Feature, style: Style) -> list[Any]:
+    shape = _feature_shape(style, feature)
+    if domain := style.domains.get(feature.name):
+        values = _from_domain(domain, feature.name, style.rows_before, feature.dtype, shape, math.prod(shape))
+    else:
+        values = _filled(fill, generator, feature.dtype, shape)
     if feature.is_picture:
         values.fill(_jpeg(fill, generator))
     return [step.ravel().tolist() for step in values[:, None]] if feature.has_steps else values.ravel().tolist()
 
 
-def _examples(fill: Fill, generator: np.random.Generator, spec: ExampleSpec, shape: Sequence[int]) -> Array:
-    size = math.prod(shape) * sum(math.prod(_feature_shape(fill, feature)) for feature in spec.features)
+def _examples(
+    fill: Fill, generator: np.random.Generator, spec: ExampleSpec, shape: Sequence[int], style: Style
+) -> Array:
+    size = math.prod(shape) * sum(math.prod(_feature_shape(style, feature)) for feature in spec.features)
     if size > MOST_UNASKED_ELEMENTS:
         message = f"Examples for {spec.name} would hold {size:,} values; the limit is {MOST_UNASKED_ELEMENTS:,}"
         raise usage(message, "Give a smaller :SHAPE.", spec.name, "too-large")
@@ -112,8 +147,9 @@ def _examples(fill: Fill, generator: np.random.Generator, spec: ExampleSpec, sha
     for number in range(len(records)):
         # A record that leaves out what it may shows the model's defaults.
         is_bare = fill is Fill.ZEROS or (fill is Fill.WIDE and number == USUAL_ROWS - 1)
+        own = replace(style, rows_before=style.rows_before + number)
         features = required if is_bare else spec.features
-        records[number] = serialize({feature: _feature_values(fill, generator, feature) for feature in features})
+        records[number] = serialize({each: _feature_values(fill, generator, each, own) for each in features})
     return records.reshape(shape)
 
 
@@ -121,16 +157,26 @@ def declared_shape(spec: TensorSpec) -> Shape:
     return spec.likely_shape if isinstance(spec, ExampleSpec) else spec.shape
 
 
-def generate(fill: Fill, spec: TensorSpec, seed: int | Sequence[int] = 0, shape: Sequence[int] | None = None) -> Array:
-    """Without a `shape`, the value has the tensor's own, with 1 for each unknown dimension."""
+def generate(
+    fill: Fill, spec: TensorSpec, seed: Sequence[int] = (0,), shape: Sequence[int] | None = None, style: Style = _PLAIN
+) -> Array:
+    """Without a `shape`, the value has the tensor's own, with 1 for each unknown dimension.
+
+    The tensor's name is part of the seed. So no two inputs get the same values, and every verb makes the same ones.
+    """
     check_feedable(spec)
     if shape is None:
         shape = [1 if dim is None else dim for dim in declared_shape(spec) or ()]
     if (size := math.prod(shape) * dtypes.size(spec.dtype)) > MAX_BYTES:
         message = f"{fill.value} for {spec.name} would take {show_size(size)}; the limit is {show_size(MAX_BYTES)}"
         raise usage(message, "Give a smaller :SHAPE.", spec.name, "too-large")
-    if isinstance(spec, ExampleSpec):
-        return _examples(fill, np.random.default_rng(seed), spec, shape)
-    if fill.is_constant:  # which spares the import of numpy.random
+    if fill.is_constant and not isinstance(spec, ExampleSpec):  # which spares the import of numpy.random
         return _constant(fill, spec.dtype, shape)
-    return _filled(fill, np.random.default_rng(seed), spec.dtype, shape)
+    generator = np.random.default_rng([zlib.crc32(spec.name.encode(errors="replace")), *seed])
+    if isinstance(spec, ExampleSpec):
+        return _examples(fill, generator, spec, shape, style)
+    if style.is_picture:
+        return np.array([_jpeg(fill, generator) for _ in range(math.prod(shape))], object).reshape(shape)
+    if domain := style.domains.get(""):
+        return _from_domain(domain, spec.name, style.rows_before, spec.dtype, shape, math.prod(shape[1:]))
+    return _filled(fill, generator, spec.dtype, shape)

@@ -238,7 +238,7 @@ def _from_string_file(path: str, spec: TensorSpec) -> Array:
 def _parse(text: str, spec: TensorSpec, seed: int, feeding: Feeding | None) -> Array:
     if generated := _GENERATED.fullmatch(text):
         shape = None if generated[2] is None else parse_full_shape(generated[2], spec.name)
-        array = generate(Fill(generated[1].lower()), spec, seed, shape)
+        array = generate(Fill(generated[1].lower()), spec, [seed], shape)
     elif text.startswith("@") and (text.lower().endswith(".npy") or spec.dtype != "string"):
         array = _from_array_file(text[1:], spec, feeding or Feeding())
     elif text.startswith("@"):
@@ -280,9 +280,9 @@ def parse_feeds(
 ) -> dict[Ref, Array]:
     """Every feed's value, or every reason why not. `rebatching` gives the hint for values of another batch size."""
     values, failures = {}, dict[Ref, TfctlError]()
-    for seed, (ref, (spec, text)) in enumerate(feeds.items()):
+    for ref, (spec, text) in feeds.items():
         try:
-            values[ref] = parse_value(text, spec, seed, feeding)
+            values[ref] = parse_value(text, spec, feeding=feeding)
         except TfctlError as failure:
             failures[ref] = failure
     if fitting := {ref: each.fitting for ref, each in failures.items() if isinstance(each, _OtherBatchSize)}:

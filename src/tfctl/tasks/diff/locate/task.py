@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 from tfctl.graphs.execution.blame.flow import Site
 from tfctl.graphs.execution.blame.repro import ReproFolder
-from tfctl.graphs.execution.feeds.generator import Fill
 from tfctl.tasks.diff.comparison import Comparison
 from tfctl.tasks.diff.locate.partners import Pair
 from tfctl.tasks.diff.locate.search import FirstDifference, Search
 from tfctl.tasks.diff.locate.subject import Subject
+from tfctl.tasks.diff.rounds import Round
 from tfctl.tasks.diff.trial import Trial
 
 
-def _subject(trial: Trial, side: int, seed: int, fills: Sequence[Fill]) -> Subject:
-    return Subject(trial.plan(side, seed=seed, inline=True), [trial.values(side, fill) for fill in fills])
+def _subject(trial: Trial, side: int, seed: int, rounds: Sequence[Round]) -> Subject:
+    return Subject(trial.plan(side, seed=seed, inline=True), [trial.values(side, each) for each in rounds])
 
 
 def _fed_in_both(trial: Trial, a: Subject, b: Subject) -> list[Pair]:
@@ -31,8 +31,13 @@ def locate(
 ) -> FirstDifference | None:
     """Some output must differ. None if the models agree when each node runs as it is written."""
     failing = next(number for number in range(len(comparison.rounds)) if comparison.apart_in(number))
-    a, b = (_subject(trial, side, seeds[side], comparison.fills[: failing + 1]) for side in (0, 1))
+    has_state = any(trial.plan(side).state_changes() for side in (0, 1))
+    rounds = comparison.inputs[0 if has_state else failing : failing + 1]
+    a, b = (_subject(trial, side, seeds[side], rounds) for side in (0, 1))
     outputs = dict(zip(trial.pairing.outputs, zip(a.flow.outputs, b.flow.outputs, strict=True), strict=True))
     search = Search(a, b, _fed_in_both(trial, a, b), [outputs[name] for name in comparison.apart_in(failing)])
-    site = search.find(trial.request.atol, trial.request.rtol)
+    mine, theirs = (results[failing] for results in comparison.results)
+    site = search.find(
+        *min(trial.request.tolerances(mine[name], theirs[name]) for name in comparison.apart_in(failing))
+    )
     return search.examine(site, repro) if site else None
