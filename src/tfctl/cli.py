@@ -15,7 +15,7 @@ from tfctl.commands.job import Job
 from tfctl.commands.parsing import Verb, adapt
 from tfctl.display import console
 from tfctl.files.outputs import writing
-from tfctl.findings import Exit, Finding, TfctlError, error, has_error, no_effect, usage
+from tfctl.findings import Exit, Finding, TfctlError, error, has_error, usage
 from tfctl.runtime import activity
 from tfctl.supervisor import Link
 
@@ -88,8 +88,8 @@ def build_app(job: Job, verbs: Sequence[str] = tuple(VERBS), *, with_flags: bool
         as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
     ) -> None:
         if version and context.invoked_subcommand:
-            job.context.findings.append(no_effect("--version", "before a command", "Run: tfctl --version"))
-        elif version:
+            raise usage("--version cannot be used before a command", "Run: tfctl --version", "--version")
+        if version:
             job.work = lambda: _version(job)
         elif context.invoked_subcommand is None:
             if not as_json:

@@ -69,11 +69,6 @@ def note(code: str, message: str, hint: Hint = "", where: str = "") -> Finding:
     return Finding(code, "info", message, _hint_text(hint), where)
 
 
-def no_effect(flag: str, reason: str, hint: Hint = "") -> Finding:
-    """For a flag that is accepted but changes nothing. It is a note, so that a script with --strict still passes."""
-    return note("no-effect", f"{flag} has no effect {reason}", hint, flag)
-
-
 def has_error(findings: Iterable[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 

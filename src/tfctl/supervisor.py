@@ -244,6 +244,9 @@ def watch(child: int, link: Link, pipes: Pipes, wait: Callable[[], int]) -> int:
         cause = -status
     if cause is not None:
         return _report(link, _stop_error(link, cause))
+    if status >= 0 and status != CRASHED and link.status is None:
+        message = f"something inside TensorFlow ended the process with status {status}, before the work was done"
+        return _report(link, _failure(_FAILED, "run-failed", message, "Does the graph have a custom op that exits?"))
     if status < 0 or status == CRASHED:
         return _report(link, _crash_error(status, pipes.log))
     return status

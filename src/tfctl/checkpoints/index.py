@@ -246,9 +246,8 @@ def _check_sizes(checkpoint: Checkpoint) -> None:
             raise table.damaged(checkpoint.index_files[0], what)
 
 
-def open_checkpoint(path: str, meant: str | None = None) -> Checkpoint:
-    """`meant` is the prefix that `path`, such as its folder, stands in for."""
-    located = locate(path, meant)
+def open_checkpoint(path: str) -> Checkpoint:
+    located = locate(path)
     first = located.files[0]
     protos.message_class("BundleEntryProto")
     from google.protobuf.message import DecodeError

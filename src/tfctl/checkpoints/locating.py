@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import filecmp
 import os
 import re
 from contextlib import suppress
@@ -95,9 +94,10 @@ def unused_prefix(wanted: str) -> str:
     return prefix
 
 
-def _instead(reason: str, files: list[str], hint: str = "Name the checkpoint that you mean by its prefix.") -> Finding:
-    used = _prefix_of(files)
-    return warning("other-checkpoint", f"{reason}, so {used} is used", hint, used)
+def _not_named(reason: str, files: list[str], folder: str) -> TfctlError:
+    """For a checkpoint that may be of another step or another run."""
+    hint = f"If you mean {_prefix_of(files)}, name it by that prefix."
+    return bad_file("other-checkpoint", reason, hint, folder)
 
 
 def _by_prefix(prefix: str) -> Located | None:
@@ -110,24 +110,18 @@ def _by_prefix(prefix: str) -> Located | None:
     return Located(files)
 
 
-def _same_checkpoint(files: list[str], others: list[str]) -> bool:
-    """An index holds the checksum of every tensor, so a copy of it is a copy of the checkpoint."""
-    with reading(others[0]):
-        return filecmp.cmp(files[0], others[0], shallow=False)
-
-
 def _from_entry(folder: str, entry: str) -> Located | None:
     """A state file keeps its absolute paths when the folder is copied, so a namesake in the folder comes first."""
     as_written = os.path.join(folder, entry)
-    nearby = os.path.join(folder, re.split(r"[/\\]", entry)[-1])
-    if not os.path.isabs(entry):
-        return _by_prefix(as_written) or _by_prefix(nearby)
-    if not (found := _by_prefix(nearby)):
-        return _by_prefix(as_written)
-    if (named := index_files(as_written)) and not _same_checkpoint(found.files, named):
-        reason = f"the state file names {entry}, but the folder has a different checkpoint of that name"
-        return Located(found.files, [*found.findings, _instead(reason, found.files)])
-    return found
+    is_inside = os.path.realpath(os.path.dirname(as_written)).startswith(os.path.join(os.path.realpath(folder), ""))
+    if is_inside and (found := _by_prefix(as_written)):
+        return found
+    if found := _by_prefix(os.path.join(folder, re.split(r"[/\\]", entry)[-1])):
+        return found
+    if elsewhere := index_files(as_written):
+        reason = f"the state file in {folder or '.'} names {entry}, which is in another folder"
+        raise _not_named(reason, elsewhere, folder)
+    return None
 
 
 def _only_checkpoint(folder: str, state_fault: str) -> Located:
@@ -135,23 +129,20 @@ def _only_checkpoint(folder: str, state_fault: str) -> Located:
         names = sorted(os.listdir(folder or "."))
     v2 = [name.removesuffix(".index") for name in names if name.endswith(".index")]
     v1 = list(dict.fromkeys(_v1_prefix(name) for name in names if is_v1_file(os.path.join(folder, name))))
-    prefixes = [os.path.join(folder, name) for name in v2 or v1]
+    prefixes = [os.path.join(folder, name) for name in dict.fromkeys(v2 + v1)]
     causes = [warning("other-checkpoint", state_fault, "", folder)] if state_fault else []
     if len(prefixes) > 1:
         message = f"{folder or '.'} holds {len(prefixes)} checkpoints"
-        hint = f"Name one of them: {listing(v2 or v1, 8)}."
+        hint = f"Name one of them: {listing(dict.fromkeys(v2 + v1), 8)}."
         raise TfctlError(Exit.USAGE, error("usage", message, hint, folder), *causes)
     if not prefixes or not (files := index_files(prefixes[0])):
         is_model = any(name.startswith("saved_model.pb") for name in names)
         hint = "This SavedModel has no variables folder." if is_model else ""
         message = f"there is no checkpoint in {folder or '.'}"
         raise TfctlError(Exit.BAD_FILE, error("not-found", message, hint, folder), *causes)
-    findings = []
     if state_fault:
-        findings.append(_instead(state_fault, files))
-    if v2 and v1:
-        findings.append(_instead(f"a V2 checkpoint comes before the V1 checkpoint {v1[0]} beside it", files))
-    return Located(files, findings)
+        raise _not_named(state_fault, files, folder)
+    return _by_prefix(prefixes[0]) or Located(files)
 
 
 def _in_folder(folder: str) -> Located:
@@ -169,7 +160,7 @@ def _in_folder(folder: str) -> Located:
     return _only_checkpoint(folder, f"the state file {state} names {entry}, which does not exist")
 
 
-def _locate(path: str) -> Located:
+def locate(path: str) -> Located:
     folder, name = os.path.split(path)
     if os.path.isfile(path + ".index"):
         prefix = path
@@ -189,12 +180,3 @@ def _locate(path: str) -> Located:
         return Located([path])
     hint = "A checkpoint's data cannot be read without its index."
     raise bad_file("not-found", f"{prefix}.index does not exist", hint, path)
-
-
-def locate(path: str, meant: str | None = None) -> Located:
-    """`meant` is a prefix that `path` stands in for. Finding any other checkpoint is then worth a warning."""
-    found = _locate(path)
-    if meant is None or os.path.realpath(_prefix_of(found.files)) == os.path.realpath(meant):
-        return found
-    hint = "Choose one with --checkpoint."
-    return Located(found.files, [_instead(f"there is no checkpoint {meant}", found.files, hint)])

@@ -4,8 +4,10 @@ from tfctl.commands.flags.choices import GraphFormat
 from tfctl.commands.flags.shared import (
     OUTPUT,
     SET_HELP,
+    ByPosition,
     Checkpoint,
     GraphFlags,
+    GraphOnly,
     GraphPath,
     Init,
     Overwrite,
@@ -48,10 +50,12 @@ def command(
         str, option("--output -o", "OUT", "The .pb or .pbtxt file, or the SavedModel's folder. Required.", OUTPUT)
     ],
     to: ToFormat = "graphdef",
+    graph_only: GraphOnly = False,
     overwrite: Overwrite = False,
     signature: Signature = None,
     checkpoint: Checkpoint = None,
     init: Init = None,
+    by_position: ByPosition = False,
     trust: Trust = False,
     loading: GraphFlags,
 ) -> object:
@@ -66,11 +70,13 @@ def command(
       tfctl convert model.meta --freeze --set is_training=false -o frozen.pb
       tfctl convert old.pb --fix --to saved-model -o serving/1
     """
-    job.allow(overwrite=overwrite, trust=trust)
+    job.allow(overwrite=overwrite, trust=trust, by_position=by_position)
     to_saved_model = GraphFormat.parse(to, "--to") is GraphFormat.SAVED_MODEL
-    if not freeze and not to_saved_model:
+    if freeze or to_saved_model:
+        job.refuse(["--graph-only"], "when the weights are frozen in")
+    else:
         refuse("without --freeze", checkpoint=checkpoint, init=init)
-        job.ignores(["--keep-functions"], "without --freeze")
+        job.refuse(["--keep-functions"], "without --freeze")
     if output == "-" and (job.json or to_saved_model):
         message = "standard output cannot take a SavedModel, or both a graph and --json"
         raise usage(message, "Name a file or folder.", "-o")
@@ -88,6 +94,7 @@ def command(
         loading=loading.options(),
         output=output,
         to_saved_model=to_saved_model,
+        graph_only=graph_only,
         inputs=names_from(inputs),
         outputs=names_from(outputs),
         settings=settings or (),

@@ -5,8 +5,10 @@ from tfctl.commands.flags.choices import GraphFormat
 from tfctl.commands.flags.shared import (
     OUTPUT,
     SET_HELP,
+    ByPosition,
     Checkpoint,
     GraphFlags,
+    GraphOnly,
     GraphPath,
     Init,
     Overwrite,
@@ -83,10 +85,12 @@ def command(
     prune: Annotated[bool, switch("--prune", "Save only what the returned tensors and nodes need.", OUTPUT)] = False,
     freeze: Annotated[bool, switch("--freeze", "Fold the variables of both graphs in as constants.", OUTPUT)] = False,
     to: ToFormat = "graphdef",
+    graph_only: GraphOnly = False,
     overwrite: Overwrite = False,
     signature: Signature = None,
     checkpoint: Checkpoint = None,
     init: Init = None,
+    by_position: ByPosition = False,
     trust: Trust = False,
     loading: GraphFlags,
 ) -> object:
@@ -101,7 +105,7 @@ def command(
       tfctl import head.pb --into base.pb -m x=features --prefix head -o all.pb
       tfctl import b/ --into a/ -m x=y --prefix b --to saved-model -o both
     """
-    job.allow(overwrite=overwrite, trust=trust)
+    job.allow(overwrite=overwrite, trust=trust, by_position=by_position)
     to_saved_model = GraphFormat.parse(to, "--to") is GraphFormat.SAVED_MODEL
     if into is None:
         refuse(
@@ -111,33 +115,50 @@ def command(
             into_init=into_init,
             into_set=into_set,
         )
-    if not freeze and not to_saved_model:
+    if freeze or to_saved_model:
+        job.refuse(["--graph-only"], "when the weights are frozen in")
+    else:
         refuse(
             "without --freeze", checkpoint=checkpoint, into_checkpoint=into_checkpoint, init=init, into_init=into_init
         )
     if output == "-" and to_saved_model:
         raise usage("standard output cannot take a SavedModel", "Name a folder.", "-o")
     if output is None:
-        job.ignores(
-            ["--prune", "--freeze", "--to", "--checkpoint", "--into-checkpoint", "--init", "--into-init"], "without -o"
+        job.refuse(
+            [
+                "--prune",
+                "--freeze",
+                "--to",
+                "--checkpoint",
+                "--into-checkpoint",
+                "--init",
+                "--into-init",
+                "--graph-only",
+            ],
+            "without -o",
         )
     if not input_map:
-        job.ignores(["--allow-missing", "--cast"], "without --input-map")
-    if prefix:
-        job.ignores(["--uniquify-names"], "with --prefix", "--uniquify-prefix avoids a clash under a prefix.")
-    else:
-        job.ignores(["--uniquify-prefix"], "without --prefix", "--uniquify-names avoids a clash with no prefix.")
+        job.refuse(["--allow-missing", "--cast"], "without --input-map")
+    if not prefix:
+        job.refuse(["--uniquify-prefix"], "without --prefix", "--uniquify-names avoids a clash with no prefix.")
     from tfctl.runtime import wheel
 
     wheel.preload()
     from tfctl.display.views.graphs import show_import
-    from tfctl.tasks.import_graph.request import ImportRequest, parse_input_map, parse_placeholder, parse_return_tensor
+    from tfctl.tasks.import_graph.request import (
+        ImportRequest,
+        parse_input_map,
+        parse_placeholder,
+        parse_return_tensor,
+        typed_names,
+    )
     from tfctl.tasks.import_graph.task import import_graph
 
     request = ImportRequest(
         graph=graph,
         loading=loading.options(),
         input_map=parse_input_map(input_map or ()),
+        typed=typed_names(input_map or ()),
         return_tensors=[parse_return_tensor(text) for text in return_tensor or ()],
         return_nodes=return_node or [],
         placeholders=[parse_placeholder(text) for text in placeholder or ()],
@@ -155,6 +176,7 @@ def command(
         prune=prune,
         freeze=freeze,
         to_saved_model=to_saved_model,
+        graph_only=graph_only,
         signature=signature,
         checkpoint=checkpoint,
         init=init or (),

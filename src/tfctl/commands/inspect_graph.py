@@ -42,13 +42,14 @@ def command(
     """
     job.allow(overwrite=overwrite)
     if node is not None and not job.json:
-        job.ignores(["--nodes"], "with --node, except in --json")
+        job.refuse(["--nodes"], "with --node, except in --json")
     if not nodes and dot is None:
-        job.ignores(["--inline"], "without --nodes or --dot")
+        job.refuse(["--inline"], "without --nodes or --dot")
     if node is not None and not job.json:
-        job.ignores(["--layers"], "with --node, which shows one node only")
+        job.refuse(["--layers"], "with --node, which shows one node only")
     if plot is None:
-        job.ignores(["--scope"], "without --plot")
+        job.refuse(["--scope"], "without --plot")
+    job.needs_report(["--node", "--nodes", "--layers"], [dot, plot])
     from tfctl.runtime import wheel
 
     wheel.preload()
@@ -72,5 +73,5 @@ def command(
         plot=draw,
         scope=scope,
     )
-    job.view, job.view_flags = show_summary, ["--node", "--nodes"]
+    job.view = show_summary
     return inspect_graph(request, job.context)

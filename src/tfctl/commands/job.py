@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfctl.display import console
-from tfctl.findings import Finding, no_effect
+from tfctl.files.outputs import descriptor_of
+from tfctl.findings import Finding, usage
 from tfctl.supervisor import Link
 from tfctl.tasks.context import Context
 
@@ -18,8 +19,6 @@ class Job:
         self.view: Callable[[Any], None] | None = None
         #: The long name of each flag that was typed, in order.
         self.typed: list[str] = []
-        #: The command's flags that only add to what `view` shows.
-        self.view_flags: Sequence[str] = ()
         #: The names of all tfctl's commands.
         self.verbs: Sequence[str] = ()
         self._shown: set[Finding] = set()
@@ -27,16 +26,19 @@ class Job:
         if self.json:
             link.expect_json()
 
-    def allow(self, *, overwrite: bool = False, trust: bool = False) -> None:
-        """Pass on --overwrite and --trust, which hold for all that the command does."""
-        self.context.files.overwrite, self.context.trust = overwrite, trust
+    def allow(self, *, overwrite: bool = False, trust: bool = False, by_position: bool = False) -> None:
+        """Pass on the flags that lift a safe default. They hold for all that the command does."""
+        self.context.files.overwrite, self.context.trust, self.context.by_position = overwrite, trust, by_position
 
-    def ignores(self, flags: Sequence[str], reason: str, hint: str = "") -> None:
-        """Note those of the flags that were typed. They have no effect, for this reason."""
-        self.context.findings += self._no_effect(flags, reason, hint)
+    def refuse(self, flags: Sequence[str], reason: str, hint: str = "") -> None:
+        """These flags would mean nothing, for this reason. It is a usage error if one was typed."""
+        if given := [flag for flag in self.typed if flag in flags]:
+            raise usage(f"{', '.join(given)} cannot be used {reason}", hint, given[0])
 
-    def _no_effect(self, flags: Sequence[str], reason: str, hint: str) -> list[Finding]:
-        return [no_effect(flag, reason, hint) for flag in self.typed if flag in flags]
+    def needs_report(self, flags: Sequence[str], outputs: Sequence[str | None]) -> None:
+        """These flags only add to the report, which is left out if one of the `outputs` is standard output."""
+        if any(path is not None and descriptor_of(path) == 1 for path in outputs):
+            self.refuse(flags, "while the data goes to standard output", "Write the data to a file.")
 
     def _warn_now(self, findings: Sequence[Finding]) -> None:
         if not self.json:
@@ -58,8 +60,7 @@ class Job:
 
     def _conclude_text(self, ok: bool, report: object, findings: list[Finding]) -> None:
         if self.context.files.writes_to_stdout:
-            hidden = self._no_effect(self.view_flags, "while the data goes to standard output", "Write it to a file.")
-            console.show_notes([*findings, *hidden], with_results=False)
+            console.show_notes(findings, with_results=False)
             return
         if report is not None and self.view:
             console.show_written(self.context.files.kept(ok))

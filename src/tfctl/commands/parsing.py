@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from tfctl.commands.job import Job
-from tfctl.findings import note, usage
+from tfctl.findings import usage
 
 
 def option(names: str, metavar: str | None, help: str, group: str = "Options", **settings: Any) -> Any:
@@ -102,7 +102,7 @@ class Verb(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         # Only the parser knows how often a flag came, and it uses up the list that it is given.
-        values, _, typed = self.make_parser(ctx).parse_args(args=list(args))
+        typed = self.make_parser(ctx).parse_args(args=list(args))[2]
         rest = super().parse_args(ctx, args)
         job: Job = ctx.obj
         parameter: Any
@@ -112,8 +112,7 @@ class Verb(TyperCommand):
             flag = max(parameter.opts, key=len)
             job.typed.append(flag)
             if times > 1 and not (parameter.multiple or parameter.is_flag):
-                message = f"{flag} is given {times} times, and only the last has an effect: '{values[parameter.name]}'"
-                job.context.findings.append(note("no-effect", message, "Give it once.", flag))
+                raise usage(f"{flag} takes one value, and is given {times} times", "Give it once.", flag)
         return rest
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:

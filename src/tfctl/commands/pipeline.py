@@ -4,6 +4,7 @@ from tfctl.commands.flags.shared import (
     DEVICE_HELP,
     OUTPUT,
     VALUE_HELP,
+    ByPosition,
     Checkpoint,
     DenyOp,
     GraphFlags,
@@ -46,6 +47,7 @@ def command(
     ] = None,
     checkpoint: Checkpoint = None,
     deny_op: DenyOp = None,
+    by_position: ByPosition = False,
     trust: Trust = False,
     loading: GraphFlags,
     device: Annotated[str, option("--device", "DEVICE", DEVICE_HELP, _STEPS)] = "cpu",
@@ -66,7 +68,7 @@ def command(
       tfctl pipeline dataset.pb --consume-ms 20 --plot buffers.png
       tfctl pipeline train.pb --init put --step train_op --steps 1000
     """
-    job.allow(overwrite=overwrite, trust=trust)
+    job.allow(overwrite=overwrite, trust=trust, by_position=by_position)
     from tfctl.runtime import wheel
 
     wheel.preload("numpy")

@@ -29,7 +29,7 @@ def command(
         option(
             "--labels",
             "FILE",
-            "Join as the field 'label': IDX, NPY, lines of integers, or a byte for each record.",
+            "Join as the field 'label': IDX, NPY, text or CSV of integers, or a byte for each record.",
             LAYOUT,
         ),
     ] = None,
@@ -40,7 +40,9 @@ def command(
     shard: Annotated[
         str | None, option("--shard", "I/N", "Read part I, from 0, of N consecutive parts.", _WHICH)
     ] = None,
-    salvage: Annotated[bool, switch("--salvage", "Keep the sound records of a damaged TFRecord file.", _WHICH)] = False,
+    salvage: Annotated[
+        bool, switch("--salvage", "Export what is sound of a damaged or ill-fitting file.", _WHICH)
+    ] = False,
     head: Annotated[int, option("--head", "N", "Records to show.", OUTPUT, min=0, max=100_000)] = 5,
     checksum: Annotated[bool, switch("--checksum", "Show the SHA-256 of the records joined.", OUTPUT)] = False,
     stats: Annotated[bool, switch("--stats", "Show range, mean, deviation and label counts.", OUTPUT)] = False,
@@ -87,7 +89,7 @@ def command(
     from tfctl.runtime import wheel
 
     asked_layout = layout.request()
-    if asked_layout.is_given:  # TFRecords are read without TensorFlow
+    if asked_layout.says_record_size or asked_layout.preset:  # TFRecords are read without TensorFlow
         wheel.preload("numpy", "hashlib", "fastcrc", "isal.isal_zlib")
     from tfctl.display.drawing.plots import save_preview
     from tfctl.display.progress import progress_bar
@@ -113,10 +115,11 @@ def command(
         emit_graph=emit_graph,
     )
     if output is None:
-        job.ignores(["--format"], "without -o", "To write to standard output, add: -o -")
+        job.refuse(["--format"], "without -o", "To write to standard output, add: -o -")
+    job.needs_report(["--head", "--checksum", "--stats"], [output, preview, emit_graph])
     if place.target:
         job.link.unwind_when_stopped()
     picture = job.context.files.file(preview, PLOT)
     draw = partial(save_preview, title=", ".join(files), output=picture) if picture else None
-    job.view, job.view_flags = show_records, ["--head", "--checksum", "--stats"]
+    job.view = show_records
     return read_records(request, job.context, partial(progress_bar, "records"), draw)

@@ -3,6 +3,7 @@ from typing import Annotated
 from tfctl.commands.flags.shared import (
     OUTPUT,
     VALUE_HELP,
+    ByPosition,
     Checkpoint,
     DenyOp,
     GraphFlags,
@@ -42,6 +43,7 @@ def command(
     checkpoint: Checkpoint = None,
     init: Init = None,
     deny_op: DenyOp = None,
+    by_position: ByPosition = False,
     trust: Trust = False,
     loading: GraphFlags,
     place: PlaceFlags,
@@ -97,7 +99,7 @@ def command(
       tfctl run saved_model/ --feed x=@batch.npy --find-nan
       tfctl run model.pb --feed x=random:32x784 --repeat 100 --profile --memory
     """
-    job.allow(overwrite=overwrite, trust=trust)
+    job.allow(overwrite=overwrite, trust=trust, by_position=by_position)
     from tfctl.runtime import wheel
 
     if not memory and memory_limit is None and log_allocations is None:  # these have settings to make first
@@ -142,7 +144,7 @@ def command(
         find_nan=find_nan,
         repro=repro,
     )
-    job.view_flags = ["--repeat", "--profile", "--memory"]
+    job.needs_report(["--repeat", "--profile", "--memory"], [output, trace, log_allocations])
     report = run_graph(request, job.context)
     job.view = show_run  # only now: a run that is out of memory has another report, for --json alone
     return report

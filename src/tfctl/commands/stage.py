@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from tfctl.commands.flags.area import AreaFlags
 from tfctl.commands.flags.layout import LayoutFlags
-from tfctl.commands.flags.shared import OUTPUT, EmitGraph, GraphFlags, Overwrite, PlaceFlags, Trust, refuse
+from tfctl.commands.flags.shared import OUTPUT, ByPosition, EmitGraph, GraphFlags, Overwrite, PlaceFlags, Trust, refuse
 from tfctl.commands.flags.stage import ItemFlags, ModelFlags, WorkerFlags
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import argument, flags_of, option
@@ -62,6 +62,7 @@ def command(
     workers: WorkerFlags,
     layout: LayoutFlags,
     model: ModelFlags,
+    by_position: ByPosition = False,
     trust: Trust = False,
     loading: GraphFlags,
     script: Annotated[
@@ -105,7 +106,7 @@ def command(
       tfctl stage --records data-*.tfrecord --batch-size 64 --capacity 4 \\
           --graph saved_model/ --feed examples=record -o scores.npy
     """
-    job.allow(overwrite=overwrite, trust=trust)
+    job.allow(overwrite=overwrite, trust=trust, by_position=by_position)
     if more_records and not what.records:
         hint = f"Record files come after --records: {flag('--records', more_records[0])}"
         raise usage(f"stage takes no argument such as {more_records[0]} without --records", hint, more_records[0])
@@ -120,16 +121,16 @@ def command(
             plot=plot,
             trace=trace,
         )
-        job.ignores([*flags_of(layout), *flags_of(loading)], "with --script, which has no records and no model")
+        job.refuse([*flags_of(layout), *flags_of(loading)], "with --script, which has no records and no model")
         return _script(job, script, area, place, emit_graph)
     if model.graph is None:
         refuse("without --graph", **vars(model), **vars(loading))
     if not what.records:
         refuse("without --records, which have the labels", accuracy=model.accuracy)
     if (what.keys or "").strip().lower() != "shuffled" and not (workers.jitter and workers.has_delay):
-        job.ignores(["--seed"], "without --keys shuffled, or --jitter on a delay")
+        job.refuse(["--seed"], "without --keys shuffled, or --jitter on a delay")
     if not workers.has_delay:
-        job.ignores(["--jitter"], "without a delay to vary", "Add one, as with --produce-ms 2 --consume-ms 2.")
+        job.refuse(["--jitter"], "without a delay to vary", "Add one, as with --produce-ms 2 --consume-ms 2.")
     capacities = []
     if sweep_capacity is not None:
         refuse("with --sweep-capacity", output=output, trace=trace, capacity=area.capacity)

@@ -49,9 +49,9 @@ def command(
     """
     check_duration(interval, "--interval")
     if graph is None:
-        job.ignores(flags_of(loading), "without --graph")
+        job.refuse(flags_of(loading), "without --graph")
     else:
-        job.ignores(["--container"], "with --graph, which has the attributes")
+        job.refuse(["--container"], "with --graph, which has the attributes")
         refuse(
             "with --graph, which has the attributes",
             capacity=area.capacity,
@@ -61,7 +61,7 @@ def command(
     if count is None and job.json:
         count = 1
     if count == 1:
-        job.ignores(["--interval"], "on a single sample", "Ask for more, as with --count 10.")
+        job.refuse(["--interval"], "on a single sample", "Ask for more, as with --count 10.")
     from tfctl.display.views.watching import show_samples, show_watch
     from tfctl.tasks.watch import AreasOfGraph, DescribedArea, WatchRequest, watch
 

@@ -73,6 +73,8 @@ class Inflater:
         #: How many gzip members hold data, and whether an empty one comes before any of those.
         self.full_members = 0
         self.has_empty_member = False
+        #: Whether zeros follow a gzip member. TensorFlow's readers fail there.
+        self.is_padded = False
 
     def _read(self) -> bytes:
         with reading(self._path):
@@ -111,7 +113,7 @@ class Inflater:
                 self.trailing_data = bool(data)
                 return
             while data and not data.strip(b"\0"):  # tape and tar tools pad gzip files with zeros
-                data = self._read()
+                data, self.is_padded = self._read(), True
             if not data:
                 return
             if not b"\x1f\x8b".startswith(data[:2]):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import marshal
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO
@@ -11,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from tfctl.files.npy import Array, NpyStream, array_streams, storable
-from tfctl.files.outputs import FileOutput, writing
+from tfctl.files.outputs import FileOutput, temporary_file, writing
 from tfctl.findings import usage
 from tfctl.notation import show_shape
 
@@ -59,7 +58,7 @@ def joining(output: FileOutput, names: Sequence[str]) -> Iterator[Callable[[Sequ
                         stream.append(array)
                         continue
                     if stream not in strings:
-                        strings[stream] = _Strings(stack.enter_context(tempfile.TemporaryFile()))
+                        strings[stream] = _Strings(stack.enter_context(temporary_file()))
                     strings[stream].add(array)
 
         yield add

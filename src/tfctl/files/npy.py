@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -13,6 +12,7 @@ from typing import Any, BinaryIO, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from tfctl.files.outputs import temporary_file
 from tfctl.findings import usage
 from tfctl.notation import MIB, listing
 
@@ -132,7 +132,7 @@ def array_streams(output: ArrayOutput, names: Sequence[str]) -> Iterator[list[Np
     check_destination(output, names)
     with output.open() as file, ExitStack() as stack:
         in_place = output.suffix == ".npy" and not output.direct
-        files = [file] if in_place else [cast(BinaryIO, stack.enter_context(tempfile.TemporaryFile())) for _ in names]
+        files = [file] if in_place else [stack.enter_context(temporary_file()) for _ in names]
         streams = [NpyStream(each) for each in files]
         yield streams
         for stream in streams:

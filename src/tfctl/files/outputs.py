@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
 from tfctl.files import scratch
 from tfctl.files.suffixes import OutputKind, split_suffix
@@ -37,6 +38,33 @@ def writing(path: str) -> Iterator[None]:
     except OSError as problem:
         hint = "Its folder does not exist." if isinstance(problem, FileNotFoundError) else ""
         raise unwritable(path, str(problem.strerror or problem), hint) from None
+
+
+@contextmanager
+def writing_temporary() -> Iterator[None]:
+    """Like `writing`, for data that only waits in the temporary folder."""
+    import tempfile
+
+    try:
+        yield
+    except OSError as problem:
+        folder = tempfile.gettempdir()
+        message = f"cannot write to the temporary folder {folder}: {problem.strerror or problem}"
+        raise bad_file("unwritable", message, "Make room there, or name another folder in TMPDIR.", folder) from None
+
+
+class _Spool(io.FileIO):
+    def write(self, data: Any) -> int:
+        with writing_temporary():
+            return super().write(data)
+
+
+def temporary_file() -> BinaryIO:
+    """It has no name. If it cannot grow, the error names the temporary folder, whatever else is being written."""
+    import tempfile
+
+    with writing_temporary(), tempfile.TemporaryFile(buffering=0) as file:
+        return cast(BinaryIO, io.BufferedRandom(_Spool(os.dup(file.fileno()), "r+")))
 
 
 def same_file(a: str, b: str) -> bool:

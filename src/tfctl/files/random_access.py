@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import stat
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -15,7 +14,7 @@ import numpy as np
 from tfctl.files import compression, formats
 from tfctl.files.inputs import label, open_input, reading
 from tfctl.files.npy import Array
-from tfctl.files.outputs import writing
+from tfctl.files.outputs import temporary_file, writing_temporary
 from tfctl.findings import TfctlError
 from tfctl.notation import KIB, MIB
 
@@ -41,6 +40,10 @@ class Stored:
             return data[: os.preadv(self._reach(offset + size), [data.data], offset)]
 
 
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class Input:
     """A file whose first bytes have been read. A pipe stays open, since it cannot be opened again."""
 
@@ -55,6 +58,7 @@ class Input:
         is_pipe = path == "-" or not stat.S_ISREG(status.st_mode) or status.st_size < len(self.head)
         self.pipe = file if is_pipe else None
         self._copy: BinaryIO | None = None
+        self._version = _version(status)
         if not is_pipe:
             file.close()
 
@@ -63,12 +67,17 @@ class Input:
             if file:
                 file.close()
 
+    def has_changed(self) -> bool:
+        """Since it was opened. tfctl checks a file in one pass, and reads it in another."""
+        with reading(self.path):
+            return not self.pipe and _version(os.stat(self.path)) != self._version
+
     def _copy_pipe(self, end: int) -> int:
         """The pipe is copied to a temporary file, but only as far as it has been asked for."""
         assert self.pipe
-        with writing(tempfile.gettempdir()):
+        with writing_temporary():
             if not self._copy:
-                self._copy = tempfile.TemporaryFile()  # noqa: SIM115
+                self._copy = temporary_file()
                 self._copy.write(self.head)
             while self._copy.tell() < end:
                 with reading(self.path):
@@ -118,9 +127,9 @@ class Inflated:
         self._window, self._start = bytearray(), 0
 
     @property
-    def trailing_data(self) -> bool:
-        """Whether a read has found data after the end of a zlib stream."""
-        return self._inflater.trailing_data
+    def stream(self) -> compression.Inflater:
+        """What the reads have found out about it."""
+        return self._inflater
 
     def __call__(self, offset: int, size: int) -> bytes:
         return self.array(offset, size).tobytes()

@@ -167,10 +167,13 @@ def check_folder_name(path: str, kind: OutputKind) -> None:
 
 
 class FolderOutput(StagedOutput):
-    """A folder of one kind. `own_files` lists what belongs to an old one: nothing, if it is of another kind."""
+    """A folder of one kind. `own_files` lists what belongs to an old one: nothing, if it is of another kind.
 
-    def __init__(self, path: str, kind: OutputKind, own_files: Callable[[str], list[str]]) -> None:
-        self._own_files = own_files
+    In the subfolder `shared`, a new file replaces its namesake, and the others stay.
+    """
+
+    def __init__(self, path: str, kind: OutputKind, own_files: Callable[[str], list[str]], shared: str) -> None:
+        self._own_files, self._shared = own_files, shared
         if descriptor_of(path) is None:
             check_folder_name(path, kind)
             with writing(path):
@@ -182,7 +185,8 @@ class FolderOutput(StagedOutput):
             return []
         if not (own := self._own_files(self.real_path)):
             raise usage(f"{self.path} holds other files, and no model to replace", "Name a new folder.", self.path)
-        return own
+        extras = [str(name) for name in self._new() if name.parts[0] == self._shared] if self.workspace else []
+        return own + [name for name in extras if (self._destination / name).is_file()]
 
     def is_main_file(self, name: PurePath) -> bool:
         return len(name.parts) == 1 and Path(self.folder, name).is_file()

@@ -16,7 +16,9 @@ _GZIP = re.compile(r"\.(gz|gzip)$")
 def split_suffix(path: str) -> tuple[str, bool]:
     """The suffix that tells the format, in lower case, and whether .gz follows it. A number is no suffix."""
     name, gzip_suffixes = _GZIP.subn("", _NUMBER.sub("", os.path.basename(path).lower()))
-    return os.path.splitext(_NUMBER.sub("", name))[1], bool(gzip_suffixes)
+    suffix = os.path.splitext(_NUMBER.sub("", name))[1]
+    is_version = suffix[1:2].isdigit() and suffix != ".7z"  # as in mobilenet_1.0_224
+    return "" if is_version else suffix, bool(gzip_suffixes)
 
 
 @dataclass(frozen=True)

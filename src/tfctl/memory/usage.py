@@ -104,14 +104,13 @@ def shortage(
 class Watch:
     def __init__(self, log: native_log.CapturedLog, output: FileOutput | None, limit_mib: int | None) -> None:
         self._log, self._output = log, output
-        #: The limit, unless the allocator is known to ignore it.
         self.limit_mib = limit_mib
         self._earlier_lines: list[str] = []
         #: Whether the events are a GPU's. It is known after `finish`.
         self.saw_gpu = False
 
     def start_last_run(self) -> None:
-        self._earlier_lines = list(self._log.new_lines())
+        self._earlier_lines += self._log.new_lines()
 
     def _all_lines(self) -> Iterator[str]:
         for line in chain(self._earlier_lines, self._log.new_lines()):

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfctl.files.npy import Array
-from tfctl.findings import NOT_IN_JSON, bad_file
-from tfctl.notation import Namer
+from tfctl.findings import NOT_IN_JSON, bad_file, usage
+from tfctl.notation import MAX_RANK, Namer, did_you_mean
+from tfctl.records.declared_features import Storage, decode_feature
 from tfctl.records.layout import Field
 from tfctl.records.sources.source import Columns, objects
-from tfctl.runtime import protos
+from tfctl.runtime import dtypes, protos
 from tfctl.runtime.example_messages import DTYPE_OF_LIST, record_class
 
+#: A feature of that name gives the shape of the one without it.
+SHAPE_SUFFIX = "/shape"
 MOST_FEATURES = 100_000
 _IMAGE = re.compile(rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.S)
 IMAGE_FORMATS = tuple(_IMAGE.groupindex)
@@ -31,6 +35,8 @@ class Key(NamedTuple):
 
 
 PAYLOAD = Key("payload", "data", "string")
+#: Stands for a feature with a name and no value at all, which TensorFlow's parser fails on.
+VALUELESS = Key("valueless", "", "")
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,13 @@ def parse(payload: bytes) -> Any:
     return message if payload in (b"", b"\n\0") else None
 
 
+def _as_field(data: bytes) -> bytes:
+    """As field 1 of a message."""
+    from google.protobuf.wrappers_pb2 import BytesValue
+
+    return BytesValue(value=data).SerializeToString()
+
+
 def _entries(payload: bytes) -> Iterator[tuple[Key, Sequence[Any]]]:
     """Each feature of a record with its values. Those of a feature list are flat."""
     message = parse(payload)
@@ -71,6 +84,8 @@ def _entries(payload: bytes) -> Iterator[tuple[Key, Sequence[Any]]]:
         feature = by_name[name]
         if kind := feature.WhichOneof("kind"):
             yield Key("feature", name, DTYPE_OF_LIST[kind]), getattr(feature, kind).value
+        elif _as_field(_as_field(name.encode())) in payload:
+            yield VALUELESS, ()
     if message.HasField("feature_lists"):
         for name, steps in message.feature_lists.feature_list.items():
             for kind in {step.WhichOneof("kind") for step in steps.feature} - {None}:
@@ -118,13 +133,21 @@ class _Tally:
 class Schema:
     """The features of some records, and the fields that they become."""
 
-    def __init__(self, payloads: Iterable[bytes]) -> None:
+    def __init__(self, payloads: Iterable[bytes], declared: Sequence[Field] = ()) -> None:
         self._tallies: dict[Key, _Tally] = {}
+        self._declared = {field.name: field for field in declared}
+        #: By name: how a declared feature is stored, and the shapes that its records or a shape feature give.
+        self.storages: dict[str, set[Storage]] = {}
+        self._shapes: dict[str, set[tuple[int, ...]]] = {}
+        self.first_valueless: int | None = None
         self.records = 0
         #: The position of the first record that is not an Example.
         self.first_other: int | None = None
         for payload in payloads:
             self._add(payload)
+        if unknown := [name for name in self._declared if name not in self.storages and self.records]:
+            hint = [did_you_mean(unknown[0], (key.name for key in self._tallies)), "--record-bytes reads any file raw."]
+            raise usage(f"--field: the TFRecords have no feature '{unknown[0]}'", hint, "--field", "unknown-name")
         #: Whether no record has a feature. Then the one field is `data`, a record's bytes.
         self.is_opaque = self._tallies.keys() <= {PAYLOAD}
         self._names = Namer()
@@ -136,10 +159,41 @@ class Schema:
             for key in sorted(self._tallies, key=lambda key: (key.kind, key.name, -self._tallies[key].records, key)):
                 if key.kind != "steps":
                     self._add_feature(key)
+            self._apply_shapes()
         self.fields = list(self._fields.values())
 
-    def _add(self, payload: bytes) -> None:
+    def _decoded(self, payload: bytes) -> Iterator[tuple[Key, Any]]:
         for key, values in _entries(payload):
+            if key.kind == "feature" and key.name in self._declared:
+                array, storage = decode_feature(self._declared[key.name], key.dtype, values)
+                self.storages.setdefault(key.name, set()).add(storage)
+                if array.ndim != 1 or storage.prefix or self._declared[key.name].shape:
+                    self._shapes.setdefault(key.name, set()).add(array.shape)
+                yield key._replace(dtype=dtypes.from_numpy(array.dtype)), array.ravel()
+            else:
+                yield key, values
+
+    def _apply_shapes(self) -> None:
+        """A shape feature that is used is no field of its own. Only the first axis may differ between records."""
+        for key, flat in list(self._fields.items()):
+            shape_key = Key("feature", key.name + SHAPE_SUFFIX, "int64")
+            shapes = self._shapes.get(key.name) or self._shapes.get(shape_key.name)
+            if key.kind != "feature" or key.name.endswith(SHAPE_SUFFIX) or not shapes:
+                continue
+            tally, largest, sizes = self._tallies[key], max(shapes), [math.prod(shape) for shape in shapes]
+            fits = (min(sizes), max(sizes)) == (tally.min_length, tally.max_length) and min(largest, default=1) > 0
+            if fits and len({(len(shape), shape[1:]) for shape in shapes}) == 1:
+                self._fields[key] = replace(flat, shape=largest if flat.is_numeric else (*largest, flat.shape[-1]))
+                if self._shapes.get(shape_key.name) == shapes:
+                    self._fields.pop(shape_key, None)
+
+    def _add(self, payload: bytes) -> None:
+        for key, values in self._decoded(payload):
+            if key is VALUELESS:
+                self.first_valueless = self.records if self.first_valueless is None else self.first_valueless
+                continue
+            if key.dtype == "int64" and key.name.endswith(SHAPE_SUFFIX) and len(values) <= MAX_RANK:
+                self._shapes.setdefault(key.name, set()).add(tuple(map(int, values)))
             if key not in self._tallies:
                 if len(self._tallies) >= MOST_FEATURES:
                     raise bad_file("too-large", f"the records have over {MOST_FEATURES:,} different features")
@@ -216,14 +270,14 @@ class Schema:
             return {"data": payloads}
         lists: dict[Key, list[Any]] = {key: [None] * len(payloads) for key in self._fields}
         for number, payload in enumerate(payloads):
-            for key, values in _entries(payload):
+            for key, values in self._decoded(payload):
                 if key in lists:
                     lists[key][number] = values[:]
         return {field.name: _column(field, lists[key]) for key, field in self._fields.items()}
 
 
 def _column(field: Field, lists: list[Any]) -> Array:
-    dtype = field.dtype if field.is_numeric else object
+    dtype = dtypes.to_numpy(field.dtype) if field.is_numeric else object
     try:
         if not field.is_ragged:
             if None in lists:

@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from tfctl.files.npy import Array
 
 PADDING = "_"
+#: In place of a dtype, for a feature that `tf.io.serialize_tensor` wrote.
+TENSOR = "tensor"
 #: The reader op keeps record + footer in a 32-bit int.
 MAX_RECORD_BYTES = 2 * GIB - 1
-_ELEMENT_BYTES = {"string": 1, "bytes": 1, "int24": 3}
+_ELEMENT_BYTES = {"string": 1, "bytes": 1, "int24": 3, TENSOR: 1}
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,6 @@ class Field:
     def bytes(self) -> int:
         element_bytes = _ELEMENT_BYTES.get(self.dtype) or dtypes.size(self.dtype)
         return math.prod(self.shape) * element_bytes
-
-    @property
-    def has_byte_order(self) -> bool:
-        return self.bytes > math.prod(self.shape)
 
     @property
     def is_numeric(self) -> bool:
@@ -91,6 +89,8 @@ def parse_field(text: str) -> Field:
     name, *rest = (part.strip() for part in text.split(":"))
     if not name or len(rest) not in (1, 2):
         raise usage(f"--field wants NAME:DTYPE[:SHAPE], not '{text}'", "For example: image:uint8:3x32x32", "--field")
+    if rest == [TENSOR]:
+        return Field(name=name, dtype=TENSOR)
     dtype = dtypes.parse(rest[0], "--field", (*dtypes.PLAIN, "int24"))
     if rest[0].lower() == "bytes":  # elsewhere only another word for string
         dtype = "bytes"
@@ -175,11 +175,6 @@ class LayoutRequest:
         least_size = max(1, sum(each.bytes for each in self.fields))
         record_bytes = self.sizes.get("record_bytes", least_size)
         Layout(record_bytes, footer_bytes=self.sizes.get("footer_bytes", 0), fields=self.fields).checked()
-
-    @property
-    def is_given(self) -> bool:
-        """Then the records are fixed-length ones, whatever the files hold."""
-        return bool(self.sizes or self.fields or self.preset)
 
     @property
     def says_record_size(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfctl.files.random_access import ReadAt
 from tfctl.findings import TfctlError, bad_file
-from tfctl.notation import KIB, Namer
+from tfctl.notation import MIB, Namer
 from tfctl.records.layout import MAX_RECORD_BYTES, PADDING, Field
 from tfctl.runtime import dtypes
 
@@ -27,6 +27,8 @@ _WAV_TYPES = {
 _MOST_WAV_CHUNKS = 200
 _MOST_WAV_PADDING = 4096
 #: The presets that take the layout from the file.
+#: NumPy's own limit of 10,000 bytes is too low for an export of a few hundred features.
+_LONGEST_NPY_HEADER = 8 * MIB
 WITH_HEADER = ("idx", "wav", "npy")
 _CIFAR_IMAGE = Field("image", "uint8", (3, 32, 32))
 
@@ -176,14 +178,15 @@ def _npy(read: ReadAt, path: str) -> Preset:
 
     import numpy as np
 
-    header = io.BytesIO(read(0, 64 * KIB))
+    length = int.from_bytes(read(8, 2 if read(6, 1) == b"\x01" else 4), "little")
+    header = io.BytesIO(read(0, 12 + min(length, _LONGEST_NPY_HEADER)))
     formats: Any = np.lib.format
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             version = formats.read_magic(header)
             read_header = formats.read_array_header_1_0 if version == (1, 0) else formats.read_array_header_2_0
-            shape, fortran, dtype = read_header(header)
+            shape, fortran, dtype = read_header(header, max_header_size=_LONGEST_NPY_HEADER)
     except Exception as problem:  # NumPy's header parser raises half a dozen kinds
         if "EOF: reading" in str(problem):
             raise _cut_short(path, "NPY") from None

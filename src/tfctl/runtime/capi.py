@@ -37,6 +37,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # name without TF_: (result, *argum
     "GraphVersions": (None, P, P, P),
     "GraphGetTensorNumDims": (c_int, P, Output, P),
     "GraphGetTensorShape": (None, P, Output, P, c_int, P),
+    "SetRequireShapeInferenceFns": (None, P, ctypes.c_bool),
     "OperationName": (c_char_p, P),
     "OperationNumOutputs": (c_int, P),
     "OperationOutputType": (c_int, Output),

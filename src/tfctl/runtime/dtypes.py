@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from tfctl.findings import usage
@@ -87,3 +88,29 @@ def from_numpy(dtype: np.dtype[Any]) -> str:
     if dtype.kind in "OSU":
         return "string"
     return dtype.name if dtype.name in _SIZES else ""
+
+
+def changed_by_cast(array: Any, target: str) -> Any:
+    """For each number, whether a cast would change it. A fraction may be rounded to a narrower float."""
+    import numpy as np
+
+    wanted = to_numpy(target)
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of a lost imaginary part
+        cast = array.astype(wanted)
+        if may_round(from_numpy(array.dtype), target):
+            return np.isfinite(array) & ~np.isfinite(cast)
+        return (cast.astype(array.dtype) != array) | ((cast.real.astype(np.float64) < 0) != (array.real < 0))
+
+
+def may_round(source: str, target: str) -> bool:
+    if target.startswith("complex"):
+        return is_float(source) or source.startswith("complex")
+    return is_float(source) and is_float(target)
+
+
+def always_fits(source: str, target: str) -> bool:
+    """NumPy calls int64 to float64 safe, which it is not."""
+    import numpy as np
+
+    return bool(np.can_cast(to_numpy(source), to_numpy(target))) and not ("int64" in source and "int" not in target)

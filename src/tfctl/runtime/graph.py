@@ -72,6 +72,7 @@ def _delete_in_background(pointer: int) -> None:
 class Graph(Handle):
     def __init__(self, graph_def: protos.GraphDef | None = None) -> None:
         super().__init__(tf.NewGraph(), tf.DeleteGraph)
+        tf.SetRequireShapeInferenceFns(self, False)  # as Python does: many custom ops have no shape function
         if graph_def is not None:
             self.import_graph_def(graph_def.SerializeToString())
 
@@ -89,6 +90,9 @@ class Graph(Handle):
 
     def dtype(self, ref: Ref) -> str:
         return dtypes.name(tf.OperationOutputType(self.output(ref)))
+
+    def is_reference(self, ref: Ref) -> bool:
+        return dtypes.is_ref(tf.OperationOutputType(self.output(ref)))
 
     def shape(self, ref: Ref) -> Shape:
         output = self.output(ref)

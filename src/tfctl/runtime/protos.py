@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from tensorflow.core.protobuf.config_pb2 import RunOptions as RunOptions
     from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef as AssetFileDef
     from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef as MetaGraphDef
+    from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef as SignatureDef
     from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo as TensorInfo
     from tensorflow.core.protobuf.queue_runner_pb2 import QueueRunnerDef as QueueRunnerDef
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel as SavedModel
@@ -68,7 +69,7 @@ _FILES = {
     "core/framework/variable": "VariableDef",
     "core/framework/versions": "VersionDef",
     "core/protobuf/config": "ConfigProto RunMetadata RunOptions",
-    "core/protobuf/meta_graph": "AssetFileDef MetaGraphDef TensorInfo",
+    "core/protobuf/meta_graph": "AssetFileDef MetaGraphDef SignatureDef TensorInfo",
     "core/protobuf/queue_runner": "QueueRunnerDef",
     "core/protobuf/saved_model": "SavedModel",
     "core/protobuf/saved_object_graph": "SavedObject SavedObjectGraph",

@@ -279,6 +279,6 @@ def run_once(pipeline: Pipeline, meter: Meter, save: Deliver | None = None, trac
     except TfctlError as failure:
         threads = pipeline.workers.producers + pipeline.workers.consumers
         if failure.status == Exit.FAILED and (misfit := results.misfit(threads)):
-            raise TfctlError(Exit.FAILED, misfit) from None
+            raise misfit from None
         raise
     return _report(pipeline, meter, results, outcome)

@@ -74,6 +74,8 @@ class Confusion:
 
 @dataclass(frozen=True, kw_only=True)
 class Accuracy:
+    #: The output that was compared with the labels.
+    scored: str
     correct: int
     total: int
     #: From 0 to 1. None if there were no records.

@@ -52,10 +52,13 @@ def judge(meter: Meter, workers: Workers) -> Verdict:
         blocked = 0.0  # the area was never full, so producers waited only for each other's turn
     if blocked > starved + _NOTABLE_SHARE:
         return Verdict("consumer", f"consumers are the bottleneck (producers blocked {blocked:.0%})")
-    if starved > blocked + _NOTABLE_SHARE:
+    # Consumers with items waiting are not starved, whatever the clocks say: they were starting, or kept off the cores.
+    has_backlog = meter.peak_size >= max(4 * (workers.producers + workers.consumers), meter.unstaged / 20)
+    if starved > blocked + _NOTABLE_SHARE and not has_backlog:
         return Verdict("producer", f"producers are the bottleneck (consumers starved {starved:.0%})")
     # With room to spare a slow consumer blocks nobody, and shows as a backlog.
-    if meter.peak_size > 1 and meter.seconds > 0.05 and meter.last_put < 0.7 * meter.seconds:
+    ends_late = meter.peak_size > 1 and meter.seconds > 0.05 and meter.last_put < 0.7 * meter.seconds
+    if ends_late or (has_backlog and starved > blocked + _NOTABLE_SHARE):
         return Verdict("consumer", f"consumers are the bottleneck (a backlog of {meter.peak_size:,} built up)")
     if min(blocked, starved) > _NOTABLE_SHARE:
         return Verdict("none", "both sides wait for each other; more capacity may help")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tfctl.files.inputs import label
-from tfctl.findings import Exit, Finding, TfctlError, usage, warning
+from tfctl.findings import Exit, TfctlError, bad_file, usage
 from tfctl.memory.events import MAX_REQUEST_BYTES, Event, read_log
 from tfctl.memory.replay import Allocation, Attributes, prepare, replay, smallest_limit_mib
 from tfctl.memory.usage import OutOfMemory, limit_in_mib, memory_use, shortage
@@ -38,16 +38,16 @@ class AllocReport:
     out_of_memory: OutOfMemory | None = None
 
 
-def _cut_short(log: str) -> Finding:
-    message = f"{label(log)} is from a run that ran out of memory, so the limit may be too small for a whole run"
-    return warning("weak-evidence", message, "Make the log again, with no --memory-limit.", log)
+def _cut_short(log: str) -> TfctlError:
+    message = f"{label(log)} ends where its run ran out of memory, so it cannot tell the limit for a whole run"
+    return bad_file("truncated", message, "Make the log again, with no --memory-limit.", log)
 
 
-def _events(request: AllocRequest, context: Context) -> list[Event]:
+def _events(request: AllocRequest) -> list[Event]:
     if request.log is not None:
         logged = list(read_log(request.log))
         if request.find_limit and not all(event.ok for event in logged):
-            context.findings.append(_cut_short(request.log))
+            raise _cut_short(request.log)
         return [replace(event, ok=True) for event in logged]  # a request that was refused is made again
     if not all(0 < size <= MAX_REQUEST_BYTES for size in request.sizes):
         raise usage(f"--size must be above 0, and at most {show_size(MAX_REQUEST_BYTES)}", "", "--size")
@@ -57,7 +57,7 @@ def _events(request: AllocRequest, context: Context) -> list[Event]:
 def alloc(request: AllocRequest, context: Context) -> AllocReport:
     """TensorFlow must not have been loaded yet."""
     asked_mib = None if request.limit_bytes is None else limit_in_mib(request.limit_bytes, "--limit")
-    events = _events(request, context)
+    events = _events(request)
     prepare()
     smallest_mib = smallest_limit_mib(events) if request.find_limit else None
     limit_mib = asked_mib or smallest_mib or DEFAULT_LIMIT_MIB

@@ -13,7 +13,7 @@ from tfctl.checkpoints.renaming import parse_renames
 from tfctl.checkpoints.slices import Selection, parse_slice, whole
 from tfctl.files.outputs import FileOutput
 from tfctl.files.suffixes import ARRAYS
-from tfctl.findings import Exit, Finding, TfctlError, as_warnings, no_effect, usage, warning
+from tfctl.findings import Exit, Finding, TfctlError, as_warnings, usage, warning
 from tfctl.notation import listing
 from tfctl.runtime import dtypes
 from tfctl.runtime.tensor_report import TensorReport, report_tensor
@@ -136,9 +136,9 @@ def _write_copy(saved: Checkpoint, request: CheckpointRequest, prefix: str, cont
         replacements=averages,
     )
     if len(edits.partitions) < len(request.partitions):
-        context.findings.append(no_effect("--repartition", "on a tensor that a later one names again"))
+        raise usage("--repartition names one tensor twice", "Give it once for each.", "--repartition")
     if any(key in edits.dropped for key in edits.partitions):
-        context.findings.append(no_effect("--repartition", "on a tensor that is dropped"))
+        raise usage("--repartition names a tensor that is dropped", "Leave it out of one.", "--repartition")
     rewrite(saved, edits, output)
     return replace(
         _list(open_checkpoint(output.prefix)), prefix=output.path, dropped=sorted(edits.dropped), kept=drops.kept

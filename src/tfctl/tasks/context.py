@@ -16,6 +16,8 @@ class Context:
     strict: bool = False
     #: Whether a graph may write files, open connections and bring outside files into a result.
     trust: bool = False
+    #: Whether --by-position was given.
+    by_position: bool = False
     #: The arguments that hold a URL. The user asked for those connections.
     typed_urls: Sequence[str] = ()
     #: Whether the process is the command's alone, so that it may give up rights for good.

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tfctl.findings import no_effect
 from tfctl.tasks.context import Context
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ def _load(path: str, options: LoadOptions, context: Context) -> Model:
     from tfctl.runtime import registry
 
     model = open_model(path, options.tags)
+    model.matches_by_position = context.by_position
     if options.clear_devices:
         clear_devices(model.edit())
     for library in options.op_libraries:
@@ -43,24 +43,18 @@ def load_models(paths: Sequence[str], options: LoadOptions, context: Context) ->
         from tfctl.runtime.offline import go_offline
 
         go_offline()
-    models = [_load(path, options, context) for path in paths]
-    if options.tags is not None and not any(model.format == "saved_model" for model in models):
-        context.findings.append(no_effect("--tags", "on a graph that is not a SavedModel"))
-    return models
+    return [_load(path, options, context) for path in paths]
 
 
-def expect_checkpoint(model: Model, checkpoint: str | None, flag: str, context: Context) -> None:
-    """Count its files among the inputs, and say so if the model has no use for them."""
+def expect_checkpoint(checkpoint: str | None, context: Context) -> None:
+    """Count its files among the inputs."""
     if checkpoint is not None:
         from tfctl.checkpoints.index import open_checkpoint
-        from tfctl.graphs.ir import traits
 
         context.files.reads(open_checkpoint(checkpoint).files)
-        if not any(scope.with_op(traits.VARIABLES | traits.MUTABLE_TABLES) for scope in model.index.scopes):
-            context.findings.append(no_effect(flag, "on a graph that has no variables"))
 
 
 def load_model(path: str, options: LoadOptions, context: Context, checkpoint: str | None = None) -> Model:
     (model,) = load_models([path], options, context)
-    expect_checkpoint(model, checkpoint, "--checkpoint", context)
+    expect_checkpoint(checkpoint, context)
     return model

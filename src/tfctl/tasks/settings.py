@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tfctl.findings import usage
 from tfctl.graphs.analysis.shapes import Specs
@@ -43,3 +43,12 @@ def parse_settings(model: Model, typed: Mapping[Ref, str], context: Context) -> 
     feeds = {ref: (specs[ref], text) for ref, text in typed.items()}
     values = parse_feeds(feeds, feeding=Feeding(findings=context.findings))
     return {ref: Setting(value=value, dtype=specs[ref].dtype) for ref, value in values.items()}
+
+
+def refuse_unused_settings(model: Model, settings: Iterable[Ref], kept: Sequence[Ref] = ()) -> None:
+    """With `kept`, only what those need is saved."""
+    index = model.index
+    needed = index.needed_by(ref for ref in kept if index.has(ref)) if kept else index.nodes
+    for ref in settings:
+        if ref not in kept and not any(edge.node in needed for edge in index.readers_of(ref)):
+            raise usage(f"nothing in the result uses {ref}", "Leave that out of --set.", "--set", "unused-key")

@@ -42,7 +42,8 @@ class LayoutFlags:
         option(
             "--field",
             "NAME:DTYPE[:SHAPE]",
-            "One part of a record. Give the parts in their stored order; the name _ is padding.",
+            "One part of a record, in the stored order; the name _ is padding. Of a TFRecord, how to decode a "
+            "feature; NAME:tensor reads a serialized tensor.",
             LAYOUT,
         ),
     ] = None
@@ -61,7 +62,6 @@ class LayoutFlags:
     ] = None
 
     def request(self) -> "LayoutRequest":
-        """The flags stay text until here, so a command that has no use for them does not refuse a wrong word."""
         from tfctl.records.layout import LayoutRequest, parse_field
 
         sizes = {}

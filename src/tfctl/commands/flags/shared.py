@@ -30,6 +30,10 @@ Checkpoint = Annotated[
         LOADING,
     ),
 ]
+ByPosition = Annotated[
+    bool, switch("--by-position", "Match variables to a checkpoint's of other names, by their place.", LOADING)
+]
+GraphOnly = Annotated[bool, switch("--graph-only", "Write the graph without the weights that it came with.", OUTPUT)]
 Init = Annotated[list[str] | None, option("--init", "NODE", "A node to run first, such as an initialiser.", LOADING)]
 DenyOp = Annotated[
     list[str] | None, option("--deny-op", "OP", "Exit 1, before anything runs, if this op would run.", LOADING)

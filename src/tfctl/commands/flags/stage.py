@@ -51,11 +51,11 @@ class ItemFlags:
         option(
             "--labels",
             "FILE",
-            "Join as the field 'label': IDX, NPY, lines of integers, or a byte for each record.",
+            "Join as the field 'label': IDX, NPY, text or CSV of integers, or a byte for each record.",
             _ITEMS,
         ),
     ] = None
-    salvage: Annotated[bool, switch("--salvage", "Keep the sound records of a damaged TFRecord file.", _ITEMS)] = False
+    salvage: Annotated[bool, switch("--salvage", "Use what is sound of a damaged or ill-fitting file.", _ITEMS)] = False
 
     def request(self, area: AreaFlags, layout: LayoutFlags, more_files: list[str]) -> "GeneratedItems | RecordItems":
         from tfctl.staging.supplies.items import Keys
@@ -160,11 +160,14 @@ class ModelFlags:
         ),
     ] = None
     channels_last: Annotated[bool, switch("--channels-last", "Turn CxHxW records into HxWxC.", _MODEL)] = False
+    cast: Annotated[bool, switch("--cast", "Cast records to the input's dtype even where a value changes.", _MODEL)] = (
+        False
+    )
     fetch: Annotated[
         list[str] | None, option("--fetch", "TENSOR", "What to compute. Default: the likely outputs.", _MODEL)
     ] = None
     accuracy: Annotated[
-        bool, switch("--accuracy", "Compare the first fetch, as class ids or scores, with the field 'label'.", _MODEL)
+        bool, switch("--accuracy", "Compare the model's classes or scores with the field 'label'.", _MODEL)
     ] = False
     signature: Signature = None
     checkpoint: Checkpoint = None
@@ -191,6 +194,7 @@ class ModelFlags:
             request=request,
             normalize=None if self.normalize is None else Normalization.parse(self.normalize),
             channels_last=self.channels_last,
+            cast=self.cast,
             deny_ops=names_from(self.deny_op),
             accuracy=self.accuracy,
         )

@@ -51,6 +51,7 @@ def show_import(report: ImportReport, has_input_map: bool) -> None:
     tensors = ((t.requested, t.name, t.dtype, show_shape(t.shape)) for t in report.return_tensors)
     table("Return tensors", ["requested", "tensor", "dtype", "shape"], tensors)
     table("Return nodes", ["requested", "node", "op"], ((n.requested, n.name, n.op) for n in report.return_nodes))
+    table("Mapped inputs", ["requested", "key", "replaced by"], ((m.requested, m.name, m.to) for m in report.mapped))
     missing = zip(report.missing_unused_key_names, report.missing_unused_key_indexes, strict=True)
     table("Missing input-map keys", ["name", ">index"], missing, empty="none" if has_input_map else "")
     if report.created:

@@ -132,7 +132,7 @@ def _show_accuracy(accuracy: Accuracy) -> None:
     wrong = accuracy.total - accuracy.correct
     say()
     facts(
-        ("accuracy", f"{accuracy.correct:,} of {accuracy.total:,}{score}"),
+        ("accuracy", f"{accuracy.correct:,} of {accuracy.total:,}{score}, by {accuracy.scored}"),
         ("misclassified", show_values(accuracy.misclassified, wrong, most=8)),
     )
     rows = [

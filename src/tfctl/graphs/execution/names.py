@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tfctl.findings import Exit, Finding, TfctlError, error, usage
+from tfctl.graphs.analysis.calls import callee
 from tfctl.graphs.analysis.checking.faults import MOST_SUGGESTIONS
 from tfctl.graphs.analysis.endpoints import Endpoints, default_outputs, likely_endpoints
 from tfctl.graphs.formats.model import NO_SIGNATURE, Model, Signature
@@ -124,7 +125,7 @@ class Names:
     def _of_signature(self) -> list[str]:
         """The nodes that it needs, with its calls inlined."""
         if not self._has_inlined_signature:
-            self.model, self._has_inlined_signature = inlined(self.model, self._needed()), True
+            self.model, self._has_inlined_signature = inlined(self.model, self._needed(), keeps_paired=True), True
         needed = self._needed()
         return [name for name in self.model.index.nodes if name in needed]
 
@@ -161,7 +162,10 @@ class Names:
                 return typed if typed in matches else matches[0]
             if matches:
                 return ambiguous(typed, role, matches)
-            if inside := among.enclosed_matches(typed):
+            inside = among.enclosed_matches(typed)
+            if inside and (
+                self._has_inlined_all or not callee(self.model.index, self.model.index.nodes[inside[0].outermost])
+            ):
                 return self._out_of_reach(typed, role, side, inside[0].outermost)
         return None
 
@@ -181,12 +185,15 @@ class Names:
     # Any name
 
     def find(self, name: str, role: str, side: Side, *, inner: bool = True) -> Ref | Finding | None:
-        """A top-level node, else a key, else an inner node. None if nothing has that name."""
+        """A key of that side, else a top-level node, another key or an inner node. None if nothing has that name.
+
+        A node that has a key's name is still reached as name:0.
+        """
         ref = Ref.parse(name)
-        if ref.node in self.model.original.index.nodes:
-            return ref
         other = Side.OUTPUT if side is Side.INPUT else Side.INPUT
         own, others = self._keys(side), self._keys(other)
+        if ref.node in self.model.original.index.nodes and name.removeprefix("^") not in own:
+            return ref
         if spec := own.get(name) or others.get(name):
             return Ref.parse(spec.name)
         if ref.index <= 0 and (spec := own.get(ref.node) or others.get(ref.node)):
@@ -276,7 +283,6 @@ class Names:
         return Ref.parse(name)
 
     def tensor(self, name: str, role: str, side: Side) -> Ref:
-        """Here a key of that side wins even over a node of its name, which is still reached as name:0."""
         keys = self._keys(side)
         ref = Ref.parse(keys[name].name if name in keys else name)
         if ref.index == CONTROL:

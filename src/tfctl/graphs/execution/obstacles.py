@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator, Sequence
 from tfctl.findings import Exit, TfctlError, error
 from tfctl.graphs.analysis import strings
 from tfctl.graphs.analysis.checking import checks
-from tfctl.graphs.analysis.checking.faults import Fault, group
+from tfctl.graphs.analysis.checking.faults import Fault, Subject, group
 from tfctl.graphs.analysis.composites import Composite, composite_inputs
 from tfctl.graphs.analysis.features import ExampleSpec, with_features
 from tfctl.graphs.analysis.shapes import Specs, describe
@@ -91,6 +91,9 @@ def missing_feeds(model: Model, missing: Sequence[Ref], needed: set[str], first_
     if queues := [ref.node for ref in missing if model.index.ops[ref.node] not in traits.PLACEHOLDERS]:
         hint.insert(0, f"Nothing fills {listing(dict.fromkeys(queues))} here, so it would wait for ever.")
         hint.append(f"Or run the graph's own input pipeline: {flag('tfctl pipeline', model.path)}")
+    if queues and len(queues) == len(missing):
+        message = f"deadlock: nothing fills {listing(dict.fromkeys(queues))}, so it would wait for ever"
+        return TfctlError(Exit.STUCK, error("deadlock", message, hint[1:], ", ".join(map(str, missing))))
     described = listing((describe(specs[ref]) for ref in missing), 50)
     message = f"{count(len(missing), 'input has', 'inputs have')} no value: {described}"
     return TfctlError(Exit.USAGE, error("missing-feed", message, hint, ", ".join(map(str, missing))))
@@ -105,6 +108,16 @@ def refuse_absent_devices(index: GraphIndex, needed: set[str], place: Place) -> 
                 faults += [Fault("device-pin", "error", message, hint, scope.label(n)) for n in names if n in running]
     if faults:
         raise TfctlError(Exit.UNAVAILABLE, *group(faults))
+
+
+def refuse_unknown_attributes(model: Model, running: set[str]) -> None:
+    """TensorFlow would ignore one, and so compute something else than the graph's author did."""
+    subject, faults = Subject(model.index, model.path), list[Fault]()
+    for scope, names in model.index.scopes_run_by(running):
+        labels = {scope.label(name) for name in scope.nodes if name in names}
+        faults += [fault for fault in checks.unknown_attributes(subject, scope) if fault.node in labels]
+    if faults:
+        raise TfctlError(Exit.NO, *(finding.at("error") for finding in group(faults)))
 
 
 def refuse_python_ops(index: GraphIndex, needed: set[str]) -> None:

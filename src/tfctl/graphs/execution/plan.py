@@ -16,9 +16,9 @@ from tfctl.graphs.execution.state.restore import Restore, Saver, Stored
 from tfctl.graphs.execution.state.setup import Setup, plan_setup
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
-from tfctl.graphs.ir.attributes import dtype_attribute
+from tfctl.graphs.ir.attributes import dtype_attribute, text_attribute
 from tfctl.graphs.ir.editor import Editor
-from tfctl.graphs.passes.bake_assets import bake_assets
+from tfctl.graphs.passes.bake_assets import bake_assets, name_tables
 from tfctl.graphs.passes.for_runs.spread_pins import spread_pins
 from tfctl.graphs.passes.for_runs.unoptimized_call import unoptimized_call
 from tfctl.graphs.passes.pruning.cut import copy_for_cut, cut, name_stand_ins
@@ -103,6 +103,18 @@ def _savers(editor: Editor, restore: Restore) -> list[Saver]:
     return savers
 
 
+def _fail_on_abort(editor: Editor) -> None:
+    """The op Abort would end the process, even with status 0."""
+    for scope in editor.scopes():
+        for name in scope.index.with_op({"Abort"}):
+            waits, said = scope.index.control_inputs(name), text_attribute(scope.index.nodes[name], "error_msg")
+            never = scope.add_constant("tfctl/abort", False, "bool", waits)
+            message = scope.add_constant(
+                "tfctl/abort", encode(f"the graph called Abort {said}".strip()), "string", waits
+            )
+            scope.replace(name, "Assert", [Ref(never, 0), Ref(message, 0)], T=Types(["string"]))
+
+
 def _unfed(model: Model, needed: set[str], feeds: Mapping[Ref, TensorSpec], setup: Setup) -> list[Ref]:
     given = {*feeds, *(Ref(name, 0) for name in setup.assets)}
     if setup.restore and setup.restore.saver:
@@ -142,6 +154,8 @@ def make_plan(
     running = [index.nodes[name] for name in sorted(needed | setup_nodes)]
     check_expansion(index, running, model.path, to_run=True)
     check_recursion(index, running, model.path)
+    if place:
+        obstacles.refuse_unknown_attributes(model, needed | setup_nodes)
     check_constants(index, needed | setup_nodes, model.path)
     check_function_tensors(index, needed | setup_nodes, model.path)
     # A fed tensor that the setup needs as it is, such as a variable, stays; TensorFlow overrides it for the one run.
@@ -150,6 +164,8 @@ def make_plan(
     stand_ins, editor = name_stand_ins(index, points, kept), copy_for_cut(index, points, kept)
     cut(editor, stand_ins=stand_ins, outputs=kept)
     bake_assets(editor, paths={name: path for name, path in setup.assets.items() if Ref(name, 0) not in feeds})
+    name_tables(editor)
+    _fail_on_abort(editor)
     if place and place.is_gpu:
         spread_pins(editor)
     fed = {ref: Ref.parse(stand_ins[ref].name) if ref in stand_ins else ref for ref in feeds}

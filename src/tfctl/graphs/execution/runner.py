@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from tfctl.checkpoints.values import restorable, unreadable
 from tfctl.files.npy import Array
-from tfctl.findings import TfctlError
+from tfctl.findings import Exit, TfctlError, error
 from tfctl.graphs.analysis.calls import calls_in
 from tfctl.graphs.analysis.checking.diagnosis import import_or_explain
 from tfctl.graphs.analysis.checking.faults import Subject
@@ -22,7 +22,7 @@ from tfctl.graphs.execution.plan import Plan
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.passes.inline import inline
-from tfctl.notation import listing
+from tfctl.notation import compatible, listing, show_shape
 from tfctl.runtime import activity, protos, settings
 from tfctl.runtime.capi import TensorFlowError, encode
 from tfctl.runtime.devices import Place
@@ -141,6 +141,7 @@ class Runner:
     def __enter__(self) -> Runner:
         activity.announce(f"setting up {self._plan.model.path}")
         graph, self.fetches = import_plan(self._plan, self._place.device, self._host)
+        self._shapes = [graph.shape(ref) for ref in map(Ref.parse, self.fetches) if ref.index != CONTROL]
         self.session = Session(graph, self._config, self._place.target)
         self.watchdog = Watchdog(self.session, self._probes, self._scope)
         try:
@@ -236,6 +237,17 @@ class Runner:
         doing = f"running {listing((str(ref).removeprefix('^') for ref in plan.fetches), 3)}"
         loops = [scope.label(name) for scope, name in plan.model.index.run_by(plan.needed, traits.LOOPS | {"LoopCond"})]
         return f"{doing}, which needs the loop {listing(loops, 3)}" if loops else doing
+
+    def check_shapes(self, arrays: Sequence[Array]) -> None:
+        """For the plan's fetches. With oneDNN, a convolution that has no room gives garbage of its input's shape."""
+        tensors = [ref for ref in self._plan.fetches if ref.index != CONTROL]
+        for ref, array, shape in zip(tensors, arrays, self._shapes, strict=True):
+            if not compatible(array.shape, shape):
+                message = (
+                    f"{ref} came out as {show_shape(array.shape)}, and the graph says that it is {show_shape(shape)}"
+                )
+                hint = "Its values cannot be trusted. Is an input too small for the model?"
+                raise TfctlError(Exit.FAILED, error("shape-mismatch", message, hint, str(ref)))
 
     def run(self, values: Mapping[Ref, Array] | None = None) -> list[Array]:
         step = self.step(self._plan.fetches, values or {}, protos.RunOptions(report_tensor_allocations_upon_oom=True))

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import glob
 import os
+import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tfctl.findings import Exit, TfctlError, bad_file, error
+from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, warning
 from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
+from tfctl.notation import flag, listing
 from tfctl.runtime import protos
 from tfctl.runtime.graph import Ref
 
@@ -66,26 +70,79 @@ def neighbouring_files(model: Model) -> list[str]:
     return []
 
 
-def own_checkpoint(model: Model) -> Checkpoint | None:
-    """A SavedModel's; or the one that a .meta file is named after, else the latest in its folder."""
-    from tfctl.checkpoints.index import open_checkpoint
+def _meta_prefix(path: str) -> str | None:
+    name = path.removesuffix(".gz")
+    return name.removesuffix(".meta") if name.endswith(".meta") else None
+
+
+def _latest_beside(path: str) -> str | None:
+    """The prefix that the state file beside a .meta file names, whether or not it belongs to that graph."""
+    from tfctl.checkpoints import state_file
+
+    try:
+        entry = state_file.latest(os.path.join(os.path.dirname(path), "checkpoint"))
+    except (state_file.UnreadableError, TfctlError):
+        return None
+    return os.path.join(os.path.dirname(path), re.split(r"[/\\]", entry)[-1])
+
+
+def own_prefix(path: str) -> str | None:
+    """Of the checkpoint that comes with the graph in this file, if there is one.
+
+    A graph that was saved once as model.meta, with no step, goes with the latest of model-100, model-200 and so on.
+    """
     from tfctl.checkpoints.locating import index_files
 
-    if model.path == "-":
-        return None
-    folder = os.path.dirname(model.path)
+    prefix = _meta_prefix(path)
+    if os.path.basename(path).startswith("saved_model.pb"):
+        prefix = os.path.join(os.path.dirname(path), "variables", "variables")
+    elif prefix and not index_files(prefix) and os.path.isfile(os.path.join(os.path.dirname(path), "checkpoint")):
+        latest = _latest_beside(path)
+        prefix = latest if latest and re.fullmatch(re.escape(prefix) + r"(\.ckpt)?(-[0-9]+)?", latest) else None
+    return prefix if prefix and index_files(prefix) else None
+
+
+def own_checkpoint(model: Model) -> Checkpoint | None:
+    from tfctl.checkpoints.index import open_checkpoint
+
+    prefix = own_prefix(model.path) if model.meta else None
+    return open_checkpoint(prefix) if prefix else None
+
+
+def missing_checkpoint(model: Model) -> TfctlError | None:
+    """For a model that needs variables and has no checkpoint of its own. None for a graph that never has one."""
+    from tfctl.checkpoints.locating import index_files
+
     if model.format == "saved_model":
-        prefix = os.path.join(folder, "variables", "variables")
-        return open_checkpoint(prefix) if index_files(prefix) else None
-    if model.format != "metagraph":
+        message = f"the SavedModel {model.path} needs variables, but variables/variables.index is not beside it"
+        return bad_file("not-found", message, "Copy the whole folder, or add --checkpoint.", model.path)
+    has_state_file = os.path.isfile(os.path.join(os.path.dirname(model.path), "checkpoint"))
+    latest = _latest_beside(model.path) if model.format == "metagraph" and has_state_file else None
+    if latest is None or not index_files(latest):
         return None
-    name = model.path.removesuffix(".gz")
-    meant = name.removesuffix(".meta") if name.endswith(".meta") else None
-    if meant and index_files(meant):
-        return open_checkpoint(meant)
-    if os.path.isfile(os.path.join(folder, "checkpoint")):
-        return open_checkpoint(folder or ".", meant)
-    return None
+    message = f"{model.path} has no checkpoint of its own name, and the latest in its folder is {latest}"
+    return bad_file("other-checkpoint", message, f"If you mean that one, add: {flag('--checkpoint', latest)}", latest)
+
+
+def incomplete_parts(model: Model) -> Iterator[Finding]:
+    """What a SavedModel lacks, so that no loader could use it. No weight is read."""
+    if model.format != "saved_model" or model.meta is None:
+        return
+    faults, index = [], model.index
+    restored = index.ancestors([Ref.parse(model.meta.saver_def.restore_op_name).node])
+    try:
+        if checkpoint := own_checkpoint(model):
+            faults += [fault.message for fault in checkpoint.shard_faults()]
+        elif restored.intersection(index.with_op(traits.VARIABLES | traits.MUTABLE_TABLES)):
+            faults.append("variables/variables.index is missing")
+    except TfctlError as failure:
+        faults.append(failure.findings[0].message)
+    if absent := [path for path in typed_assets(model).values() if not os.path.exists(path)]:
+        faults.append(f"there is no {listing(dict.fromkeys(absent))}")
+    for fault in faults:
+        yield warning(
+            "incomplete", f"{model.path} cannot be loaded: {fault}", "Copy the whole folder again.", model.path
+        )
 
 
 def asset_names(model: Model) -> dict[str, str]:

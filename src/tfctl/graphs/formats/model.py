@@ -27,7 +27,7 @@ class Signature:
 NO_SIGNATURE = Signature(inputs={}, outputs={}, method="")
 
 
-def _specs(key: str, info: protos.TensorInfo) -> dict[str, TensorSpec]:
+def specs_of(key: str, info: protos.TensorInfo) -> dict[str, TensorSpec]:
     """One entry for a dense tensor, and one for each part of a sparse or ragged one."""
     kind, dtype = info.WhichOneof("encoding"), dtypes.name(info.dtype)
     if kind == "coo_sparse":
@@ -39,13 +39,13 @@ def _specs(key: str, info: protos.TensorInfo) -> dict[str, TensorSpec]:
         }
     if kind == "composite_tensor":
         parts = enumerate(info.composite_tensor.components)
-        return {name: spec for number, part in parts for name, spec in _specs(f"{key}.{number}", part).items()}
+        return {name: spec for number, part in parts for name, spec in specs_of(f"{key}.{number}", part).items()}
     shape = constants.read_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
     return {key: TensorSpec(str(Ref.parse(info.name)), dtype, shape)}
 
 
 def _side(infos: Mapping[str, protos.TensorInfo]) -> dict[str, TensorSpec]:
-    return {part: spec for key in sorted(infos) for part, spec in _specs(key, infos[key]).items()}
+    return {part: spec for key in sorted(infos) for part, spec in specs_of(key, infos[key]).items()}
 
 
 def keys_by_tensor(specs: Mapping[str, TensorSpec]) -> dict[Ref, str]:
@@ -66,6 +66,8 @@ class Model:
     findings: list[Finding] = field(default_factory=list)
     #: The model as its file has it, if this is a copy with calls inlined.
     inlined_from: Model | None = None
+    #: Whether its variables may take a checkpoint's tensors of other names, by their place among the objects.
+    matches_by_position: bool = False
 
     @property
     def original(self) -> Model:

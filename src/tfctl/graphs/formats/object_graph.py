@@ -6,14 +6,16 @@ It is read from the model as its file has it, where the calls still stand. A dam
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 from tfctl.checkpoints.object_graph import VALUE_SUFFIX
 from tfctl.findings import Finding, note
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
-from tfctl.graphs.ir.attributes import passed_functions
+from tfctl.graphs.ir.attributes import attribute, passed_functions
 from tfctl.notation import count, listing, show_shape
 from tfctl.runtime import constants, dtypes, protos
 from tfctl.runtime.graph import Ref
@@ -83,6 +85,25 @@ def captured_variables(model: Model) -> dict[str, int]:
                 if is_variable and index.ops.get(ref.node) == "VarHandleOp":
                     captured[ref.node] = number
     return captured
+
+
+def shard_slices(model: Model) -> dict[str, str]:
+    """The shape-and-slice string of each handle that is one shard of a ShardedVariable.
+
+    Such a variable is one object. Its handles are in the graph in the order of their rows.
+    """
+    objects, captured, index = _objects(model), captured_variables(model), model.original.index
+    handles = defaultdict[int, list[str]](list)
+    for name in filter(captured.__contains__, index.nodes):
+        handles[captured[name]].append(name)
+    slices = {}
+    for number, names in handles.items():
+        whole = constants.read_shape(objects.nodes[number].variable.shape) if objects and len(names) > 1 else None
+        rows = [(constants.read_shape(attribute(index.nodes[name], "shape").shape) or [0])[0] or 0 for name in names]
+        if whole and sum(rows) == whole[0]:
+            for name, size, end in zip(names, rows, accumulate(rows), strict=True):
+                slices[name] = " ".join([*map(str, whole), f"{end - size},{size}" + ":-" * (len(whole) - 1)])
+    return slices
 
 
 def _folder(model: Model) -> str:

@@ -44,5 +44,5 @@ def own_files(real_path: str) -> list[str]:
 def model_output(path: str, *, is_saved_model: bool) -> FileOutput | FolderOutput:
     """Where `import` and `convert` write their result."""
     if is_saved_model:
-        return FolderOutput(path, SAVED_MODEL, own_files)
+        return FolderOutput(path, SAVED_MODEL, own_files, shared="assets.extra")
     return FileOutput(path, GRAPH, "Name a file, or write a SavedModel there with --to saved-model.")

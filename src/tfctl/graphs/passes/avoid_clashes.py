@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from tfctl.graphs.ir.attributes import functions_in, mentioned_functions
 from tfctl.graphs.ir.editor import Editor
@@ -39,6 +39,9 @@ def _clashing_functions(graph: GraphIndex, other: GraphIndex) -> set[str]:
         name: {callee for node in graph.functions[name].node_def for callee in mentioned_functions(node)}
         for name in common
     }
+    for name in common:
+        called[name].update(graph.substitutes.get(name, ()))
+    clashing |= {name for name in common if graph.substitutes.get(name) != other.substitutes.get(name)}
     while callers := {name for name in common - clashing if called[name] & clashing}:
         clashing |= callers
     return clashing
@@ -51,6 +54,16 @@ def _redirect(values: Iterable[protos.AttrValue], new_names: Mapping[str, str]) 
             _redirect(function.attr.values(), new_names)
 
 
+def _keep_twins_apart(graph: GraphIndex, other: GraphIndex, renamed: Container[str]) -> None:
+    """Otherwise TensorFlow could run a function of one graph for a call of the other."""
+    theirs = {each.attr["api_implements"].s for each in other.functions.values() if "api_implements" in each.attr}
+    own = {name: each.attr["api_implements"] for name, each in graph.functions.items() if "api_implements" in each.attr}
+    clashing = {value.s for name, value in own.items() if name in renamed or name not in other.functions} & theirs
+    for value in own.values():
+        if value.s in clashing:
+            value.s += b"_imported"
+
+
 def rename_functions(editor: Editor, *, other: GraphIndex) -> list[Change]:
     """A function that is the same in both keeps its name. The editor's index is out of date afterwards."""
     graph = editor.graph
@@ -60,6 +73,7 @@ def rename_functions(editor: Editor, *, other: GraphIndex) -> list[Change]:
         for node in scope.nodes.values():
             node.op = new_names.get(node.op, node.op)
             _redirect(node.attr.values(), new_names)
+    _keep_twins_apart(graph, other, new_names)
     for old, new in new_names.items():
         graph.functions[old].signature.name = new
     for gradient in editor.graph_def.library.gradient:

@@ -1,4 +1,4 @@
-"""Writing each asset's path into the node that a SavedModel's loader would feed it to."""
+"""Writing into a graph what a SavedModel's loader does for it: feeding assets' paths, and keeping tables alive."""
 
 from __future__ import annotations
 
@@ -15,4 +15,11 @@ def bake_assets(editor: Editor, *, paths: Mapping[str, str]) -> list[Change]:
         if name in editor.index.nodes:
             editor.set_inputs(name, [])
             editor.replace_with_constant(name, encode(path), "string")
+    return []
+
+
+def name_tables(editor: Editor) -> list[Change]:
+    """An anonymous table dies with the run that made it, so its initialiser would fill another."""
+    for name in editor.index.with_op({"AnonymousHashTable"}):
+        editor.update(name, "HashTableV2", use_node_name_sharing=True)
     return []

@@ -86,5 +86,4 @@ def freeze(
         changes.append(Change("frozen", name, text))
         editor.replace_with_constant(name, value, dtype)
     editor.remove_uncalled_functions()
-    editor.graph_def.library.ClearField("gradient")
     return changes

@@ -32,15 +32,14 @@ def _needs_compiler(op: str) -> bool:
 
 
 def _can_inline(graph: GraphIndex, call: protos.NodeDef, function: str) -> bool:
-    """Inlining drops the call's wish to be compiled by XLA, and some ops run in no other way."""
+    """Inlining drops the call's wish to be compiled by XLA. Some ops run in no other way, or draw other numbers."""
     if takes_lists(graph.functions[function]):
         return False
     marks = (call.attr, graph.functions[function].attr)
     if not any("_XlaMustCompile" in mark and mark["_XlaMustCompile"].b for mark in marks):
         return True
-    return not any(
-        _needs_compiler(op) for name in graph.functions_reached_from([call]) for op in graph.body(name).by_op
-    )
+    inside = {op for name in graph.functions_reached_from([call]) for op in graph.body(name).by_op}
+    return not (inside & (traits.RANDOM | traits.SEEDED_RANDOM) or any(map(_needs_compiler, inside)))
 
 
 def _fill_in(attributes: Mapping[str, protos.AttrValue], values: Mapping[str, protos.AttrValue]) -> None:
@@ -172,14 +171,14 @@ class _Call:
         return [self._names[inner] for inner in calls_in(editor.graph, body)]
 
 
-def _expand(editor: Editor, calls: Iterable[str], recursing: Container[str]) -> list[str]:
+def _expand(editor: Editor, calls: Iterable[str], staying: Container[str]) -> list[str]:
     """Expands these calls and those within them, from the outside in, so that each node is copied once."""
     graph, index = editor.graph, editor.index
     strict = index.dependents(index.with_op(traits.DATAFLOW_CONTROL))
     expanded, pending = [], [(name, name in strict) for name in calls]
     for name, is_strict in pending:  # the list grows as it is read
         function = callee(graph, index.nodes[name])
-        if function and function not in recursing and _can_inline(graph, index.nodes[name], function):
+        if function and function not in staying and _can_inline(graph, index.nodes[name], function):
             require_fit(graph, index, name)
             has_own_flow = bool(graph.body(function).with_op(traits.DATAFLOW_CONTROL))
             inner_calls = _Call(editor, name, function, is_strict).expand()
@@ -188,8 +187,13 @@ def _expand(editor: Editor, calls: Iterable[str], recursing: Container[str]) -> 
     return expanded
 
 
-def inline(editor: Editor, *, path: str, only: Container[str] | None = None) -> list[Change]:
-    """Expands the calls among the nodes in `only`, or all. Loops and branches stay, with the calls in them expanded."""
+def inline(
+    editor: Editor, *, path: str, only: Container[str] | None = None, keeps_paired: bool = False
+) -> list[Change]:
+    """Expands the calls among the nodes in `only`, or all. Loops and branches stay, with the calls in them expanded.
+
+    With `keeps_paired`, so do the calls of a function that has a gradient or a twin, which only a call can have.
+    """
     graph = editor.graph
     chosen = [node for name, node in graph.nodes.items() if only is None or name in only]
     reached = graph.functions_reached_from(chosen)
@@ -199,15 +203,15 @@ def inline(editor: Editor, *, path: str, only: Container[str] | None = None) -> 
     check_expansion(graph, chosen + [node for body in bodies for node in graph.functions[body].node_def], path)
 
     calls = {node.name: function for node in chosen if (function := callee(graph, node))}
-    recursing = recursing_functions(graph, chosen + within)
-    expanded = set(_expand(editor, calls, recursing))
+    staying = {*recursing_functions(graph, chosen + within), *(graph.substitutes if keeps_paired else ())}
+    expanded = set(_expand(editor, calls, staying))
     for body in map(editor.body, bodies):
-        _expand(body, calls_in(graph, body.index), recursing)
+        _expand(body, calls_in(graph, body.index), staying)
     editor.remove_uncalled_functions()
     return [Change("inlined", name, f"the call of {calls[name]} was expanded") for name in calls if name in expanded]
 
 
-def inlined(model: Model, only: Container[str] | None = None) -> Model:
+def inlined(model: Model, only: Container[str] | None = None, *, keeps_paired: bool = False) -> Model:
     """The model with those calls expanded. It is a copy, unless it has no function or is such a copy already."""
     if not model.index.functions:
         return model
@@ -215,5 +219,5 @@ def inlined(model: Model, only: Container[str] | None = None) -> Model:
         copy = protos.GraphDef()
         copy.CopyFrom(model.graph_def)
         model = replace(model, graph_def=copy, data=None, inlined_from=model)
-    inline(model.edit(), path=model.path, only=only)
+    inline(model.edit(), path=model.path, only=only, keeps_paired=keeps_paired)
     return model

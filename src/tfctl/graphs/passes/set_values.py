@@ -78,6 +78,8 @@ class _Functions:
         editor, key = self._editor, (name, tuple(arguments.items()))
         if name in self._open or name not in editor.graph.functions or editor.graph.functions[name].signature.attr:
             return _Specialised(name)
+        if name in editor.graph.substitutes:  # a changed copy would lose its gradient and its twins
+            return _Specialised(name)
         if key not in self.made:
             copy = editor.copy_function(name, "_set")
             body = editor.body(copy)

@@ -155,6 +155,21 @@ class _Rewriter:
         editor.update(name)
         return outputs
 
+    def _pair(self, editor: Editor, name: str, copy: str, arguments: Values) -> None:
+        """Give a function's copy the copies of its twins."""
+        functions = editor.graph.functions
+        old, new = functions[name].attr, functions[copy].attr
+        if "api_implements" not in old:
+            return
+        new["api_implements"].s = old["api_implements"].s + b"_frozen_" + "_".join(map(str, sorted(arguments))).encode()
+        if "api_preferred_device" in old:
+            new["api_preferred_device"].CopyFrom(old["api_preferred_device"])
+        types = [each.type for each in functions[name].signature.input_arg]
+        for twin, function in list(functions.items()):
+            is_twin = function.attr.get("api_implements") == old["api_implements"]
+            if is_twin and [each.type for each in function.signature.input_arg] == types:
+                self._copy(editor, twin, arguments)
+
     def _copy(self, editor: Editor, name: str, arguments: Values) -> tuple[str, Values]:
         """A copy of a function that takes values at these positions, and the results that are then values too."""
         key = name, tuple(sorted(arguments.items()))
@@ -174,6 +189,7 @@ class _Rewriter:
             _retype_argument(copy.signature.output_arg[position], dtype)
         copy.attr.pop("_input_shapes", None)
         self._copies[key] = new_name, results
+        self._pair(editor, name, new_name, arguments)
         return new_name, results
 
 

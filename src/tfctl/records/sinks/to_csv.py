@@ -33,8 +33,9 @@ def _is_formula(text: str) -> bool:
 
 
 def _as_text(text: str) -> str:
+    """A formula behind quotes of its own gets one more too, so that taking one off always gives the text back."""
     text = text.replace("\0", "\\x00")
-    return "'" + text if _is_formula(text) else text
+    return "'" + text if _is_formula(text.lstrip("'")) else text
 
 
 def _bytes_cell(data: bytes) -> str:
@@ -53,9 +54,17 @@ def _width(field: Field) -> int:
 
 
 def _names(fields: Sequence[Field]) -> Iterator[str]:
+    """The columns of `a` are a_0, a_1 and so on, or a__0 if another field's names look like those."""
+    arrays = [field for field in fields if field.value_shape and not field.is_ragged]
+    names = {field.name for field in fields} - {field.name for field in arrays}
+    taken = {name.rstrip("0123456789") for name in names if name[-1:].isdigit()}
     for field in fields:
-        if field.value_shape and not field.is_ragged:
-            yield from (f"{field.name}_{n}" for n in range(_width(field)))
+        if field.name not in names:
+            stem = field.name + "_"
+            while stem in taken:
+                stem += "_"
+            taken.add(stem)
+            yield from (f"{stem}{n}" for n in range(_width(field)))
         else:
             yield field.name
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from tfctl.files import tfrecord
 from tfctl.files.npy import Array, storable
-from tfctl.findings import Finding, warning
+from tfctl.findings import Finding, bad_file, note
+from tfctl.notation import flag
 from tfctl.records import features
 from tfctl.records.layout import Field
 from tfctl.records.sinks.destination import Destination
@@ -38,6 +39,9 @@ def _lists(field: Field, values: Array) -> list[list[Any]]:
     rows = storable(values).reshape(len(values), -1)
     if field.dtype in _STORED_AS_BYTES:
         return [[row.tobytes()] for row in rows]
+    if field.dtype == "uint64" and (largest := int(rows.max(initial=0))) >= 2**63:
+        message = f"an Example holds int64, and '{field.name}' has the value {largest}"
+        raise bad_file("dtype-mismatch", message, "Export to a name that ends in .npz or .parquet.", field.name)
     if field.dtype in ("bool", "uint64"):
         rows = rows.astype(np.int64)
     lists: list[list[Any]] = rows.tolist()
@@ -48,8 +52,14 @@ def _examples(fields: Sequence[Field], columns: Columns) -> Iterator[bytes]:
     list_names = [_list_name(field) for field in fields]
     keys = [field.name.encode(errors="backslashreplace").decode() for field in fields]  # a key must be UTF-8
     by_field = [_lists(field, columns[field.name]) for field in fields]
+    shapes = protos.Example()
+    for key, field in zip(keys, fields, strict=True):
+        is_plain_list = len(field.value_shape) <= 1 and field.value_shape != (1,)
+        if not is_plain_list and key + features.SHAPE_SUFFIX not in keys:
+            shapes.features.feature[key + features.SHAPE_SUFFIX].int64_list.value.extend(field.value_shape)
     for record in zip(*by_field, strict=True):
         example = protos.Example()
+        example.CopyFrom(shapes)
         for key, list_name, values in zip(keys, list_names, record, strict=True):
             getattr(example.features.feature[key], list_name).value.extend(values)
         yield example.SerializeToString(deterministic=True)
@@ -86,8 +96,9 @@ def writer(output: Destination, fields: Sequence[Field]) -> Iterator[Write]:
 
 def _stored_as_bytes(field: Field) -> Finding:
     message = f"an Example has no list for {field.dtype}, so '{field.name}' is stored as raw little-endian bytes"
-    hint = f"Read it with tf.io.decode_raw(feature, tf.{field.dtype})."
-    return warning("stored-as-bytes", message, hint, field.name)
+    decoding = flag("--field", f"{field.name}:{field.dtype}")
+    hint = f"Read it with tf.io.decode_raw(feature, tf.{field.dtype}), or: {decoding}"
+    return note("stored-as-bytes", message, hint, field.name)
 
 
 def findings(fields: Sequence[Field]) -> list[Finding]:

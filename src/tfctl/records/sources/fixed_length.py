@@ -10,9 +10,9 @@ from functools import cache
 from tfctl.files.npy import Array
 from tfctl.files.random_access import Input
 from tfctl.files.scratch import scratch_folder
-from tfctl.findings import Finding, bad_file, no_effect, note, usage
+from tfctl.findings import Finding, bad_file, usage, warning
 from tfctl.notation import count
-from tfctl.records.layout import Field, LayoutRequest
+from tfctl.records.layout import TENSOR, Field, LayoutRequest
 from tfctl.records.sources.graph_decoding import add_field, column_spec
 from tfctl.records.sources.reader_op import Reader, add_batch_reader
 from tfctl.records.sources.record_data import Segment
@@ -46,6 +46,8 @@ class FixedLengthSource(ExitStack):
     def __init__(self, inputs: Sequence[Input], request: LayoutRequest, selection: Selection, count_all: bool) -> None:
         """With `count_all`, a pipe is read to its end first, so that its records can be counted."""
         super().__init__()
+        if any(field.dtype == TENSOR for field in request.fields):
+            raise usage("--field NAME:tensor is for TFRecords, and these are fixed-length records", "", "--field")
         scratch = cache(lambda: self.enter_context(scratch_folder()))
         try:
             may_stream = selection.shards == 1 and not count_all
@@ -60,7 +62,6 @@ class FixedLengthSource(ExitStack):
             raise
         self.fields = [field for field, _ in self.layout.placed()]
         self.main_field = self.fields[0] if len(self.fields) == 1 else None
-        self._endian_is_idle = request.big_endian is not None and not any(f.has_byte_order for f in self.fields)
         self.record_bytes = self.layout.record_bytes
         counts = [file.records for file in self.files if file.records is not None]
         self.available = available = sum(counts) if len(counts) == len(self.files) else None
@@ -74,11 +75,10 @@ class FixedLengthSource(ExitStack):
                 raise bad_file("wrong-format", message, "Read the files one at a time.", other.path)
 
     @property
-    def findings(self) -> list[Finding]:
-        findings = [finding for file in self.files for finding in file.findings]
-        if self._endian_is_idle:
-            findings.append(no_effect("--endian", "where no field has numbers of more than one byte"))
-        return findings + self._mixed_rates()
+    def file_findings(self) -> list[Finding]:
+        return [finding for file in self.files for finding in file.findings] + self._mixed_rates()
+
+    findings = file_findings
 
     def _mixed_rates(self) -> list[Finding]:
         names: dict[int, list[str]] = {}
@@ -92,7 +92,7 @@ class FixedLengthSource(ExitStack):
             for rate, (first, *others) in names.items()
         ]
         message = f"the files differ in sample rate: {', '.join(rates)}"
-        return [note("wrong-format", message, "Their samples are joined as they are, without resampling.")]
+        return [warning("wrong-format", message, "tfctl does not resample.")]
 
     @property
     def periods(self) -> list[int]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tfctl.findings import usage
+from tfctl.records.declared_features import Storage
 from tfctl.records.layout import Field, Layout
 from tfctl.runtime import constants, dtypes
-from tfctl.runtime.builder import Builder, Type, Types
+from tfctl.runtime.builder import Builder, Dims, Type, Types
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import TensorSpec
 
@@ -69,6 +72,51 @@ def add_feature(builder: Builder, examples: str, name: str, dtype: str, shape: t
     )
     constants.write_shape(builder.graph_def.node[-1].attr["dense_shapes"].list.shape.add(), shape)
     return parsed
+
+
+def _add_check(builder: Builder, tensor: str, dtype: str, holds: str, message: str) -> str:
+    """The same tensor, once all of `holds` is found true."""
+    flat = builder.reshape("check/flat", holds, "bool", [-1])
+    every = builder.add("All", "check/all", [flat, builder.constant("check/axis", 0, "int32")])
+    said = builder.constant("check/message", message.encode(errors="replace"), "string", Place(builder.device).host)
+    check = builder.add("Assert", "check", [every, said], T=Types(["string"]))
+    return builder.add("Identity", "checked", [tensor, "^" + check], T=Type(dtype))
+
+
+def add_exact_cast(builder: Builder, tensor: str, source: str, target: str) -> str:
+    """A cast that fails the run where `dtypes.changed_by_cast` would say so."""
+    cast = builder.cast("cast", tensor, source, target)
+    if source == target or dtypes.always_fits(source, target):
+        return cast
+    back = builder.cast("cast/back", cast, target, source)
+    if dtypes.may_round(source, target):
+        if not dtypes.is_float(source):
+            return cast
+        before, after = (builder.add("IsFinite", "cast/finite", [each], T=Type(source)) for each in (tensor, back))
+        holds = builder.add("Equal", "cast/same", [before, after], T=Type("bool"))
+    else:
+        holds = builder.add("Equal", "cast/same", [tensor, back], T=Type(source))
+    if source.startswith("uint") != target.startswith("uint") and "int" in source and "int" in target:
+        signed, dtype = (cast, target) if source.startswith("uint") else (tensor, source)  # -1 and 255 share their bits
+        positive = builder.add(
+            "GreaterEqual", "cast/positive", [signed, builder.constant("cast/zero", 0, dtype)], T=Type(dtype)
+        )
+        holds = builder.add("LogicalAnd", "cast/fits", [holds, positive])
+    return _add_check(builder, cast, target, holds, f"a {source} value does not fit in {target}")
+
+
+def add_packed(builder: Builder, strings: str, field: Field, storage: Storage) -> str:
+    """The values of a feature that is one string of their bytes."""
+    if storage.prefix:
+        starts = add_substring(builder, strings, 0, len(storage.prefix))
+        prefix = builder.constant("tensor/prefix", storage.prefix, "string", Place(builder.device).host)
+        same = builder.add("Equal", "tensor/same", [starts, prefix], Place(builder.device).host, T=Type("string"))
+        strings = _add_check(builder, strings, "string", same, f"'{field.name}' differs in dtype or shape")
+        strings = add_substring(builder, strings, len(storage.prefix), -1)
+    rows = builder.add("DecodeRaw", "feature/bytes", [strings], Place(builder.device).host, out_type=_UINT8)
+    sized = builder.add("EnsureShape", "feature/sized", [rows], T=_UINT8, shape=Dims([None, field.bytes]))
+    stored = replace(field, big_endian=storage.big_endian)
+    return add_field(builder, sized, Layout(field.bytes, fields=(stored,)), stored)
 
 
 def _add_strings(builder: Builder, raw: str, field: Field) -> str:

@@ -1,52 +1,68 @@
-"""Labels as text: a decimal integer on each line."""
+"""Labels as text: an integer on each line, or a column of a CSV file."""
 
 from __future__ import annotations
 
-import codecs
+import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
 
+from tfctl.files.inputs import decode_text
 from tfctl.files.npy import Array
-from tfctl.files.random_access import ReadAt
-from tfctl.notation import KIB
+from tfctl.findings import TfctlError, bad_file
+from tfctl.notation import listing
 
-_PIECE_BYTES = 64 * KIB
-_LONGEST_LINE = KIB
-_BLANK = " \t\r\n"
 #: Any number of 18 digits fits int64.
-_INTEGER_LINES = re.compile(r"(?:[ \t]*[+-]?[0-9]{1,18}[ \t\r]*\n)*")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_ID_COLUMNS = ("", "id", "index")
 
 
-def _whole_lines(read: ReadAt) -> Iterator[str]:
-    """The text in pieces that end with a line, without the blank lines at its end. An endless line is cut."""
-    is_utf16 = read(0, 2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    decoder = codecs.getincrementaldecoder("utf-16" if is_utf16 else "utf-8-sig")("replace")
-    offset, rest = 0, ""
-    while data := read(offset, _PIECE_BYTES):
-        offset += len(data)
-        text = rest + decoder.decode(data)
-        end = text.rstrip(_BLANK).rfind("\n") + 1
-        yield text[:end]
-        rest = text[end:]
-        if len(rest) > _LONGEST_LINE:
-            yield rest
-            return
-    yield (rest + decoder.decode(b"", final=True)).rstrip(_BLANK) + "\n"
+def text_lines(data: bytes) -> list[str] | None:
+    """Without the blank ones at the end. None if it is not text."""
+    try:
+        lines = decode_text(data, "strict").rstrip().splitlines()
+    except UnicodeError:
+        return None
+    return lines if all(line.replace("\t", " ").isprintable() for line in lines) else None
 
 
-def count_integer_lines(read: ReadAt) -> int:
-    """0 unless the whole file is such lines."""
-    lines = 0
-    for text in _whole_lines(read):
-        if not _INTEGER_LINES.fullmatch(text):
-            return 0
-        lines += text.count("\n")
-    return lines
+def _unreadable(name: str, what: str) -> TfctlError:
+    hint = "Labels as text are one integer on each line, or the column 'label' of a CSV file with a header."
+    return bad_file("wrong-format", f"{name} {what}", hint, name)
 
 
-def integers(read: ReadAt) -> Iterator[Array]:
-    """The values of a file whose lines have been counted, a piece at a time."""
-    for text in _whole_lines(read):
-        yield np.array(text.split(), "<i8")
+def _integer(cell: str, line: int, name: str) -> int:
+    if _INTEGER.fullmatch(cell):
+        return int(cell)
+    if _NUMBER.fullmatch(cell) and float(cell).is_integer() and abs(float(cell)) <= 2**53:  # as numpy.savetxt writes
+        return int(float(cell))
+    raise _unreadable(name, f"has '{cell[:40]}' on line {line:,}, which is no class id")
+
+
+def _refuse_other_order(header: Sequence[str], rows: Sequence[Sequence[str]], name: str) -> None:
+    """The labels are joined by position, which a table that was sorted or shuffled has lost."""
+    if header[0] in _ID_COLUMNS and all(row and _INTEGER.fullmatch(row[0]) for row in rows):
+        ids = [int(row[0]) for row in rows]
+        if ids != sorted(ids):
+            message = f"the rows of {name} are not in the order of their ids, and labels are joined by position"
+            raise bad_file("wrong-format", message, "Sort them, or leave out that column if the order is right.", name)
+
+
+def read_labels(lines: Sequence[str], name: str) -> Array:
+    delimiter = next((each for each in ",\t;" if each in lines[0]), ",")
+    try:
+        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+    except csv.Error as problem:
+        raise _unreadable(name, f"is no table: {problem}") from None
+    header = [cell.removeprefix("#").strip().lower() for cell in rows[0]] or [""]
+    has_header = bool(rows[0]) and not any(map(_NUMBER.fullmatch, header))
+    if len(header) > 1 and not (has_header and header.count("label") == 1):
+        raise _unreadable(name, f"has the columns {listing(rows[0])}, and none is called label")
+    column, first = header.index("label") if len(header) > 1 else 0, int(has_header)
+    if uneven := next((line for line, row in enumerate(rows, 1) if len(row) != len(header)), 0):
+        raise _unreadable(name, f"has {len(rows[uneven - 1])} cells on line {uneven:,}, and {len(header)} on the first")
+    if column:
+        _refuse_other_order(header, rows[first:], name)
+    return np.array([_integer(row[column], line, name) for line, row in enumerate(rows[first:], first + 1)], "<i8")

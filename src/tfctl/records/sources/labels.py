@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,8 +13,7 @@ import numpy as np
 from tfctl.files import compression, formats
 from tfctl.files.inputs import became_shorter
 from tfctl.files.npy import Array
-from tfctl.files.outputs import writing
-from tfctl.files.random_access import Inflated, Input, ReadAt, Stored
+from tfctl.files.random_access import Inflated, Input, ReadAt
 from tfctl.findings import Finding, TfctlError, bad_file, usage
 from tfctl.notation import MIB, count
 from tfctl.records import presets
@@ -30,12 +28,12 @@ from tfctl.runtime.graph import TensorSpec
 
 LABEL = "label"
 _TEXT_NAME = re.compile(r"\.(txt|csv|tsv)(\.gz)?$", re.IGNORECASE)
-#: Fewer lines of digits than this could be one-byte labels by chance.
+#: Fewer lines than this could be one-byte labels by chance.
 _CONVINCING_LINES = 4
 
 
 class LabelFile:
-    """IDX, NPY or lines of integers, or else a byte for each record; plain or compressed."""
+    """IDX, NPY or text, or else a byte for each record; plain or compressed."""
 
     def __init__(self, file: Input, records: int, stack: ExitStack) -> None:
         """The number of `records` settles which kind an ambiguous file is. It can be read until `stack` closes."""
@@ -46,10 +44,11 @@ class LabelFile:
             self._read = Inflated(stored, encoding, file.path)
         size = self._measure(is_plain_file=not encoding and not file.pipe)
         lines = self._text_lines(size)
-        self._is_text = lines > 0
-        if self._is_text:
-            self._read = self._as_numbers(stack)
-            preset = presets.Preset((Field(LABEL, "int64"),), count=lines)
+        self._is_text = bool(lines)
+        if lines:
+            numbers = label_text.read_labels(lines, file.name).tobytes()
+            self._read = lambda offset, length: numbers[offset : offset + length]
+            preset = presets.Preset((Field(LABEL, "int64"),), count=len(numbers) // 8)
             size = preset.announced_bytes
         else:
             preset = self._header(size, records)
@@ -66,19 +65,17 @@ class LabelFile:
             raise bad_file("count-mismatch", message, "It was cut short, or something was appended to it.", file.path)
         self._held, self._is_bytes = held, preset.count is None
 
-    def _text_lines(self, size: int) -> int:
-        """0 if it is not text."""
-        lines = label_text.count_integer_lines(self._read)
-        may_be_bytes = size == self._records and lines < _CONVINCING_LINES and not _TEXT_NAME.search(self._file.path)
-        return 0 if may_be_bytes else lines
-
-    def _as_numbers(self, stack: ExitStack) -> ReadAt:
-        """Lines differ in length, so their values go to a temporary file, where each has a known place."""
-        with writing(tempfile.gettempdir()):
-            copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            copy.writelines(values.tobytes() for values in label_text.integers(self._read))
-            copy.flush()
-        return Stored(self._file.path, lambda end: copy.fileno())
+    def _text_lines(self, size: int) -> list[str] | None:
+        """None if it is not text."""
+        is_named_text = bool(_TEXT_NAME.search(self._file.path))
+        if presets.recognise(self._read(0, 12)) and not is_named_text:
+            return None
+        lines = label_text.text_lines(self._read(0, size))
+        if lines is None and is_named_text:
+            message = f"{self._file.name} has the name of a text file, and is not text in UTF-8 or UTF-16"
+            raise bad_file("wrong-format", message, "If each byte is a label, end its name in .bin.", self._file.path)
+        may_be_bytes = size == self._records and len(lines or ()) < _CONVINCING_LINES and not is_named_text
+        return None if may_be_bytes else lines
 
     def _measure(self, is_plain_file: bool) -> int:
         if is_plain_file:
@@ -131,11 +128,7 @@ class LabelFile:
             hint.append("It is text, so each line counts as a label.")
         elif self._is_bytes:
             known = formats.identify(self._read(0, formats.HEAD_BYTES))
-            what = (
-                f"{known.name}, not IDX or NPY"
-                if known
-                else "neither IDX nor NPY, nor text with an integer on every line"
-            )
+            what = f"{known.name}, not IDX or NPY" if known else "neither IDX nor NPY, nor text"
             hint.append(f"It is {what}, so each byte counts as a label.")
         return bad_file("count-mismatch", message, hint, self._file.path)
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from tfctl.files import compression
 from tfctl.files.inputs import open_input, reading
-from tfctl.files.outputs import writing
+from tfctl.files.outputs import writing_temporary
 from tfctl.files.random_access import HEAD_BYTES, Input
 from tfctl.findings import Finding, bad_file, warning
 from tfctl.notation import MIB
@@ -66,7 +66,7 @@ class RecordData:
         """Find the size. A pipe is read to its end for that, and compressed data is verified."""
         if pipe := self._opened.pipe:
             self._file = os.path.join(self._scratch(), os.urandom(6).hex())
-            with writing(self._file), open(self._file, "wb") as copy:
+            with writing_temporary(), open(self._file, "wb") as copy:
                 copy.write(self.head)
                 shutil.copyfileobj(pipe, copy, MIB)
         self._opened.close()
@@ -129,7 +129,7 @@ class RecordData:
             pending += data[to_skip:]
             to_skip = max(0, to_skip - len(data))
             if records := plain.count(len(pending)):
-                with writing(path), open(path, "wb") as file:
+                with writing_temporary(), open(path, "wb") as file:
                     file.write(pending)
                 yield Segment(file=path, layout=plain, records=records)
                 to_skip = max(0, records * plain.step - len(pending))

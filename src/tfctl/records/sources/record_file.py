@@ -63,13 +63,14 @@ class RecordFile:
     def _check_format(self) -> None:
         if self._choice.preset.is_unfinished:
             message = f"the header of {self.name} does not give the size of its samples, so all that follows it is read"
-            self._warn("count-mismatch", message, "It was written to a pipe, or its writer was stopped early.")
+            hint = "It was written to a pipe, or its writer was stopped early."
+            self.findings.append(note("count-mismatch", message, hint, self.path))
         if own := presets.recognise(self._data.head):
             is_likely = own != "idx" or self._data.head[4:6] == b"\0\0"  # raw data often has IDX's four bytes by chance
             if is_likely and own != self._choice.preset_name and not self.layout.header_bytes:
                 message = f"{self.name} starts with a header in {own.upper()} format, which is being read as a record"
                 self._warn("wrong-format", message, f"Use --preset {own}, or give --header-bytes.")
-        elif not self.findings and (known := formats.identify(self._data.head)):
+        elif not self._data.findings and (known := formats.identify(self._data.head)):
             message = f"{self.name} looks like {known.name}, so these records are probably junk"
             self._warn("wrong-format", message, known.advice)
 

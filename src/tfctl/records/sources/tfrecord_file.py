@@ -14,7 +14,7 @@ from tfctl.files.inputs import became_shorter
 from tfctl.files.random_access import HEAD_BYTES, Inflated, Input
 from tfctl.files.tfrecord_walk import FRAME_BYTES, Damage, Run, find_header, walk
 from tfctl.findings import Finding, TfctlError, bad_file, warning
-from tfctl.notation import count
+from tfctl.notation import MIB, count
 from tfctl.records import presets
 
 _USUAL_NAME = re.compile(r"\.tfrecords?($|[-._])", re.IGNORECASE)
@@ -29,9 +29,35 @@ def encoding_of(file: Input, asked: str | None) -> str:
     return compression.detect_encoding(file.head)
 
 
+def _is_snappy(file: Input) -> bool:
+    """TensorFlow writes blocks of about 256 KiB, each after its length."""
+    length = int.from_bytes(file.head[:4], "big")
+    if not 0 < length < MIB or tfrecord.payload_length(file.head) is not None:
+        return False
+    import cramjam
+
+    with file.stored() as stored:
+        block = stored(4, length)
+    try:
+        is_small = cramjam.snappy.decompress_raw_len(block) < 64 * MIB
+        return (
+            is_small and tfrecord.payload_length(bytes(cramjam.snappy.decompress_raw(block))[:HEAD_BYTES]) is not None
+        )
+    except cramjam.DecompressionError:
+        return False
+
+
 def is_tfrecord(file: Input, asked_encoding: str | None, salvage: bool) -> bool:
     """By its content. If that is of no known kind, its name or --salvage says that it is a damaged one."""
     head = file.head
+    if _is_snappy(file):
+        hint = "Read it with tf.data.TFRecordDataset(path, 'SNAPPY'), and write it again with GZIP or no compression."
+        raise bad_file(
+            "wrong-format",
+            f"{file.name} holds TFRecords compressed with Snappy, which tfctl does not read",
+            hint,
+            file.path,
+        )
     if encoding := encoding_of(file, asked_encoding):
         if head and not compression.has_header(head, encoding):
             return False
@@ -60,7 +86,7 @@ class TFRecordFile:
         self.lost: list[int] = []
         self.lost_bytes = 0
         self._first_damage: list[Damage] = []
-        self._has_trailing_data = False
+        self._stream: compression.Inflater | None = None
 
     def _walk(self) -> Generator[Run | Damage, None, None]:
         with self._input.stored() as stored:
@@ -76,7 +102,7 @@ class TFRecordFile:
                 if isinstance(item, Damage) and item.code == "truncated" and failure:
                     item, is_told = replace(self._broken_stream(failure, item.offset), size=item.size), True
                 yield item
-            self._has_trailing_data = read.trailing_data
+            self._stream = read.stream
             if read.failure and not is_told:
                 yield self._broken_stream(read.failure, end)
 
@@ -148,9 +174,17 @@ class TFRecordFile:
         if len(self.lost) > _MOST_WARNINGS:
             message = f"{self.name} is damaged in {len(self.lost):,} places; {self.lost_bytes:,} bytes left out in all"
             findings.append(warning("corrupt", message, "", self.path))
-        if self._has_trailing_data:
-            message = f"{self.name} has data after its zlib stream, which is ignored"
+        if self._stream and self._stream.trailing_data:
+            message = f"{self.name} has data after its zlib stream, which is ignored, as TensorFlow ignores it"
             findings.append(warning("trailing-data", message, "", self.path))
+        if self._stream and (self._stream.is_padded or self._stream.has_empty_member):
+            what = "fails at the zeros after its end" if self._stream.is_padded else "stops at an empty gzip member"
+            hint = "tfctl reads all its records. An export to a new .tfrecord.gz file is one that TensorFlow reads."
+            findings.append(
+                warning(
+                    "unreadable", f"TensorFlow's reader does not get through {self.name}: it {what}", hint, self.path
+                )
+            )
         if not self._input.head:
             findings.append(warning("empty-file", f"{self.name} is empty", "", self.path))
         return findings

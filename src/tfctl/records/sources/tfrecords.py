@@ -5,15 +5,16 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tfctl.files.npy import Array
-from tfctl.findings import Finding, bad_file, note, usage
+from tfctl.findings import Finding, bad_file, note, usage, warning
 from tfctl.notation import MIB
+from tfctl.records.declared_features import Storage
 from tfctl.records.features import PAYLOAD, Schema
-from tfctl.records.layout import Field, Layout
-from tfctl.records.sources.graph_decoding import add_feature
+from tfctl.records.layout import Field, Layout, LayoutRequest
+from tfctl.records.sources.graph_decoding import add_exact_cast, add_feature, add_packed
 from tfctl.records.sources.reader_op import add_file_queue
 from tfctl.records.sources.selection import Selection
 from tfctl.records.sources.source import Block, Columns, in_batches, objects
@@ -45,7 +46,15 @@ class TFRecordSource:
 
     batch_dtype = "string"
 
-    def __init__(self, files: Sequence[TFRecordFile], selection: Selection, count_all: bool, parse_all: bool) -> None:
+    def __init__(
+        self,
+        files: Sequence[TFRecordFile],
+        selection: Selection,
+        count_all: bool,
+        parse_all: bool,
+        layout: LayoutRequest,
+    ) -> None:
+        self._declared = [replace(field, big_endian=bool(layout.big_endian)) for field in layout.fields]
         self.files, self._parse_all = files, parse_all
         self.record_bytes = self._bytes = 0
         started = time.perf_counter()
@@ -108,7 +117,7 @@ class TFRecordSource:
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema(self._surveyed())
+        return Schema(self._surveyed(), self._declared)
 
     @property
     def fields(self) -> Sequence[Field]:
@@ -119,8 +128,17 @@ class TFRecordSource:
         return f"record {number} of {next(file.name for file in self.files if file.path == path)}"
 
     @property
+    def file_findings(self) -> list[Finding]:
+        return [finding for file in self.files for finding in file.findings]
+
+    @property
     def findings(self) -> list[Finding]:
-        findings = [finding for file in self.files for finding in file.findings]
+        findings = self.file_findings
+        if (position := self.schema.first_valueless) is not None:
+            message = f"TensorFlow's parser fails on {self._name_record(position)}: a feature has a name and no value"
+            findings.append(
+                warning("feature-mismatch", message, "Write it with an empty list.", self.locate(position)[0])
+            )
         if not self.schema.is_opaque and self.schema.first_other is not None:
             message = f"{self._name_record(self.schema.first_other)} is not an Example, though others are"
             hint = "The bytes of such a record are a field of their own, and its features count as absent."
@@ -202,6 +220,14 @@ class TFRecordSource:
                 )
             hint = f"Only a feature with one length in every record can be fed on its own. {whole}"
             raise bad_file("feature-mismatch", message, hint, self.locate(feature.first_odd)[0])
-        return TensorSpec(
-            add_feature(builder, batch, key.name, key.dtype, field.value_shape), key.dtype, field.value_shape
-        )
+        storage, *others = self.schema.storages.get(key.name) or [Storage(key.dtype)]
+        if others:
+            message = f"'{field.name}' is stored in several ways or shapes, so it cannot be fed on its own"
+            raise bad_file("feature-mismatch", message, whole, field.name)
+        if storage.is_packed:
+            values = add_packed(builder, add_feature(builder, batch, key.name, "string", ()), field, storage)
+            return TensorSpec(values, key.dtype, field.value_shape)
+        values = add_feature(builder, batch, key.name, storage.dtype, field.value_shape)
+        if (storage.dtype, key.dtype) == ("int64", "uint64"):
+            return TensorSpec(builder.cast("feature/cast", values, "int64", "uint64"), key.dtype, field.value_shape)
+        return TensorSpec(add_exact_cast(builder, values, storage.dtype, key.dtype), key.dtype, field.value_shape)

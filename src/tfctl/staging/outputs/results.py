@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tfctl.files.npy import Array
-from tfctl.findings import Finding
+from tfctl.findings import TfctlError
 from tfctl.staging.outputs.fetched import Fetched
 from tfctl.staging.report import FetchedTensor
 from tfctl.staging.supplies.supply import Item, Supply
@@ -46,8 +46,8 @@ class Results:
         ]
 
     def noted(self, items: Iterable[Item]) -> Iterator[Item]:
-        """The same items. Serialized records are kept until they are delivered, for `misfit` to look through."""
-        keeps_records = self._splice is not None and "string" in self._supply.dtypes
+        """The same items. A model's records are kept until they are delivered, for `misfit` to look through."""
+        keeps_records = self._splice is not None
         for item in items:
             if item.records:
                 self._pending[item.key] = item if keeps_records else replace(item, feeds=())
@@ -60,16 +60,16 @@ class Results:
         for number, fetched in enumerate(self._fetches):
             fetched.add(key, arrays[number], records)
         if self.scorer and self._splice:
-            self.scorer.add(key, arrays[0], arrays[-1], self._splice.takes_batches)
+            self.scorer.add(key, arrays[self.scorer.number], arrays[-1], self._splice.takes_batches)
         if self._save:
             self._save(key, arrays if self._splice else self._supply.decode(arrays))
 
     def outputs(self) -> list[FetchedTensor] | None:
         return [fetched.report() for fetched in self._fetches] if self._splice else None
 
-    def misfit(self, threads: int) -> Finding | None:
+    def misfit(self, threads: int) -> TfctlError | None:
         """After a failed run: the first record that does not fit, in the batches that the threads had reached."""
         if self._splice is None:
             return None
         undelivered = [item for _, item in sorted(self._pending.copy().items())][: 2 * threads]
-        return self._supply.misfit(undelivered, self._splice.parsed_from)
+        return self._supply.misfit(undelivered, self._splice.parsed_from, self._splice.casts)

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tfctl.files.npy import Array, storable
 from tfctl.findings import Finding, TfctlError, usage, warning
-from tfctl.notation import count, show_shape
+from tfctl.notation import count, listing, show_shape
+from tfctl.runtime import dtypes
+from tfctl.runtime.graph import TensorSpec
 from tfctl.staging.report import Accuracy, Confusion
 
 _MOST_MISCLASSIFIED, _MOST_CONFUSIONS = 1000, 10
-_FETCH_HINT = "The first --fetch must give each record a class id, a score for each class, or one probability."
-_LABEL_HINT = "A label is a class id, or a row with a value from 0 to 1 for each class."
+_FETCH_HINT = (
+    "Name an output with --fetch that gives each record a class id, a score for each class, or one probability."
+)
+_SCORES_NAME = re.compile(r"prob|score|logi[ts]|softmax|pred|class|label", re.IGNORECASE)
+#: A row of wider integers is a list of ids.
+_INTEGER_SCORES = ("uint8", "int8", "uint16", "int16")
+_LABEL_HINT = "A label is a class id, or a one-hot row, which may be smoothed."
 
 
 def _refusal(message: str, hint: str, code: str = "shape-mismatch") -> TfctlError:
@@ -37,6 +46,9 @@ def _label_ids(labels: Array) -> Array:
     if labels.shape[1] > 1:
         if not ((labels >= 0) & (labels <= 1)).all() or not labels.any(axis=1).all():
             raise _refusal(f"a label has {labels.shape[1]:,} values, and they are not one-hot", _LABEL_HINT)
+        is_tied = (labels == labels.max(axis=1, keepdims=True)).sum(axis=1) > 1
+        if is_tied.any() or (labels.sum(axis=1, dtype=np.float64) > 1.01).any():
+            raise _refusal("a record has several labels, and accuracy is for one class each", _LABEL_HINT)
         return np.asarray(labels.argmax(axis=1))
     ids = labels[:, 0]
     if ids.dtype.kind == "f" and not (whole := _are_whole(ids)).all():
@@ -48,17 +60,45 @@ def _shown(value: int | bytes | None) -> int | str | None:
     return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else value
 
 
+def _rank(name: str, spec: TensorSpec) -> int | None:
+    """Scores for each class come first, then one class, then a probability. None if it can be none of those."""
+    row = (spec.shape or ())[1:]
+    if sum(size != 1 for size in row) > 1:
+        return None
+    is_one = spec.shape is not None and None not in row and math.prod(filter(None, row)) == 1
+    is_named = bool(_SCORES_NAME.search(name))
+    if dtypes.is_float(spec.dtype) or (spec.dtype in _INTEGER_SCORES and not is_one):
+        return (4 if is_one else 0) if is_named else (5 if is_one else 3)
+    if not (is_one or spec.shape is None):
+        return None
+    return 2 if spec.dtype == "string" else 1
+
+
+def scored_output(names: Sequence[str], specs: Sequence[TensorSpec]) -> int:
+    """The number of the output to score, where the user has named none."""
+    ranks = {
+        number: rank for number, each in enumerate(zip(names, specs, strict=True)) if (rank := _rank(*each)) is not None
+    }
+    best = [number for number, rank in ranks.items() if rank == min(ranks.values())]
+    widths = {(specs[number].shape or ())[1:] for number in best}
+    # Logits and probabilities of one width agree. Two heads, or two outputs without telling names, need not.
+    are_twins = len(best) == 2 and len(widths) == 1 and sum("logit" in names[number].lower() for number in best) == 1
+    if len(names) > 1 and not (len(best) == 1 or are_twins):
+        raise _refusal(f"it is not clear which of {listing(names)} to score", _FETCH_HINT, "usage")
+    return best[-1] if best else 0
+
+
 class Scorer:
-    def __init__(self, fetch: str, batch_size: int, number_of: Callable[[int], int]) -> None:
+    def __init__(self, fetch: str, number: int, batch_size: int, number_of: Callable[[int], int]) -> None:
         """`number_of` gives a record's number in the files, from its position among those that are read."""
         self._fetch, self._batch_size, self._number_of = fetch, batch_size, number_of
+        #: Its place among the fetches.
+        self.number = number
         self._total = self._without_class = 0
         #: The first positions of wrong answers.
         self._wrong: list[int] = []
         #: By label and answer.
         self._confusions = Counter[tuple[int | bytes, int | bytes | None]]()
-        #: The number of scores in an answer, and the labels that none of them stands for.
-        self._classes = self._unreachable = 0
 
     def _rows(self, fetched: Array, records: int, takes_batches: bool) -> Array:
         """A model with no batch axis answers for one record. From any other, a scalar is a whole batch's."""
@@ -95,8 +135,11 @@ class Scorer:
         if rows.dtype == object or label_width not in (1, width):
             message = f"{self._fetch} has {width:,} values for a record, and a label has {label_width:,}"
             raise _refusal(message, _FETCH_HINT)
-        self._classes = width
-        self._unreachable += int(np.count_nonzero((labels < 0) | (labels >= width)))
+        if rows.dtype.kind in "iub" and rows.dtype.name not in _INTEGER_SCORES:
+            raise _refusal(f"{self._fetch} gives each record a list of {width:,} ids, and no scores", _FETCH_HINT)
+        if (beyond := (labels < 0) | (labels >= width)).any():
+            message = f"{self._fetch} scores the classes 0 to {width - 1}, and there is a label {labels[beyond][0]}"
+            raise _refusal(message, "Check that the labels count from 0, and that they are this model's.")
         return np.asarray(rows.argmax(axis=1))
 
     def add(self, key: int, fetched: Array, labels: Array, takes_batches: bool) -> None:
@@ -124,6 +167,7 @@ class Scorer:
         # Ties go by class, so that the order in which batches came does not show.
         pairs = sorted(self._confusions, key=lambda p: (-self._confusions[p], p[0], p[1] is None, p[1]))
         return Accuracy(
+            scored=self._fetch,
             correct=correct,
             total=self._total,
             score=correct / self._total if self._total else None,
@@ -140,11 +184,4 @@ class Scorer:
         if self._without_class:
             message = f"{self._fetch} has a NaN for {count(self._without_class, 'record')}, counted as misclassified"
             findings.append(warning("non-finite", message, "Check the layout and the normalisation.", self._fetch))
-        if self._unreachable:
-            message = (
-                f"{self._fetch} scores the classes 0 to {self._classes - 1}, and "
-                f"{count(self._unreachable, 'record has', 'records have')} a label outside them"
-            )
-            hint = "Check that the labels count from 0, and that they are this model's."
-            findings.append(warning("shape-mismatch", message, hint, self._fetch))
         return findings

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from tfctl.files.inputs import label
 from tfctl.files.npy import Array
-from tfctl.findings import Finding, error, usage
+from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, usage
 from tfctl.notation import did_you_mean, listing, show_size
 from tfctl.records.layout import Field
 from tfctl.records.sources.labels import LABEL, LabelledSource
@@ -107,22 +108,46 @@ class Batches:
             field = self._field(part)
             if field is source.main_field or source.schema.is_opaque:
                 features += parsed
-            elif field in source.fields:
+            elif field in source.fields and field.name not in source.schema.storages:
                 key = source.schema.key_of(field)
                 features.append(Feature(name=key.name, dtype=key.dtype, shape=field.value_shape, required=True))
         return features
 
-    def misfit(self, items: Sequence[Item], parts: Mapping[str, Sequence[Feature]]) -> Finding | None:
+    def _name_record(self, position: int) -> tuple[str, str]:
+        """In words, and its file."""
+        path, number = self._source.locate(position)
+        return f"{label(path)}: record {number}", path
+
+    def _wrong_example(self, item: Item, features: Sequence[Feature]) -> TfctlError | None:
         from tfctl.graphs.execution.feeds.examples import first_misfit
 
-        if self._tfrecords is None or not (features := self._features(self._tfrecords, parts)):
+        (batch,) = item.feeds
+        records = self._source.split(batch)[0] if isinstance(self._source, LabelledSource) else batch
+        if not (misfit := first_misfit(features, records)):
             return None
+        record, path = self._name_record(item.key * self.batch_size + misfit.index)
+        hint = "The inspect command lists the model's features, and read-records those of the file."
+        return TfctlError(Exit.FAILED, error("feature-mismatch", f"{record}: {misfit.message}", hint, path))
+
+    def _wrong_value(self, item: Item, field: Field, target: TensorSpec) -> TfctlError | None:
+        if not field.is_numeric or field.dtype == target.dtype:
+            return None
+        values = self._source.decode(item.feeds[0])[field.name]
+        lost = dtypes.changed_by_cast(values, target.dtype)
+        if not lost.any():
+            return None
+        record, path = self._name_record(item.key * self.batch_size + int(lost.nonzero()[0][0]))
+        message = f"{record}: {target.name} takes {target.dtype}, and {values[lost][0]} does not fit in it"
+        return bad_file("dtype-mismatch", message, "Check the layout. To cast all the same, add: --cast", path)
+
+    def misfit(
+        self, items: Sequence[Item], parts: Mapping[str, Sequence[Feature]], casts: Sequence[tuple[str, TensorSpec]]
+    ) -> TfctlError | None:
+        features = self._features(self._tfrecords, parts) if self._tfrecords else []
         for item in items:
-            (batch,) = item.feeds
-            records = self._source.split(batch)[0] if isinstance(self._source, LabelledSource) else batch
-            if misfit := first_misfit(features, records):
-                path, number = self._source.locate(item.key * self.batch_size + misfit.index)
-                name = next(file.name for file in self._tfrecords.files if file.path == path)
-                hint = "The inspect command lists the model's features, and read-records those of the file."
-                return error("feature-mismatch", f"{name}: record {number}: {misfit.message}", hint, path)
+            if features and (failure := self._wrong_example(item, features)):
+                return failure
+            for part, target in casts:
+                if failure := self._wrong_value(item, self._field(part), target):
+                    return failure
         return None

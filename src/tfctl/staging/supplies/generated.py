@@ -68,5 +68,5 @@ class Generated:
     def decode(self, taken: list[Array]) -> list[Array]:
         return taken
 
-    def misfit(self, items: Sequence[Item], parts: Mapping[str, object]) -> None:
+    def misfit(self, items: Sequence[Item], parts: Mapping[str, object], casts: Sequence[object]) -> None:
         """Generated items are not Examples."""

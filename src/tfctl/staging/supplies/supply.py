@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from tfctl.files.npy import Array
-from tfctl.findings import Finding
+from tfctl.findings import Finding, TfctlError
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.graph import TensorSpec
 from tfctl.staging.supplies.items import ItemTensor, Keys
@@ -63,5 +63,10 @@ class Supply(Protocol):
     def decode(self, taken: list[Array]) -> list[Array]:
         """An item taken, as the arrays that are saved."""
 
-    def misfit(self, items: Sequence[Item], parts: Mapping[str, Sequence[Feature]]) -> Finding | None:
-        """The first Example that a model cannot take. `parts` are those fed, each with what is parsed from it."""
+    def misfit(
+        self, items: Sequence[Item], parts: Mapping[str, Sequence[Feature]], casts: Sequence[tuple[str, TensorSpec]]
+    ) -> TfctlError | None:
+        """The first record that a model cannot take.
+
+        `parts` are those fed, each with what is parsed from it, and `casts` those that must fit an input's dtype.
+        """

@@ -30,7 +30,7 @@ _CARRIERS = {*traits.PASS_THROUGH, *traits.CALLING, *traits.ASSIGNMENTS, "Identi
 
 
 def _cannot_embed(what: str, where: str) -> TfctlError:
-    message = f"a GraphDef cannot hold {what}, so it would work only beside the model's folder"
+    message = f"the result cannot hold {what}, so it would work only beside that file"
     return TfctlError(Exit.NO, error("assets", message, "A SavedModel takes its files along: --to saved-model", where))
 
 
@@ -72,11 +72,11 @@ class _Embedding:
             return []
         return [Ref(each.ref.node, CONTROL) for each in reader.inputs()[-1:] if each.op]
 
-    def vocabulary(self, reader: Place, every: bool) -> Iterator[Change]:
-        """Without `every`, only an asset."""
+    def reads_asset(self, reader: Place) -> bool:
+        return not self.owners.keys().isdisjoint(self._paths(reader, 1))
+
+    def vocabulary(self, reader: Place) -> Iterator[Change]:
         paths = self._paths(reader, 1)
-        if not every and self.owners.keys().isdisjoint(paths):
-            return
         tables = [each for each in self._strings.origins(reader.inputs()[0]) if each.op in traits.TABLES]
         if len(paths) != 1 or paths[0] is None or not tables:
             raise _cannot_embed(f"the vocabulary of {reader.label}, which is chosen at run time", reader.label)
@@ -136,19 +136,24 @@ def _forget_paths(editor: Editor, paths: Collection[str]) -> None:
 
 
 def embed_files(
-    editor: Editor, *, sources: Sequence[Model], outputs: Sequence[Ref], is_frozen: bool, trust: bool
+    editor: Editor, *, sources: Sequence[Model], outputs: Sequence[Ref], is_frozen: bool, has_assets: bool, trust: bool
 ) -> list[Change]:
-    """A frozen graph also gets the vocabularies that are not assets. `sources` are the models that it came from."""
+    """A frozen graph also gets the vocabularies that are not assets. `sources` are the models that it came from.
+
+    With `has_assets` the result is a SavedModel, whose assets stay files.
+    """
     graph, embedding, changes = editor.graph, _Embedding(editor, sources, trust), list[Change]()
     inner = graph.consumers.keys() - {ref.node for ref in outputs}
     for reader in places_run_by(graph, graph.nodes, io_ops.VOCABULARY_READERS):
-        changes += embedding.vocabulary(reader, every=is_frozen)
-    if embedding.owners:
+        is_asset = embedding.reads_asset(reader)
+        if (is_asset and not has_assets) or (is_frozen and not is_asset):
+            changes += embedding.vocabulary(reader)
+    if embedding.owners and not has_assets:
         for reader in places_run_by(graph, graph.nodes, {"ReadFile"}):
             changes += embedding.whole_file(reader)
         embedding.refuse_other_uses(outputs)
     if changes or embedding.owners:
-        _forget_paths(editor, embedding.owners)
+        _forget_paths(editor, () if has_assets else embedding.owners)
         while idle := inner.intersection(graph.with_op({"Const", "Identity"})) - graph.consumers.keys():
             editor.remove(idle)
     return changes

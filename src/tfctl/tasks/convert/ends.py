@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from tfctl.findings import usage
 from tfctl.graphs.analysis.endpoints import likely_endpoints
@@ -38,6 +39,9 @@ class Ends:
     input_keys: dict[Ref, str]
     init: list[str]
     settings: dict[Ref, Setting]
+    #: The signatures that a SavedModel keeps as they are, and those of their inputs that are not cut.
+    signatures: Sequence[str] = ()
+    entries: Sequence[End] = ()
 
 
 def is_used(index: GraphIndex, ref: Ref, outputs: list[Ref], needed: set[str]) -> bool:
@@ -77,6 +81,29 @@ def _refuse_repeats(points: list[End], outputs: list[End]) -> None:
         raise usage(f"--inputs: {both[0]} is given two names", "Give it one.", "--inputs")
 
 
+def _whole_signatures(ends: Ends, kept: Sequence[str]) -> Ends:
+    """An input is cut only if no signature computes it. One often takes Examples, and another their features."""
+    index, signatures = ends.model.index, [ends.model.signatures[name] for name in kept]
+    inputs, outputs, computed = dict[Ref, str](), dict[Ref, str](), set[str]()
+    for signature in signatures:
+        own_inputs, own_outputs = keys_by_tensor(signature.inputs), keys_by_tensor(signature.outputs)
+        computed |= index.needed_by(own_outputs, own_inputs)
+        inputs, outputs = own_inputs | inputs, outputs | own_outputs
+    if absent := [ref for ref in (*inputs, *outputs) if not index.has(ref)]:
+        message = f"a signature of {ends.model.path} names {absent[0]}, which is not in its graph"
+        raise usage(message, "Choose a sound one with --signature.", str(absent[0]), "unknown-name")
+    given = [End(ref, key) for ref, key in inputs.items() if ref not in ends.settings]
+    stay = [end for end in given if end.ref.node in computed or index.ops[end.ref.node] == "PlaceholderWithDefault"]
+    return replace(
+        ends,
+        points=[end for end in given if end not in stay],
+        outputs=[End(ref, key) for ref, key in outputs.items()],
+        input_keys=inputs,
+        signatures=kept,
+        entries=stay,
+    )
+
+
 def choose_ends(model: Model, request: ConvertRequest, context: Context) -> Ends:
     signature = model.signature(request.signature)
     names, keyed = Names(model, signature), signature or NO_SIGNATURE
@@ -89,10 +116,13 @@ def choose_ends(model: Model, request: ConvertRequest, context: Context) -> Ends
     _refuse_repeats(points, outputs)
     if both := [end.ref for end in points if end.ref in typed]:
         raise usage(f"{both[0]} is in both --inputs and --set", "Leave it out of one.", "--set")
+    settings = parse_settings(names.model, typed, context)
+    ends = Ends(model=names.model, points=points, outputs=outputs, input_keys=input_keys, init=init, settings=settings)
+    if request.to_saved_model and model.signatures and not (points or outputs):
+        return _whole_signatures(ends, [request.signature] if request.signature else list(model.signatures))
     if not outputs:
         outputs = [End(ref, key) for ref, key in names.default_outputs()]
         if not points:
             likely = _default_points(model, signature, [end.ref for end in outputs])
             points = [End(ref, input_keys.get(ref)) for ref in likely if ref not in typed]
-    settings = parse_settings(names.model, typed, context)
-    return Ends(model=names.model, points=points, outputs=outputs, input_keys=input_keys, init=init, settings=settings)
+    return replace(ends, points=points, outputs=outputs)

@@ -14,6 +14,7 @@ class ConvertRequest:
     loading: LoadOptions
     output: str
     to_saved_model: bool = False
+    graph_only: bool = False
     #: Each is TENSOR or NAME=TENSOR.
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()

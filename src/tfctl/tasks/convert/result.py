@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tfctl.findings import Finding, TfctlError, usage, warning
+from tfctl.findings import Finding, TfctlError, usage
 from tfctl.graphs.analysis.endpoints import likely_endpoints
 from tfctl.graphs.analysis.pipeline_parts.buffers import set_up_by, table_initializers
 from tfctl.graphs.analysis.shapes import Specs
@@ -15,12 +15,12 @@ from tfctl.graphs.execution.flat import loosen
 from tfctl.graphs.execution.names import Names
 from tfctl.graphs.execution.state.variables import read_variables
 from tfctl.graphs.formats.companions import assets
-from tfctl.graphs.formats.model import Model
+from tfctl.graphs.formats.model import Model, Signature
 from tfctl.graphs.formats.object_graph import missing_signature
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
-from tfctl.graphs.passes.bake_assets import bake_assets
+from tfctl.graphs.passes.bake_assets import bake_assets, name_tables
 from tfctl.graphs.passes.change import Change, Pass, run_passes
 from tfctl.graphs.passes.freeze import freeze
 from tfctl.graphs.passes.inline import inline, inlined
@@ -30,14 +30,14 @@ from tfctl.graphs.passes.pruning.cut import copy_for_cut, cut, name_stand_ins
 from tfctl.graphs.passes.pruning.drop_idle_waits import drop_idle_waits
 from tfctl.graphs.passes.pruning.drop_unread_writes import drop_unread_writes
 from tfctl.graphs.passes.set_values import set_values
-from tfctl.notation import Namer
+from tfctl.notation import Namer, listing
 from tfctl.runtime.graph import CONTROL, Ref
 from tfctl.tasks.context import Context
 from tfctl.tasks.convert.cures import Use, with_cures_for_writes
 from tfctl.tasks.convert.ends import End, Ends, choose_ends, is_used
 from tfctl.tasks.convert.request import ConvertRequest
 from tfctl.tasks.permissions import permit
-from tfctl.tasks.settings import find_settings, parse_settings, split_setting
+from tfctl.tasks.settings import find_settings, parse_settings, refuse_unused_settings, split_setting
 
 #: What TensorFlow calls the node that it puts before each result of a function.
 _RESULT_IDENTITY = re.compile(r"Identity(_\d+)?")
@@ -52,6 +52,10 @@ class Result:
     findings: list[Finding] = field(default_factory=list)
     init_op: str | None = None
     is_frozen: bool = False
+    #: Whether it is all of the graph, with no part chosen.
+    is_whole: bool = False
+    #: For a SavedModel, the inputs and outputs of each of the model's signatures, if it keeps them all.
+    signatures: Mapping[str, tuple[list[End], list[End]]] = field(default_factory=dict)
 
 
 def fillers_of(model: Model, needed: set[str]) -> list[Ref]:
@@ -62,7 +66,7 @@ def fillers_of(model: Model, needed: set[str]) -> list[Ref]:
 
 def flattened(model: Model, outputs: list[Ref], points: list[Ref]) -> Model:
     needed = model.index.needed_by(outputs, points)
-    return inlined(model, needed | model.index.needed_by(fillers_of(model, needed)))
+    return inlined(model, needed | model.index.needed_by(fillers_of(model, needed)), keeps_paired=True)
 
 
 def _expanded_calls(model: Model, kept: GraphIndex) -> list[Change]:
@@ -92,6 +96,7 @@ class _Extraction:
 
     def __init__(self, ends: Ends, request: ConvertRequest, context: Context) -> None:
         self._ends, self._request, self._context = ends, request, context
+        self._keeps_inputs = bool(request.inputs) or (request.to_saved_model and not request.outputs)
         # A tensor that is set is first cut like an input, and its placeholder then becomes the constant.
         self._points = [*(end.ref for end in ends.points), *ends.settings]
         self._outputs = [end.ref for end in ends.outputs]
@@ -99,11 +104,12 @@ class _Extraction:
         specs = Specs(self.model)
         self._specs = {ref: specs[ref] for ref in self._points}
         self._changes = []
+        self._entries = [end.ref for end in ends.entries]
         if request.inputs or request.outputs or request.settings:
             self._changes = loosen(self.model, self._outputs, self._points)
         self._needed = self.model.index.needed_by(self._outputs, self._points)
         self._initializers = fillers_of(self.model, self._needed)
-        self._kept = [*self._outputs, *self._initializers]
+        self._kept = [*self._outputs, *self._initializers, *self._entries]
         self._stand_ins = name_stand_ins(self.model.index, self._specs, self._kept)
         self._output_names: dict[str, Ref] = {}
         self._apply_chosen_names()
@@ -144,12 +150,13 @@ class _Extraction:
         settings = {self._moved(ref): setting for ref, setting in self._ends.settings.items()}
         changes = set_values(editor, settings=settings, kept=outputs)
         if self._request.flattens and self.model.inlined_from:
-            inline(editor, path=self.model.path)
+            inline(editor, path=self.model.path, keeps_paired=True)
             drop_idle_waits(editor, outputs=outputs, is_inlined=self._is_inlined)
         needed = graph.needed_by(outputs)
         fillers = fillers_of(self.model, needed & self._needed)
         self._initializers = [ref for ref in self._initializers if ref in fillers and ref.node in graph.nodes]
-        asked = [self._moved(end.ref) for end in self._ends.points] if self._request.inputs else []
+        asked = [self._moved(end.ref) for end in self._ends.points] if self._keeps_inputs else []
+        asked += [ref for ref in self._entries if graph.has(ref)]
         editor.keep_only(needed | graph.needed_by([*self._initializers, *asked]))
         editor.remove_uncalled_functions()
         return changes
@@ -162,7 +169,10 @@ class _Extraction:
 
     def _freezing(self) -> list[Pass]:
         model, outputs = self.model, list(map(self._moved, self._outputs))
-        others = [ref.node for ref in (*(self._moved(end.ref) for end in self._ends.points), *self._initializers)]
+        others = [
+            ref.node
+            for ref in (*(self._moved(end.ref) for end in self._ends.points), *self._initializers, *self._entries)
+        ]
         clear = partial(permit, context=self._context, keeps_values=True)
         values = partial(
             read_variables, model=model, checkpoint=self._request.checkpoint, init=self._ends.init, clear=clear
@@ -178,6 +188,7 @@ class _Extraction:
     def _passes(self) -> list[Pass]:
         return [
             partial(bake_assets, paths=assets(self.model)),
+            name_tables,
             *(self._freezing() if self._request.freezes else ()),
             partial(name_outputs, names=self._output_names),
         ]
@@ -189,6 +200,16 @@ class _Extraction:
         for ref in (*with_default, *(Ref(name, 0) for name in result.with_op(traits.PLACEHOLDERS))):
             inputs.setdefault(ref, keys.get(ref))
         return [End(ref, key) for ref, key in inputs.items()]
+
+    def _ends_of(self, signature: Signature) -> tuple[list[End], list[End]]:
+        inputs, outputs = (
+            [End(Ref.parse(spec.name), key) for key, spec in side.items()]
+            for side in (signature.inputs, signature.outputs)
+        )
+        inputs = [end for end in inputs if end.ref not in self._ends.settings]
+        return [replace(end, ref=self._moved(end.ref)) for end in inputs], [
+            replace(end, ref=self._moved(end.ref)) for end in outputs
+        ]
 
     def explained(self, findings: Sequence[Finding]) -> list[Finding]:
         """A refusal, with what this model offers as a way out."""
@@ -215,13 +236,17 @@ class _Extraction:
         if model.inlined_from:
             editor.sort()
         asked = [*(end.ref for end in self._ends.points if self._request.inputs), *self._ends.settings]
-        idle = [ref for ref in asked if not is_used(model.index, ref, self._outputs, self._needed)]
+        if idle := [ref for ref in asked if not is_used(model.index, ref, self._outputs, self._needed)]:
+            name = "--set" if idle[0] in self._ends.settings else "--inputs"
+            raise usage(
+                f"the outputs do not depend on {listing(idle)}", f"Leave that out of {name}.", name, "unused-key"
+            )
         return Result(
             index=editor.graph,
             inputs=self._inputs(editor.graph),
             outputs=self._result_outputs,
             changes=changes,
-            findings=[warning("unused-key", f"the outputs do not depend on the input {r}", "", str(r)) for r in idle],
+            signatures={name: self._ends_of(model.signatures[name]) for name in self._ends.signatures},
             init_op=init_op,
         )
 
@@ -239,6 +264,7 @@ def _whole_with_settings(model: Model, request: ConvertRequest, context: Context
     names.check()
     likely = likely_endpoints(model).outputs
     editor = Editor.on_copy(names.model.index)
+    refuse_unused_settings(names.model, typed)
     changes = set_values(editor, settings=parse_settings(names.model, typed, context), kept=())
     result = _whole(replace(model, graph_def=editor.graph_def, data=None), request)
     inputs = [end for end in result.inputs if end.ref not in typed]
@@ -251,8 +277,8 @@ def _whole(model: Model, request: ConvertRequest) -> Result:
     likely = likely_endpoints(model)
     inputs, outputs = list(map(End, likely.inputs)), list(map(End, likely.outputs))
     if not request.flattens or not model.index.functions:
-        return Result(index=model.index, inputs=inputs, outputs=outputs)
-    flat = inlined(model)
+        return Result(index=model.index, inputs=inputs, outputs=outputs, is_whole=True)
+    flat = inlined(model, keeps_paired=True)
     changes, editor = _expanded_calls(flat, flat.index), flat.edit()
     if request.freeze:
         own = [Ref(name, CONTROL) for name in model.index.nodes]
@@ -261,7 +287,7 @@ def _whole(model: Model, request: ConvertRequest) -> Result:
         run_passes(editor, [partial(drop_idle_waits, outputs=own, is_inlined=inner.__contains__), tidy])
         editor.keep_only(flat.index.needed_by(own))
     editor.sort()
-    return Result(index=flat.index, inputs=inputs, outputs=outputs, changes=changes)
+    return Result(index=flat.index, inputs=inputs, outputs=outputs, changes=changes, is_whole=True)
 
 
 def _with_origin(model: Model, finding: Finding) -> Finding:

@@ -10,15 +10,19 @@ from functools import partial
 
 from tfctl.files.outputs import FileOutput
 from tfctl.files.staged_outputs import FolderOutput
-from tfctl.findings import Finding, no_effect, note, warning
+from tfctl.findings import Exit, Finding, TfctlError, error, note, warning
+from tfctl.graphs.analysis.checking.checks import python_op
 from tfctl.graphs.analysis.checking.diagnosis import import_or_explain
-from tfctl.graphs.analysis.checking.faults import Subject
+from tfctl.graphs.analysis.checking.faults import Subject, group
+from tfctl.graphs.analysis.checking.unfilled import lost_initializer, needing_set_up, without_initializer
 from tfctl.graphs.analysis.random_ops import left_random
 from tfctl.graphs.analysis.side_effects import describe_effects, nodes_of, side_effects
-from tfctl.graphs.formats.model import Model
+from tfctl.graphs.execution.obstacles import unfed
+from tfctl.graphs.execution.state.setup import restores_nothing
+from tfctl.graphs.formats.model import DEFAULT_SIGNATURE, Model
 from tfctl.graphs.formats.saved_model_files import model_output
 from tfctl.graphs.formats.write_graph_def import save_graph, serialize
-from tfctl.graphs.formats.write_saved_model import write_saved_model
+from tfctl.graphs.formats.write_saved_model import NewSignature, write_saved_model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.passes.change import Change, Pass, run_passes
@@ -31,10 +35,11 @@ from tfctl.graphs.passes.mending.resource_reads import mend_resource_reads
 from tfctl.graphs.passes.mending.shape_notes import mend_shape_notes
 from tfctl.notation import Namer, count, flag, listing
 from tfctl.runtime.devices import exists_here
-from tfctl.runtime.graph import CONTROL, TensorSpec
+from tfctl.runtime.graph import CONTROL, Graph, TensorSpec
 from tfctl.tasks.context import Context
 from tfctl.tasks.convert.embedding import embed_files
 from tfctl.tasks.convert.ends import End
+from tfctl.tasks.convert.left_behind import refuse_leaving_weights
 from tfctl.tasks.convert.request import ConvertRequest
 from tfctl.tasks.convert.result import Result, make_result
 from tfctl.tasks.loading import load_model
@@ -93,7 +98,7 @@ def _kept_writers(model: Model, result: Result, context: Context) -> list[Findin
     return [warning("side-effect", message, hint, nodes_of(kept))]
 
 
-def _graph_def_notes(sources: Sequence[Model], result: Result) -> Iterator[Finding]:
+def _graph_def_notes(result: Result) -> Iterator[Finding]:
     """What a bare GraphDef cannot carry."""
     if init_op := result.init_op:
         hint = (
@@ -102,17 +107,52 @@ def _graph_def_notes(sources: Sequence[Model], result: Result) -> Iterator[Findi
         yield note(
             "table-init", "the result has lookup tables or iterators, and keeps their initialisers", hint, init_op
         )
-    variables = result.index.with_op(traits.VARIABLES)
-    if variables and any(model.format == "saved_model" for model in sources):
-        message = f"the result has {count(len(variables), 'variable')} but not their values"
-        yield note("not-frozen", message, "Add --freeze to fold them in.")
 
 
-def _keyed(ends: Sequence[End], specs: Sequence[TensorSpec]) -> dict[str, TensorSpec]:
+def _keyed(ends: Sequence[End], graph: Graph) -> dict[str, TensorSpec]:
     """Signature keys: the user's or the model's own, else the tensor's name made into an identifier."""
-    namer = Namer()
-    wanted = [end.key or re.sub(r"\W", "_", str(end.ref).removesuffix(":0")) for end in ends]
-    return {namer.claim(key, suffix="_"): spec for key, spec in zip(wanted, specs, strict=True)}
+    namer, tensors = Namer(), [end for end in ends if end.ref.index != CONTROL]
+    wanted = [end.key or re.sub(r"\W", "_", str(end.ref).removesuffix(":0")) for end in tensors]
+    return {namer.claim(key, suffix="_"): graph.spec(end.ref) for key, end in zip(wanted, tensors, strict=True)}
+
+
+def _signatures(result: Result, sources: Sequence[Model], graph: Graph) -> dict[str, NewSignature]:
+    """Where one is kept of several, it becomes the default."""
+    model = sources[-1]
+    if model.meta is None or not result.signatures:
+        origins = [each.meta.signature_def[name] for each in sources if each.meta for name in each.signatures]
+        return {DEFAULT_SIGNATURE: NewSignature(_keyed(result.inputs, graph), _keyed(result.outputs, graph), origins)}
+    is_chosen = len(result.signatures) < len(model.signatures)
+    return {
+        DEFAULT_SIGNATURE if is_chosen else name: NewSignature(
+            _keyed(inputs, graph), _keyed(outputs, graph), [model.meta.signature_def[name]]
+        )
+        for name, (inputs, outputs) in result.signatures.items()
+    }
+
+
+def _refuse_unservable(result: Result, model: Model) -> None:
+    """A loader runs the main op with no feeds, and then only signatures."""
+    index, faults = result.index, []
+    at_start = index.ancestors([result.init_op] if result.init_op else [])
+    served = index.needed_by([end.ref for end in result.outputs])
+    if lost := without_initializer(needing_set_up(index, served)):
+        faults.append(lost_initializer(replace(model, graph_def=index.graph_def), lost, served).at("error"))
+    faults += [
+        each.at("error") for each in group(python_op(*site) for site in index.run_by(served | at_start, traits.PYTHON))
+    ]
+    waiting = [
+        ref
+        for ref in unfed(index, served | at_start, ())
+        if index.ops[ref.node] not in traits.PLACEHOLDERS or ref.node in at_start
+    ]
+    if waiting:
+        message = f"nothing would give {listing(waiting)} a value, so the SavedModel could never run"
+        faults.append(
+            error("missing-feed", message, "Cut after it with --inputs, or fix its value with --set.", str(waiting[0]))
+        )
+    if faults:
+        raise TfctlError(Exit.NO, *faults)
 
 
 def write_result(
@@ -121,14 +161,19 @@ def write_result(
     """Check that it imports, and save it. `sources` are the models that it was made from."""
     model, changes = sources[-1], result.changes
     graph_def = result.index.graph_def
-    if isinstance(output, FileOutput):
-        ends = [end.ref for end in result.outputs]
-        embed = partial(embed_files, sources=sources, outputs=ends, is_frozen=result.is_frozen, trust=context.trust)
-        changes = changes + embed(Editor(result.index))
+    changes = changes + embed_files(
+        Editor(result.index),
+        sources=sources,
+        outputs=[end.ref for end in result.outputs],
+        is_frozen=result.is_frozen,
+        has_assets=isinstance(output, FolderOutput),
+        trust=context.trust,
+    )
     subject = Subject(result.index, model.path)
     graph = import_or_explain(subject, "the result does not import", data=serialize(graph_def))[0]
     tensors = [end for end in result.outputs if end.ref.index != CONTROL]
     inputs, outputs = ([graph.spec(end.ref) for end in ends] for ends in (result.inputs, tensors))
+    signatures = _signatures(result, sources, graph)
     del graph  # it holds a copy of every weight
 
     findings = [
@@ -138,11 +183,11 @@ def write_result(
         *_kept_writers(model, result, context),
     ]
     if isinstance(output, FolderOutput):
-        keyed_inputs, keyed_outputs = _keyed(result.inputs, inputs), _keyed(tensors, outputs)
-        write_saved_model(graph_def, keyed_inputs, keyed_outputs, result.init_op, sources, output, trust=context.trust)
+        _refuse_unservable(result, model)
+        write_saved_model(graph_def, signatures, result.init_op, sources, output, trust=context.trust)
     else:
         save_graph(graph_def, output)
-        findings += _graph_def_notes(sources, result)
+        findings += _graph_def_notes(result)
     return ConvertReport(
         nodes=len(graph_def.node),
         inputs=inputs,
@@ -160,8 +205,10 @@ def convert(request: ConvertRequest, context: Context) -> ConvertReport:
     mended = run_passes(model.edit(), [*MENDS, partial(mend_shape_notes, path=model.path)]) if request.fix else []
     result = make_result(model, request, context)
     changes = [change for change in mended if change.node in result.index.nodes or "@" in change.node] + result.changes
-    if request.init and not any(change.code == "frozen" for change in changes):
-        result.findings.append(no_effect("--init", "when the outputs need no variable"))
+    if request.checkpoint and not any(change.code == "frozen" for change in changes):
+        raise restores_nothing("--checkpoint", model)
     if request.freezes:
         result.findings.extend(left_random(result.index, [end.ref for end in result.outputs]))
+    elif not request.graph_only:
+        refuse_leaving_weights(model, result.index.nodes, embeds_assets=not result.is_whole)
     return write_result(replace(result, changes=changes, is_frozen=request.freezes), [model], output, context)

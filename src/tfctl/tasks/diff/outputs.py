@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfctl.findings import Finding, TfctlError, error, no_effect
+from tfctl.findings import Finding, TfctlError, error
 from tfctl.graphs.execution.blame.repro import Repro, ReproFolder
 from tfctl.graphs.formats.model import Model
 from tfctl.notation import count, listing, show_shape
@@ -81,7 +81,7 @@ def compare_outputs(models: Sequence[Model], request: TrialRequest, context: Con
     """The search for the first difference runs in the first signature that has one."""
     repro = context.files.writes(ReproFolder(request.repro), evidence=True) if request.repro else None
     requests, total = trials_of(models, request), Verdict(outputs=[], findings=[])
-    differences, is_seeded = list(key_differences(models, request)), False
+    differences = list(key_differences(models, request))
     for own in requests:
         try:
             trial = Trial(models, replace(own, locate=own.locate and not total.first_difference), context)
@@ -93,10 +93,7 @@ def compare_outputs(models: Sequence[Model], request: TrialRequest, context: Con
                 raise
             raise TfctlError(failure.status, *total.findings, *_in_signature(own.signature, failure.findings)) from None
         differences += [*trial.pairing.unpaired, *trial.other_dtypes()]
-        is_seeded |= trial.is_seeded
         findings = _in_signature(own.signature, verdict.findings) if len(requests) > 1 else verdict.findings
         searched = total if total.first_difference else verdict
         total = replace(searched, outputs=total.outputs + verdict.outputs, findings=total.findings + findings)
-    if request.seed and not is_seeded:
-        context.findings.append(no_effect("--seed", "when no input is random"))
     return total if request.values_only else replace(total, findings=total.findings + _other_interface(differences))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfctl.files.npy import Array, is_fractional, storable
-from tfctl.findings import Exit, TfctlError, error
+from tfctl.findings import Exit, TfctlError, error, usage
 from tfctl.graphs.analysis.dataflow import value_sources
 from tfctl.graphs.analysis.differences import distances
 from tfctl.graphs.analysis.features import features_of, taking, with_features
@@ -26,7 +26,7 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.index import Scope
 from tfctl.graphs.passes.for_runs.seed_random_ops import seed_random_ops
 from tfctl.graphs.passes.inline import inlined
-from tfctl.notation import Shape, compatible, show_shape
+from tfctl.notation import Shape, compatible, listing, show_shape
 from tfctl.runtime import dtypes
 from tfctl.runtime.devices import LOCAL_CPU
 from tfctl.runtime.graph import Ref, TensorSpec
@@ -104,8 +104,22 @@ class Trial:
         self._given = [self._parse_feeds(specs) for specs in self._specs]
         given = self._given[1] | self._given[0]
         self.rounds = Rounds(joint, pairing.composites, given, self._domains(), self._pictures())
-        #: Whether --seed changes any input.
+        self._refuse_unused_feeds()
+        #: Whether any input is random.
         self.is_seeded = len(pairing.inputs) > len(given) or any(map(is_random, pairing.given.values()))
+
+    def _refuse_unused_feeds(self) -> None:
+        """One model may well need a feed that the other has no use for."""
+        unused = set(self.pairing.given)
+        for side, model in enumerate(self.pairing.models):
+            needed, outputs = self._needed(side), self.outputs(side, self.pairing.outputs)
+            for name, ref in self.pairing.tensors(self.pairing.inputs, side).items():
+                is_own = model.index.ops[ref.node] in traits.INPUTS or self.pairing.key_of(name)
+                if is_own or ref in outputs or any(edge.node in needed for edge in model.index.readers_of(ref)):
+                    unused.discard(name)
+        if unused:
+            message = f"nothing that runs uses the feed {listing(sorted(unused))}"
+            raise usage(message, "Feed a tensor that the outputs depend on.", min(unused), "unused-feed")
 
     def _input_specs(self, side: int) -> dict[str, TensorSpec]:
         model, inputs = self.pairing.models[side], self.pairing.tensors(self.pairing.inputs, side)
@@ -195,7 +209,13 @@ class Trial:
             explaining_fed_failures(plan, LOCAL_CPU, values, specs, made_up=made_up),
             Runner(plan, LOCAL_CPU, values=values) as runner,
         ):
-            yield lambda round: dict(zip(self.pairing.outputs, runner.run(self.values(side, round)), strict=True))
+
+            def run(round: Round) -> dict[str, Array]:
+                arrays = runner.run(self.values(side, round))
+                runner.check_shapes(arrays)
+                return dict(zip(self.pairing.outputs, arrays, strict=True))
+
+            yield run
 
     def run(self, side: int, rounds: Sequence[Round], seed: int | None = None) -> Results:
         with self.running(side, rounds[0], seed) as run:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from tfctl.findings import Exit, Finding, TfctlError, error, warning
+from tfctl.findings import Exit, Finding, TfctlError, error, usage
 from tfctl.graphs.analysis.checking.diagnosis import import_or_explain
 from tfctl.graphs.analysis.checking.faults import MOST_SUGGESTIONS, Subject
 from tfctl.graphs.analysis.shapes import Specs
@@ -143,13 +143,13 @@ class Destination:
         self._import_casts(graph)
         return graph
 
-    def names_like_values(self) -> Iterator[Finding]:
+    def refuse_names_like_values(self) -> None:
         for key, target in self.input_map.items():
             if target.node in self._implied and _LIKE_A_VALUE.fullmatch(target.node):
                 name = str(key).removesuffix(":0")
-                message = f"'{target.node}' became the name of a new placeholder, not the value of {name}"
+                message = f"'{target.node}' would be the name of a new placeholder, not the value of {name}"
                 hint = _setting_hint(name, target.node, self._typed_like(target, self._keys_by_target()[target]))
-                yield warning("named-like-value", message, hint, target.node)
+                raise usage(message, hint, target.node, "named-like-value")
 
     @cached_property
     def _base_names(self) -> Names | None:

@@ -10,13 +10,14 @@ from functools import partial
 from tfctl.files.npy import Array
 from tfctl.findings import Finding, TfctlError
 from tfctl.graphs.analysis.random_ops import left_random
+from tfctl.graphs.execution.state.setup import restores_nothing
 from tfctl.graphs.execution.state.variables import read_variables
 from tfctl.graphs.formats.companions import assets
-from tfctl.graphs.formats.model import NO_SIGNATURE, Model, keys_by_tensor
+from tfctl.graphs.formats.model import NO_SIGNATURE, Model, Signature, keys_by_tensor
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
-from tfctl.graphs.passes.bake_assets import bake_assets
+from tfctl.graphs.passes.bake_assets import bake_assets, name_tables
 from tfctl.graphs.passes.change import Pass, run_passes
 from tfctl.graphs.passes.freeze import freeze
 from tfctl.graphs.passes.pruning.bypass_identities import bypass_identities
@@ -41,6 +42,7 @@ def _flat(model: Model, outputs: Sequence[Ref], fed: list[Ref]) -> Model:
 def _outputs(named: Named, request: ImportRequest) -> tuple[list[Ref], list[Ref]]:
     """What is wanted of the graph, and of the base."""
     results = [*(ref for _, ref in named.tensors), *(Ref(name, CONTROL) for _, name in named.nodes)]
+    results += [ref for name in named.signatures for ref in keys_by_tensor(named.model.signatures[name].outputs)]
     targets = [target for target in named.input_map.values() if isinstance(target, Ref)]
     return results, targets + [Ref(name.removeprefix("^"), CONTROL) for name in request.control_deps]
 
@@ -131,6 +133,7 @@ def _passes(parts: Sequence[Part], outputs: list[Ref], others: list[str], contex
     values = partial(_read_values, parts=parts, context=context)
     return [
         partial(bake_assets, paths=paths),
+        name_tables,
         partial(drop_unread_writes, outputs=outputs),
         partial(drop_idle_waits, outputs=outputs, is_inlined=inlined_nodes(parts).__contains__),
         partial(freeze, outputs=outputs, others=others, read_values=values),
@@ -149,20 +152,50 @@ def _inputs(index: GraphIndex, parts: Sequence[Part], moved: Mapping[Ref, Ref]) 
     return [End(ref, key) for ref, key in inputs.items()]
 
 
+def _signature_ends(
+    index: GraphIndex, part: Part, signature: Signature, input_map: Mapping[Ref, Ref]
+) -> tuple[list[End], list[End]]:
+    """An input that is mapped takes the name of its new placeholder. One that is now a constant is gone."""
+
+    def joined(spec: TensorSpec) -> Ref:
+        ref = Ref.parse(spec.name)
+        return input_map[ref] if ref in input_map else part.moved(ref)
+
+    outputs = [End(joined(spec), key) for key, spec in signature.outputs.items()]
+    own = [End(joined(spec), key) for key, spec in signature.inputs.items() if Ref.parse(spec.name) not in input_map]
+    own = [end for end in own if index.ops[end.ref.node] != "Const"]
+    needed = index.needed_by([end.ref for end in outputs], [end.ref for end in own])
+    new = [Ref(name, 0) for name in index.with_op(traits.PLACEHOLDERS) if name in needed]
+    return own + [End(ref) for ref in new], outputs
+
+
 def frozen(
-    editor: Editor, *, parts: Sequence[Part], ends: Sequence[End], targets: Sequence[Ref], context: Context
+    editor: Editor,
+    *,
+    parts: Sequence[Part],
+    ends: Sequence[End],
+    input_map: Mapping[Ref, Ref],
+    signatures: Sequence[str],
+    context: Context,
 ) -> Result:
-    """What `ends` need of the joined graph. `targets` are the tensors that the input map put in."""
-    index, outputs = editor.graph, [end.ref for end in ends]
-    points = _cut_points(index, parts, outputs, targets)
+    """What `ends` need of the joined graph, and the last part's `signatures`."""
+    index, last = editor.graph, parts[-1]
+    whole = {name: _signature_ends(index, last, last.model.signatures[name], input_map) for name in signatures}
+    ends = list(dict.fromkeys([*ends, *(end for _, own in whole.values() for end in own)]))
+    outputs, entries = [end.ref for end in ends], [end.ref for own, _ in whole.values() for end in own]
+    points = {} if whole else _cut_points(index, parts, outputs, list(input_map.values()))
     loosen_joined(editor, parts, outputs, points)
     initializers = _initializers(index, parts, outputs, list(points))
     stand_ins = name_stand_ins(index, points, [*outputs, *initializers])
-    cut(editor, stand_ins=stand_ins, outputs=[*outputs, *initializers])
+    cut(editor, stand_ins=stand_ins, outputs=[*outputs, *initializers, *entries])
     moved = {ref: Ref.parse(spec.name) for ref, spec in stand_ins.items()}
     ends = [replace(end, ref=moved.get(end.ref, end.ref)) for end in ends]
-    others = [ref.node for ref in initializers]
+    others = [ref.node for ref in (*initializers, *entries)]
     changes = run_passes(editor, _passes(parts, [end.ref for end in ends], others, context))
+    frozen_nodes = {change.node for change in changes if change.code == "frozen"}
+    for part in parts:
+        if part.checkpoint and not part.own(frozen_nodes):
+            raise restores_nothing(part.flag("checkpoint"), part.model)
     init_op = editor.add("NoOp", "init_all_tables", initializers) if initializers else None
     editor.sort()
     return Result(
@@ -173,4 +206,5 @@ def frozen(
         findings=list(left_random(index, [end.ref for end in ends])),
         init_op=init_op,
         is_frozen=True,
+        signatures=whole,
     )

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tfctl.findings import Finding, usage
+from tfctl.findings import Finding, error, usage
+from tfctl.graphs.analysis.checking.faults import convert_command
 from tfctl.graphs.execution.names import Names, Side
-from tfctl.graphs.formats.model import Model
+from tfctl.graphs.formats.model import Model, keys_by_tensor
 from tfctl.graphs.passes.set_values import set_values
 from tfctl.runtime.graph import CONTROL, Ref
 from tfctl.tasks.context import Context
 from tfctl.tasks.import_graph.request import ImportRequest
-from tfctl.tasks.settings import find_settings, parse_settings, split_setting
+from tfctl.tasks.settings import find_settings, parse_settings, refuse_unused_settings, split_setting
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,10 @@ class Named:
     model: Model
     base: Model | None
     input_map: dict[Ref, Ref | str]
+    #: How each of its keys was typed.
+    requested: dict[Ref, str]
+    #: Those that a SavedModel keeps, if it keeps them all.
+    signatures: list[str]
     #: Each as typed, and as found.
     tensors: list[tuple[str, Ref]]
     nodes: list[tuple[str, str]]
@@ -30,35 +36,47 @@ class Named:
     wrong: list[Finding]
 
 
-def _in_map(names: Names, ref: Ref, role: str, side: Side) -> Ref | Finding:
+def _in_map(names: Names, typed: str, role: str, side: Side) -> Ref | Finding:
     """A name that fits nothing stays: it is a missing key, or it mends a dangling input."""
-    index = names.model.original.index
-    if ref.node in index.nodes or index.readers_of(ref):
+    index, ref = names.model.original.index, Ref.parse(typed)
+    if ref.node not in index.nodes and index.readers_of(ref):
         return ref
     # A bare word that happens to end an inner name is far more often a key that is missing.
     may_be_inner = "/" in ref.node or "@" in ref.node
-    return names.find(str(ref), role, side, inner=may_be_inner) or ref
+    return names.find(typed, role, side, inner=may_be_inner) or ref
 
 
 def _input_map(
     names: Names, base_names: Names | None, request: ImportRequest
-) -> tuple[dict[Ref, Ref | str], list[Finding]]:
-    """The mappings whose names are right, and what is wrong with the others."""
+) -> tuple[dict[Ref, Ref | str], dict[Ref, str], list[Finding]]:
+    """The mappings whose names are right, each of their keys as it was typed, and what is wrong with the others."""
     declared = {spec.name for spec in request.placeholders}
-    input_map: dict[Ref, Ref | str] = {}
-    wrong: list[Finding] = []
-    for typed, typed_target in request.input_map.items():
+    input_map, requested, wrong = dict[Ref, Ref | str](), dict[Ref, str](), list[Finding]()
+    for parsed, typed_target in request.input_map.items():
+        typed = request.typed[Side.INPUT, parsed]
         key = _in_map(names, typed, "input-map key", Side.INPUT)
         target: Ref | str | Finding = typed_target
         if base_names and isinstance(target, Ref) and target.node not in declared:
-            target = _in_map(base_names, target, "input-map target", Side.OUTPUT)
+            target = _in_map(base_names, request.typed[Side.OUTPUT, target], "input-map target", Side.OUTPUT)
         if isinstance(key, Finding) or isinstance(target, Finding):
             wrong += [each for each in (key, target) if isinstance(each, Finding)]
         elif key in input_map:
             raise usage(f"--input-map: '{key}' is mapped twice", "", "--input-map")
         else:
-            input_map[key] = target
-    return input_map, wrong
+            input_map[key], requested[key] = target, typed
+    return input_map, requested, wrong
+
+
+def _out_of_a_programs_reach(model: Model, typed: Iterable[tuple[str, Ref]]) -> list[Finding]:
+    """TensorFlow's importer knows only top-level nodes."""
+    findings = []
+    for text, ref in typed:
+        if model.is_inner(ref.node):
+            message = f"'{text}' is inside a function of {model.path}, where a program's import cannot reach it"
+            command = f"{convert_command(model.path)} --inline -o flat.pb"
+            hint = [f"Write a flat graph, in which it is called {ref.node}:", command]
+            findings.append(error("unknown-name", message, hint, text))
+    return findings
 
 
 def _used(names: Names, refs: list[Ref]) -> Model:
@@ -95,10 +113,11 @@ def _drop_idle_notes(model: Model, kept: list[Ref]) -> None:
 
 def _prepare(model: Model, settings: dict[Ref, str], kept: list[Ref], request: ImportRequest, context: Context) -> None:
     """What is done to each side before the import. `kept` is what the request names in it."""
+    saves_a_part = request.freezes or (request.prune and request.output is not None)
     if settings:
+        refuse_unused_settings(model, settings, kept if saves_a_part else ())
         values = parse_settings(model, settings, context)
         set_values(model.edit(), settings=values, kept=kept)
-    saves_a_part = request.freezes or (request.prune and request.output is not None)
     if saves_a_part:
         _drop_idle_notes(model, kept)
 
@@ -106,10 +125,11 @@ def _prepare(model: Model, settings: dict[Ref, str], kept: list[Ref], request: I
 def find_names(model: Model, base: Model | None, request: ImportRequest, context: Context) -> Named:
     names = Names(model, model.signature(request.signature))
     base_names = Names(base, base.signature(request.into_signature)) if base else None
-    input_map, wrong = _input_map(names, base_names, request)
+    input_map, requested, wrong = _input_map(names, base_names, request)
 
     def returned(text: str, ref: Ref, role: str) -> list[Ref]:
-        found = ref if ref in input_map and ref.index != CONTROL else names.find(str(ref), role, Side.OUTPUT)
+        typed = str(ref) if ref.index == CONTROL else text.strip()
+        found = ref if ref in input_map and ref.index != CONTROL else names.find(typed, role, Side.OUTPUT)
         if isinstance(found, Ref) and (found in input_map or names.model.index.has(found)):
             return [found]
         wrong.append(found if isinstance(found, Finding) else names.explain(text, found, role, Side.OUTPUT))
@@ -117,9 +137,24 @@ def find_names(model: Model, base: Model | None, request: ImportRequest, context
 
     tensors = [(text, found) for text, ref in request.return_tensors for found in returned(text, ref, "return tensor")]
     nodes = [(text, ref) for text in request.return_nodes for ref in returned(text, Ref(text, CONTROL), "return node")]
-    if request.freezes and not request.return_tensors and (request.to_saved_model or not request.return_nodes):
+    keeps_all = request.to_saved_model and not (
+        base or request.return_tensors or request.return_nodes or request.signature
+    )
+    wants_defaults = (
+        request.freezes and not request.return_tensors and (request.to_saved_model or not request.return_nodes)
+    )
+    if wants_defaults and not (keeps_all and model.signatures and model.signature() is None):
         tensors = [(key or str(ref).removesuffix(":0"), ref) for ref, key in names.default_outputs()]
+    signatures = list(model.signatures) if keeps_all else []
     results = [ref for _, ref in tensors + nodes]
+    results += [ref for name in signatures for ref in keys_by_tensor(model.signatures[name].outputs)]
+    if request.output is None:
+        wrong += _out_of_a_programs_reach(
+            names.model, [*((text, ref) for ref, text in requested.items()), *tensors, *nodes]
+        )
+        if base_names:
+            targets = [(str(target), target) for target in input_map.values() if isinstance(target, Ref)]
+            wrong += _out_of_a_programs_reach(base_names.model, targets)
     init = [names.node(name, "init node") for name in request.init]
     base_init = [base_names.node(name, "init node") for name in request.into_init] if base_names else []
     settings, base_settings = _settings(names, base_names, request)
@@ -128,14 +163,16 @@ def find_names(model: Model, base: Model | None, request: ImportRequest, context
     model = _used(names, [*input_map, *results, *settings, *(Ref(name, CONTROL) for name in init)])
     _prepare(model, settings, [*input_map, *results], request, context)
     if base_names:
-        targets = [target for target in input_map.values() if isinstance(target, Ref)]
-        base = _used(base_names, [*targets, *base_settings, *(Ref(name, CONTROL) for name in base_init)])
-        _prepare(base, base_settings, targets, request, context)
+        wanted = [target for target in input_map.values() if isinstance(target, Ref)]
+        base = _used(base_names, [*wanted, *base_settings, *(Ref(name, CONTROL) for name in base_init)])
+        _prepare(base, base_settings, wanted, request, context)
     node_names = [(text, ref.node) for text, ref in nodes]
     return Named(
         model=model,
         base=base,
         input_map=input_map,
+        requested=requested,
+        signatures=signatures,
         tensors=tensors,
         nodes=node_names,
         init=init,

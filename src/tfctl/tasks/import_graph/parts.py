@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tfctl.findings import Finding, TfctlError, note, warning
-from tfctl.graphs.formats.companions import own_checkpoint
 from tfctl.graphs.formats.model import Model, Signature
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
-from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.passes.avoid_clashes import rename_functions, rename_shared
 from tfctl.graphs.passes.pruning.drop_idle_waits import drop_idle_waits
 from tfctl.graphs.passes.pruning.drop_unused_results import drop_unused_results
-from tfctl.notation import count
 from tfctl.runtime.graph import Ref
 from tfctl.tasks.import_graph.request import ImportRequest
 
@@ -62,7 +58,7 @@ def loosen_joined(editor: Editor, parts: Sequence[Part], outputs: Sequence[Ref],
 def set_apart(model: Model, base: Model, request: ImportRequest) -> Model:
     """The model as it can join `base`. Unless it is frozen, a shared_name in common may be meant, as for a queue."""
     both_loop = all(side.index.with_op(traits.BACK_EDGES) for side in (model, base))
-    if not (request.freezes or both_loop or model.index.functions.keys() & base.index.functions.keys()):
+    if not (request.freezes or both_loop or (model.index.functions and base.index.functions)):
         return model
     editor = Editor.on_copy(model.index)
     if request.freezes:
@@ -70,22 +66,3 @@ def set_apart(model: Model, base: Model, request: ImportRequest) -> Model:
     rename_shared(editor, other=base.index, attribute="frame_name")  # two TF1 loops of one name cannot run
     rename_functions(editor, other=base.index)
     return replace(model, graph_def=editor.graph_def, data=None)
-
-
-def _came_with_weights(model: Model) -> bool:
-    try:
-        return own_checkpoint(model) is not None
-    except TfctlError:  # a checkpoint that cannot be read does not stop an import which has no use for it
-        return True
-
-
-def weights_left_behind(parts: Iterable[Part], saved: GraphIndex) -> Iterator[Finding]:
-    variables = set(saved.with_op(traits.VARIABLES | traits.MUTABLE_TABLES))
-    for part in parts:
-        if own := part.own(variables):
-            path = part.model.path
-            message = f"the result has {count(len(own), 'variable')} of {path}, but not their values"
-            if _came_with_weights(part.model):
-                yield warning("not-frozen", message, "Add --freeze to fold them in.", path)
-            else:
-                yield note("not-frozen", message, f"To fold them in, add --freeze and {part.flag('checkpoint')}.", path)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfctl.findings import usage
+from tfctl.graphs.execution.names import Side
 from tfctl.notation import parse_shape, split_assignment
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
@@ -20,6 +21,8 @@ class ImportRequest:
     loading: LoadOptions
     #: For each key, a tensor of the destination, or the .npy file of a constant.
     input_map: dict[Ref, Ref | str]
+    #: How each tensor in `input_map` was typed. A bare name may be a signature's key, and name:0 is a node.
+    typed: dict[tuple[Side, Ref], str]
     #: As typed, and as parsed.
     return_tensors: list[tuple[str, Ref]]
     return_nodes: list[str]
@@ -39,6 +42,7 @@ class ImportRequest:
     prune: bool = False
     freeze: bool = False
     to_saved_model: bool = False
+    graph_only: bool = False
     signature: str | None = None
     checkpoint: str | None = None
     init: Sequence[str] = ()
@@ -85,6 +89,13 @@ def parse_input_map(texts: Sequence[str]) -> dict[Ref, Ref | str]:
             raise usage(f"{flag}: '{text}' mixes a control input with a tensor", "Write a=b, or ^a=^b.", flag)
         input_map[source] = target[1:] if target.startswith("@") else _ref(target, flag)
     return input_map
+
+
+def typed_names(texts: Sequence[str]) -> dict[tuple[Side, Ref], str]:
+    pairs = (split_assignment(text, "--input-map", "SRC=DST") for text in texts)
+    return {
+        (side, Ref.parse(name.strip())): name.strip() for pair in pairs for side, name in zip(Side, pair, strict=True)
+    }
 
 
 def parse_return_tensor(text: str) -> tuple[str, Ref]:

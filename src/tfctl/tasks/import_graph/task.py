@@ -8,12 +8,13 @@ from functools import cached_property
 
 from tfctl.files.outputs import FileOutput
 from tfctl.files.staged_outputs import FolderOutput
-from tfctl.findings import Exit, Finding, TfctlError, error, has_error, note, warning
+from tfctl.findings import Exit, Finding, TfctlError, error, has_error, note, usage, warning
 from tfctl.graphs.analysis.checking.diagnosis import Attempt, attempt_import
 from tfctl.graphs.analysis.checking.faults import Subject
 from tfctl.graphs.analysis.endpoints import Endpoints, likely_endpoints
 from tfctl.graphs.analysis.shapes import Specs, describe
 from tfctl.graphs.execution.names import Names, Side
+from tfctl.graphs.formats.companions import incomplete_parts
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.formats.saved_model_files import model_output
 from tfctl.graphs.formats.write_graph_def import save_graph
@@ -27,10 +28,11 @@ from tfctl.notation import Shape, compatible, count, flag, listing
 from tfctl.runtime import constants, dtypes
 from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, ImportResults, Ref, TensorSpec
 from tfctl.tasks.context import Context
+from tfctl.tasks.convert.left_behind import refuse_leaving_weights
 from tfctl.tasks.import_graph.as_it_came import restore_nodes, restore_producer
 from tfctl.tasks.import_graph.destination import Destination, can_cast
 from tfctl.tasks.import_graph.naming import Named, find_names
-from tfctl.tasks.import_graph.parts import Part, loosen_joined, set_apart, weights_left_behind
+from tfctl.tasks.import_graph.parts import Part, loosen_joined, set_apart
 from tfctl.tasks.import_graph.request import ImportRequest
 from tfctl.tasks.loading import expect_checkpoint, load_model, load_models
 from tfctl.tasks.settings import value_files
@@ -54,6 +56,14 @@ class ReturnNode:
 
 
 @dataclass(frozen=True)
+class Mapped:
+    requested: str
+    #: What a program gives the importer as the key, and as its value.
+    name: str
+    to: str
+
+
+@dataclass(frozen=True)
 class ImportReport:
     format: str
     nodes: int
@@ -61,6 +71,7 @@ class ImportReport:
     findings: list[Finding]
     return_tensors: list[ReturnTensor] = field(default_factory=list)
     return_nodes: list[ReturnNode] = field(default_factory=list)
+    mapped: list[Mapped] = field(default_factory=list)
     missing_unused_key_names: list[str] = field(default_factory=list)
     missing_unused_key_indexes: list[int] = field(default_factory=list)
     suggested_return_tensors: list[str] = field(default_factory=list)
@@ -87,6 +98,7 @@ class _Import:
         self._input_map = {key: to for key, to in destination.input_map.items() if destination.graph.has(to)}
         self._tensors = [(text, ref) for text, ref in named.tensors if ref in self._input_map or self._index.has(ref)]
         self._nodes = [name for _, name in named.nodes]
+        destination.refuse_names_like_values()
         if reshaped := [key for key in self._input_map if self._outdates_notes(key)]:
             drop_shape_notes(self._model.edit(), changed=reshaped)
         if named.base:  # only now, since a function without its notes is no longer the same as the base's
@@ -115,8 +127,11 @@ class _Import:
         """TensorFlow refuses a clash only when there is no prefix. Under one it leaves two nodes with the same name."""
         request = self._request
         if request.prefix:
-            scope, is_avoided = request.prefix.removesuffix("/") + "/", request.uniquify_prefix
-            hint = "Add --uniquify-prefix, or choose another --prefix."
+            scope, is_avoided = (
+                request.prefix.removesuffix("/") + "/",
+                request.uniquify_prefix or request.uniquify_names,
+            )
+            hint = "Add --uniquify-prefix or --uniquify-names, or choose another --prefix."
         else:
             scope, is_avoided, hint = "", request.uniquify_names, "Add --prefix imported, or --uniquify-names."
         clashes = [scope + name for name in self._index.nodes if scope + name in self._destination.names]
@@ -129,7 +144,10 @@ class _Import:
             if not self._index.has(key):
                 return
             hint = "Check that it is the tensor you meant; tfctl inspect --node shows a node's consumers."
-            yield warning("unused-key", f"nothing consumes the input-map key '{key}'", hint, str(key))
+            message = f"nothing consumes the input-map key '{key}'"
+            if self._request.output is not None and key not in (ref for _, ref in self._named.tensors):
+                raise usage(f"{message}, so the saved graph would not use the mapping", hint, str(key), "unused-key")
+            yield warning("unused-key", message, hint, str(key))
         if key.index == CONTROL:
             return
         old, new = self._specs[key], self._destination.graph.spec(target)
@@ -228,7 +246,6 @@ class _Import:
             findings=[
                 *self._named.wrong,
                 *self._destination.wrong_names(),
-                *self._destination.names_like_values(),
                 *self._own_findings,
                 *map(self._missing_key, missing),
                 *attempt.findings,
@@ -245,6 +262,11 @@ class _Import:
             report,
             return_tensors=[_return_tensor(text, ref, graph) for text, ref in tensors],
             return_nodes=[ReturnNode(requested=text, name=new, op=self._index.ops[old]) for (text, old), new in nodes],
+            mapped=[
+                Mapped(requested=self._named.requested[key], name=str(key), to=str(target))
+                for key, target in self._input_map.items()
+                if key not in missing
+            ],
             missing_unused_key_names=[key.node for key in missing],
             missing_unused_key_indexes=[key.index for key in missing],
             suggested_return_tensors=[] if has_asked else [str(ref) for ref in self._endpoints.outputs[:5]],
@@ -302,14 +324,21 @@ class _Import:
         nodes = [End(Ref(name, CONTROL)) for name in results.nodes[: len(self._nodes)]]
         parts, ends = self.parts(results), list(dict.fromkeys(tensors + nodes))
         try:
-            result = frozen(editor, parts=parts, ends=ends, targets=list(self._input_map.values()), context=context)
+            result = frozen(
+                editor,
+                parts=parts,
+                ends=ends,
+                input_map=self._input_map,
+                signatures=self._named.signatures,
+                context=context,
+            )
         except TfctlError as failure:
             raise with_cures(failure, self._named, self._request, parts) from None
         return write_result(result, [part.model for part in parts], output, context).findings
 
 
 def _return_tensor(requested: str, ref: Ref, graph: Graph) -> ReturnTensor:
-    dtype, shape = graph.dtype(ref), graph.shape(ref)
+    dtype, shape = graph.dtype(ref) + ("_ref" if graph.is_reference(ref) else ""), graph.shape(ref)
     return ReturnTensor(requested=requested, name=str(ref), node=ref.node, index=ref.index, dtype=dtype, shape=shape)
 
 
@@ -319,13 +348,14 @@ def _load(request: ImportRequest, context: Context) -> tuple[Model, Model | None
     if request.into is None:
         return load_model(request.graph, request.loading, context, request.checkpoint), None
     model, base = load_models([request.graph, request.into], request.loading, context)
-    expect_checkpoint(model, request.checkpoint, "--checkpoint", context)
-    expect_checkpoint(base, request.into_checkpoint, "--into-checkpoint", context)
+    expect_checkpoint(request.checkpoint, context)
+    expect_checkpoint(request.into_checkpoint, context)
     return model, base
 
 
 def import_graph(request: ImportRequest, context: Context) -> ImportReport:
     model, base = _load(request, context)
+    context.findings += [finding for each in (base, model) if each for finding in incomplete_parts(each)]
     output = None
     if request.output is not None:
         output = context.files.writes(model_output(request.output, is_saved_model=request.to_saved_model))
@@ -343,8 +373,9 @@ def import_graph(request: ImportRequest, context: Context) -> ImportReport:
         return report
     editor = work.joined(attempt.graph, attempt.results)
     if isinstance(output, FolderOutput) or request.freezes:
-        findings = work.save_frozen(editor, attempt.results, output, context)
+        context.findings += work.save_frozen(editor, attempt.results, output, context)
     else:
+        for part in [] if request.graph_only else work.parts(attempt.results):
+            refuse_leaving_weights(part.model, part.own(editor.graph.nodes))
         save_graph(editor.graph_def, output)
-        findings = list(weights_left_behind(work.parts(attempt.results), editor.graph))
-    return replace(report, findings=[*report.findings, *findings])
+    return report

@@ -17,7 +17,7 @@ from tfctl.graphs.analysis.pipeline_parts.areas import GraphArea, survey
 from tfctl.graphs.analysis.pipeline_parts.buffers import table_initializers
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.analysis.side_effects import MOST_LISTED, SideEffect, side_effects
-from tfctl.graphs.formats.companions import assets
+from tfctl.graphs.formats.companions import assets, incomplete_parts
 from tfctl.graphs.formats.model import Model, Signature, keys_by_tensor
 from tfctl.graphs.formats.object_graph import object_notes
 from tfctl.graphs.formats.write_dot import to_dot
@@ -177,6 +177,7 @@ def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
         *proved_hangs(index, endpoints),
         *description.findings,
         *object_notes(model),
+        *incomplete_parts(model),
     ]
     if request.plot:
         request.plot(picture_of(description, findings, request.scope))

@@ -11,7 +11,7 @@ from tfctl.graphs.analysis.features import with_features
 from tfctl.graphs.analysis.pipeline_parts.buffers import Kind
 from tfctl.graphs.analysis.pipeline_parts.file_lists import file_lists
 from tfctl.graphs.analysis.shapes import Specs
-from tfctl.graphs.execution.feeds.unused import unused_feeds
+from tfctl.graphs.execution.feeds.unused import refuse_unused_feeds
 from tfctl.graphs.execution.feeds.values import Feeding, parse_feeds
 from tfctl.graphs.execution.names import Names
 from tfctl.graphs.execution.plan import Plan, make_plan
@@ -96,7 +96,7 @@ def plan_pipeline(request: PipelineRequest, place: Place, cache_folder: str, con
         require_files(model.index, running, model.path)
     typed = {ref: (with_features(feeds[ref], model.index, plan.needed), text) for ref, text in texts.items()}
     values = parse_feeds(typed, feeding=Feeding(findings=context.findings))
-    context.findings += unused_feeds(plan)
+    refuse_unused_feeds(plan)
     permit(plan, context, deny_ops=request.deny_ops, cache_folder=cache_folder)
 
     bound_queues(plan.editor, layout)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tfctl.files.outputs import FileOutput
 from tfctl.files.suffixes import GRAPH
-from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, no_effect, usage
+from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, usage
 from tfctl.notation import GIB, MIB, show_size
 from tfctl.records.features import Feature
 from tfctl.records.layout import Field, Layout, LayoutRequest
@@ -157,21 +157,13 @@ def _shown_fields(source: Source) -> Sequence[Field]:
     return source.fields
 
 
-def _idle_flags(request: RecordsRequest, is_tfrecord: bool, place: Place, export: Export | None) -> list[Finding]:
-    findings = []
+def _refuse_idle_flags(request: RecordsRequest, is_tfrecord: bool, place: Place, export: Export | None) -> None:
     if request.labels and export and export.sink is RAW:
-        findings.append(no_effect("--labels", "on a raw export, which has only the records' own bytes"))
-    if request.salvage and not is_tfrecord:
-        findings.append(no_effect("--salvage", "on fixed-length records, which have no checksums"))
-    if is_tfrecord:
-        given = {"--endian": request.layout.big_endian is not None}
-        if not request.emit_graph:
-            given["--device"] = not place.target and place.device != LOCAL_CPU.device
-            given["--target"] = bool(place.target)
-            given["--container"] = bool(request.container)
-            given["--shared-name"] = bool(request.shared_name)
-        findings += [no_effect(flag, "on TFRecords, which tfctl reads itself") for flag in given if given[flag]]
-    return findings
+        hint = "A raw export has only the records' own bytes. Export to a name that ends in .npz or .tfrecord."
+        raise usage("--labels cannot be used with a raw export", hint, "--labels")
+    if is_tfrecord and not request.emit_graph and (place.target or place.device != LOCAL_CPU.device):
+        name = "--target" if place.target else "--device"
+        raise usage(f"{name} cannot be used on TFRecords, which tfctl reads itself", f"Leave out {name}.", name)
 
 
 def _file_reports(records: FixedLengthSource | TFRecordSource) -> list[FileReport]:
@@ -192,6 +184,7 @@ def _open(request: RecordsRequest, parse_all: bool, stack: ExitStack) -> Source:
         labels=request.labels,
         salvage=request.salvage,
         parse_all=parse_all,
+        whole=request.output is not None,
     )
     try:
         return stack.enter_context(opening)
@@ -288,6 +281,7 @@ def read_records(
             _check_width(source, export, request.layout.says_record_size)
             _check_padding(records, export)
         place = resolve(request.device, request.target)
+        _refuse_idle_flags(request, is_tfrecord, place, export)
         reader = Reader(place, request.container, request.shared_name)
         if graph_output:
             _emit_graph(records, request, place, graph_output)
@@ -307,7 +301,7 @@ def read_records(
                 break
             advance(len(block))
 
-        findings = source.findings + _idle_flags(request, is_tfrecord, place, export)
+        findings = list(source.findings)
         if export:
             findings += export.sink.findings(source.fields)
         report = _report(request, records, reader, gathered, export, findings)

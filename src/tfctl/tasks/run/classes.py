@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tfctl.files import formats
 from tfctl.files.inputs import decode_text, label, read_all
 from tfctl.files.npy import Array, storable
-from tfctl.findings import Finding, TfctlError, bad_file, no_effect, usage
+from tfctl.findings import TfctlError, bad_file, usage
 from tfctl.notation import MIB, count, listing
 from tfctl.runtime import dtypes
 
@@ -114,7 +114,9 @@ def best_classes(
     ]
 
 
-def without_scores(tops: Sequence[Top | None], most: int | None, names: ClassNames | None) -> Iterator[Finding]:
+def require_scores(tops: Sequence[Top | None], most: int | None, names: ClassNames | None) -> None:
     if (most or names) and all(top is None for top in tops):
         flag = "--top" if most else "--class-names"
-        yield no_effect(flag, "when no output has scores for two classes or more", "Fetch the logits or probabilities.")
+        raise usage(
+            f"{flag} needs an output with scores for two classes or more", "Fetch the logits or probabilities.", flag
+        )

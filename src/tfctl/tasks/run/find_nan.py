@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfctl.files.npy import Array, storable
-from tfctl.findings import Finding, error, no_effect
+from tfctl.findings import Finding, error
 from tfctl.graphs.execution.blame.flow import Site
 from tfctl.graphs.execution.blame.non_finite import Origin, find_origin
 from tfctl.graphs.execution.blame.reasons import Reason, likely_reason
@@ -127,7 +127,7 @@ class NanSearch:
     def run(self, plan: Plan, place: Place, values: Mapping[Ref, Array], spoilt: Sequence[str]) -> Blame:
         """`spoilt` are the outputs that were not finite after the last run."""
         if not spoilt:
-            return Blame(None, [no_effect("--repro", "when the outputs are finite")] if self._repro else [])
+            return Blame(None, [])
         outputs = listing(spoilt, 3)
         origin = find_origin(plan, place, values, self._runs)
         if origin is None:

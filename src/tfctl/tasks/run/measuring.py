@@ -70,7 +70,9 @@ def execute(
         with Runner(plan, place, config, values) as runner:
             step = runner.step(plan.fetches, values, options)
             retrying = " (if memory is short, the allocator retries for 10 s)" if watch and watch.limit_mib else ""
-            return runner.watch(partial(run_all, step), runner.doing + retrying, step.probes)
+            runs = runner.watch(partial(run_all, step), runner.doing + retrying, step.probes)
+            runner.check_shapes(runs.arrays)
+            return runs
     except DeadlockError as deadlock:
         raise TfctlError(deadlock.status, *deadlock.findings, report=StuckReport(deadlock.blocked)) from None
 

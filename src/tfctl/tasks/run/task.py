@@ -12,12 +12,12 @@ from tfctl.files.npy import Array, check_destination, is_finite, save_arrays
 from tfctl.files.outputs import FileOutput
 from tfctl.files.perfetto import tracing
 from tfctl.files.suffixes import ALLOCATION_LOG, ARRAYS, TRACE
-from tfctl.findings import Finding, note, usage, warning
+from tfctl.findings import Finding, note, usage
 from tfctl.graphs.analysis.features import with_features
 from tfctl.graphs.execution import profiles
 from tfctl.graphs.execution.fed_failures import explaining_fed_failures
 from tfctl.graphs.execution.feeds.other_batch import rebatching_hint
-from tfctl.graphs.execution.feeds.unused import unused_feeds
+from tfctl.graphs.execution.feeds.unused import refuse_unused_feeds
 from tfctl.graphs.execution.feeds.values import Feeding, has_made_up_shape, parse_feeds, takes_normalization
 from tfctl.graphs.execution.plan import Plan
 from tfctl.graphs.execution.request import Resolved, resolve
@@ -34,7 +34,7 @@ from tfctl.runtime.tensor_report import report_tensor
 from tfctl.tasks.context import Context
 from tfctl.tasks.loading import load_model
 from tfctl.tasks.permissions import permit
-from tfctl.tasks.run.classes import Top, best_classes, read_class_names, without_scores
+from tfctl.tasks.run.classes import Top, best_classes, read_class_names, require_scores
 from tfctl.tasks.run.measuring import Runs, cold_note, execute, memory_of_last_run, placement_of, unmeasured_on_gpu
 from tfctl.tasks.run.one_order import run_in_one_order
 from tfctl.tasks.run.report import Output, RankedOutput, RunReport
@@ -44,17 +44,12 @@ if TYPE_CHECKING:
     from tfctl.tasks.run.find_nan import NanSearch
 
 
-def _idle_gpu_options(place: Place) -> Iterator[Finding]:
+def _refuse_gpu_options(place: Place) -> None:
     given = {"--no-retry-on-failure": place.gpu.no_retry, "--timestamped-allocator": place.gpu.timestamped}
     for name, is_given in given.items():
         if is_given and not place.is_gpu:
-            message = f"{name} sets a GPU option, and has no effect on a CPU"
-            yield warning("no-effect", message, "tfctl alloc passes the attribute to a CPU allocator.", name)
-
-
-def _ignored_limit(place: Place) -> Finding:
-    message = f"--memory-limit has no effect on {place.portable}: its plugin takes no limit"
-    return warning("no-effect", message, "Compare the peak with the limit, or use --device cpu.", "--memory-limit")
+            message = f"{name} sets a GPU option, and cannot be used on a CPU"
+            raise usage(message, "tfctl alloc passes the attribute to a CPU allocator.", name)
 
 
 def _fed_values(resolved: Resolved, request: RunRequest, context: Context) -> dict[Ref, Array]:
@@ -90,8 +85,8 @@ def _prepare(
     config = model_config(place, optimize=not request.looks_at_nodes)
     findings = run_in_one_order(plan, config) if request.watches_memory else []
     if watch and watch.limit_mib and place.is_gpu and not devices.keeps_limit(place):
-        watch.limit_mib = None
-        findings.append(_ignored_limit(place))
+        message = f"--memory-limit cannot be used on {place.portable}: its plugin takes no limit"
+        raise usage(message, "Compare the peak of --memory with the limit, or use --device cpu.", "--memory-limit")
     return config, findings
 
 
@@ -139,6 +134,7 @@ def _offer_search(spoilt: Sequence[str]) -> Iterator[Finding]:
 def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> RunReport:
     names = None if request.class_names is None else read_class_names(request.class_names)
     place = devices.resolve(request.device, request.target, request.allocator)  # a driver starts with all its rights
+    _refuse_gpu_options(place)
     model = load_model(request.graph, request.loading, context, request.model.checkpoint)
     output, trace = context.files.file(request.output, ARRAYS), context.files.file(request.trace, TRACE)
     search = _nan_search(request, context) if request.find_nan else None
@@ -150,13 +146,15 @@ def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> R
     resolved = _with_features(resolved, plan)
     config, findings = _prepare(plan, place, request, watch)
     values = _fed_values(resolved, request, context)
-    context.findings += unused_feeds(plan)
+    if watch:  # decoding a picture is no part of the model's memory
+        watch.start_last_run()
+    refuse_unused_feeds(plan)
     permit(plan, context, deny_ops=request.deny_ops, keeps_values=request.repro is not None)
     with _explaining_failures(resolved, plan, place, values, request):
         runs = execute(plan, values, place, config, request, watch)
 
     tops = best_classes(resolved.labels, runs.arrays, runs.dtypes, request.top, names)
-    findings += without_scores(tops, request.top, names)
+    require_scores(tops, request.top, names)
     spoilt = [label for label, array in zip(resolved.labels, runs.arrays, strict=True) if not is_finite(array)]
     blame = search.run(plan, place, values, spoilt) if search else None
     findings += blame.findings if blame else _offer_search(spoilt)
@@ -181,7 +179,7 @@ def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> R
         memory=memory,
         first_nan=blame.first_nan if blame else None,
         repro=blame.repro if blame else None,
-        findings=[*findings, *_idle_gpu_options(place), *cold_note(plan, request)],
+        findings=[*findings, *cold_note(plan, request)],
     )
 
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from tfctl.files.outputs import FileOutput
+from tfctl.files.outputs import FileOutput, temporary_file
 from tfctl.files.perfetto import Trace, tracing
 from tfctl.files.suffixes import ARRAYS, GRAPH, TRACE
-from tfctl.findings import Exit, TfctlError, no_effect, usage
+from tfctl.findings import Exit, TfctlError, usage
 from tfctl.notation import listing
 from tfctl.runtime.devices import resolve
 from tfctl.staging.meter import Meter
@@ -41,10 +40,14 @@ def _open_supply(request: PipelineRequest, context: Context) -> Iterator[Supply]
     selection = Selection(skip=items.skip, limit=items.limit)
     saves_records = request.output is not None and request.model is None
     with open_source(
-        items.files, items.layout, selection, labels=items.labels, salvage=items.salvage, parse_all=saves_records
+        items.files,
+        items.layout,
+        selection,
+        labels=items.labels,
+        salvage=items.salvage,
+        parse_all=saves_records,
+        whole=request.output is not None or bool(request.model and request.model.accuracy),
     ) as source:
-        if items.salvage and source.batch_dtype != "string":
-            context.findings.append(no_effect("--salvage", "on fixed-length records, which have no checksums"))
         if saves_records and (ragged := [field.name for field in source.fields if field.is_ragged]):
             message = f"-o cannot join {listing(ragged)}: not every record has the same number of values"
             raise usage(message, "The read-records command pads such features when it exports them.", "-o")
@@ -56,8 +59,10 @@ def _has_label_file(request: PipelineRequest) -> bool:
 
 
 def _with_model(pipeline: Pipeline, behind: ModelBehind, saves_labels: bool, context: Context) -> Pipeline:
-    from tfctl.graphs.execution.feeds.unused import unused_feeds
-    from tfctl.staging.outputs.scoring import Scorer
+    from tfctl.graphs.analysis.shapes import Specs
+    from tfctl.graphs.execution.feeds.unused import refuse_unused_feeds
+    from tfctl.staging.adapting import Adapting
+    from tfctl.staging.outputs.scoring import Scorer, scored_output
     from tfctl.staging.splice import Splice
     from tfctl.staging.supplies.batches import Batches
     from tfctl.tasks.permissions import permit
@@ -66,12 +71,15 @@ def _with_model(pipeline: Pipeline, behind: ModelBehind, saves_labels: bool, con
     label = supply.label_name() if isinstance(supply, Batches) and (behind.accuracy or saves_labels) else ""
     feed = supply.likely_feed if isinstance(supply, Batches) else "record"
     model = load_model(behind.path, behind.loading, context, behind.request.checkpoint)
-    splice = Splice(model, behind.request, pipeline.place, behind.normalize, behind.channels_last, label, feed)
-    context.findings += unused_feeds(splice.plan)
+    adapting = Adapting(normalization=behind.normalize, channels_last=behind.channels_last, casts_anyway=behind.cast)
+    splice = Splice(model, behind.request, pipeline.place, adapting, label, feed)
+    refuse_unused_feeds(splice.plan)
     permit(splice.plan, context, deny_ops=behind.deny_ops)
     if not (behind.accuracy and isinstance(supply, Batches)):
         return replace(pipeline, splice=splice)
-    new_scorer = partial(Scorer, splice.names[0], supply.batch_size, supply.number_of)
+    specs = Specs(splice.plan.model)
+    number = 0 if behind.request.fetches else scored_output(splice.names, [specs[ref] for ref, _ in splice.fetches])
+    new_scorer = partial(Scorer, splice.names[number], number, supply.batch_size, supply.number_of)
     return replace(pipeline, splice=splice, new_scorer=new_scorer)
 
 
@@ -92,7 +100,7 @@ def _run(
     if output is None:
         return run_once(pipeline, meter, trace=trace)
     names = _saved_names(request, pipeline, output)
-    with tempfile.TemporaryFile() as spool:
+    with temporary_file() as spool:
         collector = Collector(output, names, joined=pipeline.supply.batch_size > 0, spool=spool)
         report = run_once(pipeline, meter, collector.add, trace)
         if not report.deadlocked:

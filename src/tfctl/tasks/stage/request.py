@@ -55,8 +55,9 @@ class ModelBehind:
     request: ModelRequest
     normalize: Normalization | None = None
     channels_last: bool = False
+    cast: bool = False
     deny_ops: Sequence[str] = ()
-    #: Whether to compare the first fetch with the labels.
+    #: Whether to compare its classes with the labels.
     accuracy: bool = False
 
 

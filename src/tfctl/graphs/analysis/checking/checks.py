@@ -247,6 +247,8 @@ def stale_colocation(subject: Subject, scope: Scope) -> Iterator[Fault]:
 
 
 def device_pins(subject: Subject, scope: Scope) -> Iterator[Fault]:
+    if scope.function and scope.function.signature.name not in subject.called:  # such as an LSTM's twin for cuDNN
+        return
     hint = ["To run it here, add --clear-devices.", subject.fix]
     for device, names in scope.pins().items():
         from tfctl.runtime.device_names import DeviceName

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tfctl.findings import Finding, Hint, Severity, error
+from tfctl.graphs.formats.companions import own_prefix
 from tfctl.graphs.ir.index import GraphIndex, Scope
 from tfctl.notation import flag, listing
 from tfctl.runtime.graph import Ref
@@ -15,6 +16,11 @@ from tfctl.runtime.graph import Ref
 MOST_FINDINGS = 50
 #: Looking for a near name is slow, so only the first few wrong ones get it.
 MOST_SUGGESTIONS = 10
+
+
+def convert_command(path: str) -> str:
+    """The start of a command for a hint. What it writes has the weights that the graph came with."""
+    return flag("tfctl convert", path) + (" --freeze" if own_prefix(path) else "")
 
 
 @dataclass(frozen=True)
@@ -36,11 +42,11 @@ class Subject:
 
     def cut_command(self, option: str, refs: Iterable[Ref]) -> str:
         """`option` is --inputs or --outputs."""
-        return f"{self.command('convert')} {flag(option, ','.join(map(str, refs)))} -o cut.pb"
+        return f"{convert_command(self.path)} {flag(option, ','.join(map(str, refs)))} -o cut.pb"
 
     @property
     def fix(self) -> str:
-        return f"Mend it with: {self.command('convert')} --fix -o fixed.pb"
+        return f"Mend it with: {convert_command(self.path)} --fix -o fixed.pb"
 
     def mapped_in(self, scope: Scope) -> Mapping[Ref, int]:
         """An input map does not reach into functions."""
@@ -54,6 +60,11 @@ class Subject:
     @cached_property
     def wanted(self) -> Sequence[Ref]:
         return self.outputs()
+
+    @cached_property
+    def called(self) -> set[str]:
+        """The functions that some node of the graph leads to."""
+        return set(self.index.functions_called_by(self.index.nodes))
 
     @cached_property
     def needed_ops(self) -> set[str]:

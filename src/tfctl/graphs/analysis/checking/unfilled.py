@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tfctl.findings import Finding, warning
+from tfctl.graphs.analysis.checking.faults import convert_command
 from tfctl.graphs.analysis.pipeline_parts.buffers import Buffer, Kind, find_buffers
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
@@ -59,7 +60,7 @@ def lost_initializer(model: Model, lost: Sequence[Buffer], needed: set[str]) -> 
         used = [ref for ref in tensors if any(edge.node in needed for edge in index.readers_of(ref))] or tensors
         hint[1] = "Freeze the original model again with tfctl convert --freeze, which cuts at the iterator."
         cut = flag("--inputs", ",".join(map(str, used)))
-        hint.append(f"Or cut this one there: {flag('tfctl convert', model.path)} {cut} -o cut.pb")
+        hint.append(f"Or cut this one there: {convert_command(model.path)} {cut} -o cut.pb")
     return warning("uninitialized", f"nothing in the graph fills {_titles(lost)}", hint, lost[0].title)
 
 

@@ -13,7 +13,7 @@ from tfctl.files.npy import Array, storable
 from tfctl.files.outputs import descriptor_of, writing
 from tfctl.files.staged_outputs import StagedOutput, check_folder_name
 from tfctl.files.suffixes import REPRO
-from tfctl.findings import Finding, no_effect, usage
+from tfctl.findings import Finding, error, usage
 from tfctl.graphs.execution.blame.flow import Flow, Site
 from tfctl.graphs.execution.blame.taps import Snapshot
 from tfctl.graphs.ir.editor import Editor
@@ -67,8 +67,8 @@ class ReproFolder(StagedOutput):
     def add(self, flow: Flow, site: Site, snapshot: Snapshot, stem: str = "repro", flags: str = "") -> None:
         is_value = site in flow.fed or site.op == "Const" or site.reads_variable
         if not is_value and any(source.is_handle for source in site.inputs):
-            reason = f"on {site.label} ({site.op}), which takes a resource or a variant that no file can hold"
-            self.findings.append(no_effect("--repro", reason))
+            message = f"there is no repro, since {site.label} ({site.op}) takes a resource or a variant"
+            self.findings.append(error("not-exported", message, "No file can hold one.", site.label))
             return
         node, inputs = _as_identity(site, snapshot) if is_value else _on_its_own(site, snapshot)
         editor = Editor.on_copy(flow.graph, keep=())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tfctl.findings import usage
+from tfctl.graphs.execution.feeds.fitting import values_after_channel
 from tfctl.notation import show_shape
 
 if TYPE_CHECKING:
@@ -50,22 +51,23 @@ class Normalization:
     def channels(self) -> int:
         return len(self.mean)
 
+    def run_length(self, shapes: Sequence[Sequence[int]], name: str) -> int:
+        """How many consecutive values share a mean. `shapes` are as `values_after_channel` takes them."""
+        run = values_after_channel(shapes, self.channels) if self.channels > 1 else 1
+        if run is None:
+            message = (
+                f"--normalize has {self.channels} channels, but a record for {name} ({show_shape(shapes[-1])})"
+                f" does not have {self.channels} on its first or last axis"
+            )
+            raise usage(message, "Give one MEAN,STD for all values, or one for each channel.", _FLAG, "shape-mismatch")
+        return run
 
-def normalized(array: Array, normalization: Normalization, spec: TensorSpec, axes: Sequence[int]) -> Array:
-    """The channels are on the first of `axes` that has as many. They count from the end."""
+
+def normalized(array: Array, normalization: Normalization, spec: TensorSpec, shapes: Sequence[Sequence[int]]) -> Array:
     import numpy as np  # not at the top, since parsing the flag needs none
 
-    shape: list[int] = []
-    if normalization.channels > 1:
-        fitting = [axis for axis in axes if array.ndim >= -axis and array.shape[axis] == normalization.channels]
-        if not fitting:
-            message = (
-                f"--normalize has values for {normalization.channels} channels,"
-                f" but the value for {spec.name} is {show_shape(array.shape)}"
-            )
-            raise usage(message, "Give one MEAN,STD for all values, or one for each channel.", "--normalize")
-        shape = [normalization.channels, *[1] * (-fitting[0] - 1)]
     dtype = "float64" if spec.dtype == "float64" else "float32"
+    planes = array.astype(dtype).reshape(-1, normalization.channels, normalization.run_length(shapes, spec.name))
     with np.errstate(all="ignore"):
-        mean, std = (np.array(values, dtype).reshape(shape) for values in (normalization.mean, normalization.std))
-        return np.asarray((array.astype(dtype) - mean) / std)
+        mean, std = (np.array(values, dtype)[:, None] for values in (normalization.mean, normalization.std))
+        return np.asarray((planes - mean) / std).reshape(array.shape)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 
 from tfctl.graphs.execution.request import Resolved
+from tfctl.graphs.formats.companions import own_prefix
 from tfctl.graphs.ir import traits
 from tfctl.notation import Namer, flag, listing, show_shape
 from tfctl.runtime.graph import Ref, TensorSpec
@@ -17,7 +18,7 @@ def rebatching_hint(resolved: Resolved, given: Mapping[Ref, TensorSpec]) -> list
     if not resolved.tensors or any(ref.node not in index.nodes for ref in given):
         return []
     needed = model.index.needed_by([ref for ref, _ in resolved.tensors], resolved.feeds)
-    has_state = bool(model.index.run_by(needed, traits.VARIABLES | traits.TABLES))
+    has_state = bool(model.index.run_by(needed, traits.VARIABLES | traits.TABLES) or own_prefix(model.path))
     namer, names = Namer(index.nodes), []
     words = [flag("tfctl import", model.path)]
     for ref, spec in given.items():

@@ -17,9 +17,10 @@ import numpy as np
 from tfctl.files import formats
 from tfctl.files.inputs import open_input, read_all, reading
 from tfctl.files.npy import Array
-from tfctl.findings import Exit, Finding, Hint, TfctlError, bad_file, error, note, usage
+from tfctl.findings import Exit, Finding, Hint, TfctlError, bad_file, error, usage
 from tfctl.graphs.analysis.features import ExampleSpec
 from tfctl.graphs.execution.feeds import json_examples
+from tfctl.graphs.execution.feeds.fitting import fit_shape
 from tfctl.graphs.execution.feeds.generator import Fill, check_feedable, generate
 from tfctl.graphs.execution.feeds.normalization import Normalization, normalized
 from tfctl.notation import GIB, MAX_RANK, compatible, parse_full_shape, show_shape
@@ -103,15 +104,29 @@ def _cast(array: Array, spec: TensorSpec) -> Array:
         return array
     if object in (array.dtype, target) or (array.dtype.kind == "c" and target.kind != "c"):
         raise _mismatch(spec, f"the value is {dtypes.from_numpy(array.dtype)}")
-    with np.errstate(all="ignore"):
-        cast = array.astype(target)
-        if dtypes.is_float(spec.dtype) or target.kind == "c":
-            lost = np.isfinite(array) & ~np.isfinite(cast)
-        else:
-            lost = (cast.astype(array.dtype) != array) | ((cast.astype(np.float64) < 0) != (array < 0))
-    if lost.any():
+    if (lost := dtypes.changed_by_cast(array, spec.dtype)).any():
         raise _mismatch(spec, f"{array[lost].flat[0]} does not fit in it")
-    return cast
+    return array.astype(target)
+
+
+def _arranged(array: Array, spec: TensorSpec) -> tuple[Array, list[tuple[int, ...]]]:
+    """The value in a shape that the input takes, if there is one, and a record's shape before and after.
+
+    It is tried as a batch of records, then as one record, and last as a whole with no batch.
+    """
+    wanted = spec.shape
+    if wanted is None or compatible(array.shape, wanted):
+        is_one_picture = array.ndim == 3 and wanted is not None and wanted[0] is not None
+        return array, [array.shape[1:], array.shape] if is_one_picture else [array.shape[array.ndim > 1 :]]
+    tries = [(array, wanted[1:]), (array[None], wanted[1:])] if wanted and array.ndim else []
+    for number, (batch, record) in enumerate([*tries, (array[None], wanted)]):
+        has_batch = number < len(tries)
+        if (fit := fit_shape(batch.shape[1:], record)) and not (has_batch and wanted[0] not in (None, len(batch))):
+            moved = batch.transpose(0, *(axis + 1 for axis in fit.order)) if fit.order else batch
+            return moved.reshape((len(batch), *fit.shape) if has_batch else fit.shape), [moved.shape[1:], fit.shape]
+        if fit and number == 0:  # a batch of another size is not to be folded into something else
+            break
+    return array, []
 
 
 def _leaves(value: object) -> tuple[list[Any], list[int]] | None:
@@ -164,6 +179,8 @@ def _strings(leaves: list[Any], spec: TensorSpec) -> Array:
 
 def _numbers(leaves: list[Any], spec: TensorSpec) -> Array:
     numbers = [_number(leaf, spec) for leaf in leaves]
+    if "int64" in spec.dtype:
+        numbers = [int(each) if isinstance(each, float) and each.is_integer() else each for each in numbers]
     whole = [number for number in numbers if isinstance(number, int)]
     is_64_bit = spec.dtype == "int64" or (spec.dtype == "uint64" and min(whole, default=0) >= 0)
     carrier = "float64"
@@ -201,7 +218,8 @@ def takes_normalization(text: str, spec: TensorSpec) -> bool:
 
 
 def _from_picture(source: BinaryIO, path: str, spec: TensorSpec, feeding: Feeding) -> Array | None:
-    from tfctl.graphs.execution.feeds.pictures import fit_picture, open_picture
+    from tfctl.graphs.execution.feeds.picture_files import open_picture
+    from tfctl.graphs.execution.feeds.pictures import fit_picture
 
     if (picture := open_picture(source, path)) is None:
         return None
@@ -220,9 +238,9 @@ def _from_array_file(path: str, spec: TensorSpec, feeding: Feeding) -> Array:
         else:
             source.seek(0)
             array = _load_npy(source, path, "an .npy array or a picture that tfctl can decode")
-    array = _cast(array, spec)
-    if feeding.normalization and dtypes.is_float(spec.dtype):
-        return _cast(normalized(array, feeding.normalization, spec, axes=[-1, -3]), spec)
+    array, shapes = _arranged(_cast(array, spec), spec)
+    if feeding.normalization and dtypes.is_float(spec.dtype) and shapes:
+        return _cast(normalized(array, feeding.normalization, spec, shapes), spec)
     return array
 
 
@@ -246,13 +264,13 @@ def _parse(text: str, spec: TensorSpec, seed: int, feeding: Feeding | None) -> A
     elif isinstance(spec, ExampleSpec) and json_examples.is_json_literal(text):
         array = json_examples.from_json_literal(text, spec)
     else:
-        array = from_literal(text, spec)
+        array = _arranged(from_literal(text, spec), spec)[0]
     if not compatible(array.shape, spec.shape):
         message = f"{spec.name} takes shape {show_shape(spec.shape)}, but the value is {show_shape(array.shape)}"
         if spec.shape and array.shape and compatible(array.shape[1:], spec.shape[1:]):
             fitting = replace(spec, shape=(array.shape[0], *spec.shape[1:]))
             raise _OtherBatchSize(error("shape-mismatch", message, "", spec.name), fitting)
-        hint = "Add a batch axis in front." if compatible((1, *array.shape), spec.shape) else ""
+        hint = "tfctl reshapes only from or to a flat shape, or by axes of 1."
         raise usage(message, hint, spec.name, "shape-mismatch")
     return array
 
@@ -263,14 +281,13 @@ def parse_value(text: str, spec: TensorSpec, seed: int = 0, feeding: Feeding | N
     if text.startswith("@") or _GENERATED.fullmatch(text) or not os.path.isfile(text):
         return _parse(text, spec, seed, feeding)
     hint = f"Did you mean {shlex.quote('@' + text)}?"
+    if spec.dtype == "string":
+        as_text = f"To feed the name itself, quote it as JSON: {shlex.quote(json.dumps(text))}"
+        raise usage(f"{spec.name} would get the name {text} as text, and not that file", [hint, as_text], spec.name)
     try:
-        array = _parse(text, spec, seed, feeding)
+        return _parse(text, spec, seed, feeding)
     except TfctlError as failure:
         raise TfctlError(failure.status, *(finding.with_hint(hint) for finding in failure.findings)) from None
-    as_text = note("wrong-format", f"{spec.name} was given the name {text} as text, not that file", hint, spec.name)
-    if spec.dtype == "string" and feeding and as_text not in feeding.findings:
-        feeding.findings.append(as_text)
-    return array
 
 
 def parse_feeds(

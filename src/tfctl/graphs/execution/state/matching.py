@@ -2,7 +2,8 @@
 
 A key is a path of attributes. It changes when the model is wrapped, as in `tf.train.Checkpoint(model=...)`, and one
 such as `variables/0` fits any model. A name lasts, but it can repeat, and Keras numbers a layer anew each time that it
-is built. So a key counts where the names agree, then a name does, and last a key alone, with a finding.
+is built. So a key counts where the names agree, then a name does, and last a key alone, if it is no
+mere position.
 """
 
 from __future__ import annotations
@@ -14,10 +15,11 @@ from dataclasses import dataclass, field
 
 from tfctl.checkpoints.index import Checkpoint, Entry
 from tfctl.checkpoints.object_graph import short_key
-from tfctl.findings import Exit, Finding, TfctlError, error, note, warning
+from tfctl.findings import Exit, Finding, TfctlError, error, note
 from tfctl.notation import Shape, compatible, count, listing
 
 _DEFAULT_NAME = "Variable"
+_BY_POSITION = "If both models have the same layers in the same order, add: --by-position"
 _POSITION = re.compile(r"(^|[-/])[0-9]+/")
 
 
@@ -120,13 +122,18 @@ class _Matcher:
         return listing((f"{short_key(each.key)} is '{name}' there and '{each.name}' here" for each, name in pairs), 3)
 
     def keys_were_used(self, variables: Sequence[Variable]) -> Finding:
-        def is_doubtful(each: Variable) -> bool:
-            return bool(_POSITION.search(each.key)) and (self.is_crossed(each) or not self.is_renumbered(each))
-
         prefix = self._checkpoint.prefix
         message = f"{prefix} has other names for {count(len(variables), 'variable')}: {self._holdings(variables)}"
-        hint = "They were matched by key, which is right if both models have the same layers in the same order."
-        return (warning if any(map(is_doubtful, variables)) else note)("other-checkpoint", message, hint, prefix)
+        return note("other-checkpoint", message, "They were matched by key.", prefix)
+
+    def refuse_positions(self, variables: Sequence[Variable]) -> None:
+        """A key such as variables/0 fits any model, so there the names must agree but for Keras's numbering."""
+        placed = [each for each in variables if _POSITION.search(each.key)]
+        if doubtful := [each for each in placed if self.is_crossed(each) or not self.is_renumbered(each)]:
+            message = (
+                f"only their position would match {self._checkpoint.prefix}'s variables: {self._holdings(doubtful)}"
+            )
+            raise TfctlError(Exit.BAD_FILE, error("other-checkpoint", message, _BY_POSITION, self._checkpoint.prefix))
 
     def names_were_used(self, variables: Sequence[Variable]) -> Finding:
         prefix = self._checkpoint.prefix
@@ -144,12 +151,12 @@ class _Matcher:
         if others := [each for each in variables if not self.candidates(each) and self.name_at_key(each)]:
             names = listing((each.name for each in others), 200)
             message = f"{prefix} has other variables in the place of {names}"
-            faults.append(error("not-found", message, f"{self._holdings(others)}. Is it from the same model?", prefix))
+            faults.append(error("not-found", message, [f"{self._holdings(others)}.", _BY_POSITION], prefix))
         if faults:
             raise TfctlError(Exit.BAD_FILE, *faults)
 
 
-def match(variables: Sequence[Variable], required: set[str], checkpoint: Checkpoint) -> Matches:
+def match(variables: Sequence[Variable], required: set[str], checkpoint: Checkpoint, by_position: bool) -> Matches:
     """`required` are the nodes that need a value. The others are weighed too, so that every fetch gets one answer."""
     matcher = _Matcher(variables, required, checkpoint)
     matches = Matches({each.node: entry for each in variables if (entry := matcher.agreed(each))})
@@ -159,9 +166,11 @@ def match(variables: Sequence[Variable], required: set[str], checkpoint: Checkpo
     needed = [each for each in rest if each.node in required]
     names_fall_short = any(each.node not in named for each in keyed)
     keys_would_do = all(map(matcher.at_key, needed)) and all(
-        matcher.is_renumbered(each) or matcher.is_renamed(each) for each in keyed
+        by_position or matcher.is_renumbered(each) or matcher.is_renamed(each) for each in keyed
     )
     if names_fall_short and keys_would_do:
+        if not by_position:
+            matcher.refuse_positions(needed)
         matches.entries |= {each.node: entry for each in keyed if (entry := matcher.at_key(each))}
         if needed:
             matches.findings.append(matcher.keys_were_used(needed))

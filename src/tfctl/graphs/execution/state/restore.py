@@ -14,10 +14,10 @@ from tfctl.checkpoints.locating import unused_prefix
 from tfctl.checkpoints.object_graph import RECORD_KEY
 from tfctl.checkpoints.renaming import Renames, as_if_renamed
 from tfctl.checkpoints.scopes import Wanted, likely_renames
-from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, note
+from tfctl.findings import Exit, Finding, TfctlError, bad_file, error
 from tfctl.graphs.execution.state.matching import Variable, match
 from tfctl.graphs.formats.model import Model
-from tfctl.graphs.formats.object_graph import captured_variables, saved_variables, unrestored_variables
+from tfctl.graphs.formats.object_graph import captured_variables, saved_variables, shard_slices, unrestored_variables
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, dtype_attribute, text_attribute
 from tfctl.graphs.ir.index import GraphIndex, Scope
@@ -202,12 +202,12 @@ def _identities(model: Model, checkpoint: Checkpoint, traced: Traced) -> dict[st
     index, by_calls = model.index, _saved_by_calls(model.original.index)
     objects, captured = saved_variables(model), captured_variables(model)
     by_key = {each.key: each.name for each in objects.values()}
-    identities = {}
+    identities, shards = {}, shard_slices(model)
     for node in index.with_op(traits.VARIABLES):
         name = text_attribute(index.nodes[node], "shared_name") or node
         key, piece = by_calls.get(node, ("", ""))
         if saved := objects.get(captured.get(node, -1)):
-            name, key = saved.name, key or saved.key
+            name, key, piece = saved.name, key or saved.key, shards.get(node, piece)
         elif key:
             name = by_key.get(key) or _before_numbering(name, checkpoint)
         else:
@@ -224,7 +224,8 @@ def _by_identity(
 ) -> tuple[dict[str, Stored], list[Finding]]:
     """The tensors for those of the `wanted` variables that a TF2 key or a name leads to."""
     identities, weighed = _identities(model, checkpoint, traced), wanted | captured_variables(model).keys()
-    matches = match([variable for node, variable in identities.items() if node in weighed], wanted, checkpoint)
+    variables = [variable for node, variable in identities.items() if node in weighed]
+    matches = match(variables, wanted, checkpoint, model.matches_by_position)
     stored = {node: Stored(entry, identities[node].piece) for node, entry in matches.entries.items() if node in wanted}
     return stored, matches.findings
 
@@ -312,9 +313,6 @@ def _plan(model: Model, checkpoint: Checkpoint, needed: set[str], initialized: s
     seeds = [name for name in unmatched if _is_seed(index, name)]
     if absent := [name for name in unmatched if name not in seeds]:
         raise _absent_variables(model, checkpoint, traced, absent, variables)
-    if seeds:
-        message = f"{checkpoint.prefix} has no random seed for {listing(seeds, 3)}, so zero is used"
-        findings.append(note("other-checkpoint", message, "Only outputs that are random depend on it.", seeds[0]))
     if faults := list(_misfits(index, variables, checkpoint.prefix)):
         raise TfctlError(Exit.BAD_FILE, *faults)
     findings = [*checkpoint.findings, *findings, *unrestored_variables(model)]

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tfctl.checkpoints.index import open_checkpoint
-from tfctl.findings import bad_file
+from tfctl.findings import TfctlError, usage, warning
 from tfctl.graphs.analysis.pipeline_parts.buffers import table_initializers
 from tfctl.graphs.execution.state.restore import Restore, plan_restore
-from tfctl.graphs.formats.companions import assets, own_checkpoint
+from tfctl.graphs.formats.companions import assets, missing_checkpoint, own_checkpoint
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
+from tfctl.notation import flag, listing
 
 _SAVED = traits.VARIABLES | traits.MUTABLE_TABLES
 _USES_STATE = traits.VARIABLES | traits.TABLES | traits.VARIABLE_READS | traits.VARIABLE_WRITES
@@ -53,6 +54,39 @@ def _initializers(model: Model, needed: set[str]) -> list[str]:
     return model.main_op() or table_initializers(model.index, needed)
 
 
+def restores_nothing(name: str, model: Model) -> TfctlError:
+    message = f"{name} would restore nothing, since what is asked of {model.path} needs no variable"
+    return usage(message, f"If it is frozen, its weights are constants. Use the original, or leave out {name}.", name)
+
+
+def _given_initial_values(model: Model, restore: Restore, roots: Sequence[str], needed: set[str]) -> dict[str, bool]:
+    """The needed variables whose own initialiser these nodes run, and whether each was restored.
+
+    Any other assignment, such as a training step's, may well be meant.
+    """
+    index = model.index
+    running = index.ancestors(roots)
+    restored = restore.variables.keys() | (index.ancestors([restore.saver.restore_op]) if restore.saver else set())
+    started = (name for name in index.with_op(traits.VARIABLES) if name in needed and f"{name}/Assign" in running)
+    return {name: name in restored for name in started}
+
+
+def _mind_wiping(model: Model, restore: Restore, own: Sequence[str], init: Sequence[str], needed: set[str]) -> Restore:
+    """The user's --init is refused. What the model's own main op does, every loader does."""
+    prefix, started = restore.checkpoint.prefix, _given_initial_values(model, restore, init, needed)
+    if wiped := [name for name in started if started[name]]:
+        message = f"--init would give {listing(wiped, 3)} initial values in place of those in {prefix}"
+        others = " ".join(flag("--init", f"{name}/Assign") for name in started if not started[name])
+        raise usage(message, f"Initialise only the rest: {others}" if others else "Leave out --init.", "--init")
+    if wiped := [
+        name for name, is_restored in _given_initial_values(model, restore, own, needed).items() if is_restored
+    ]:
+        message = f"the main op of {model.path} gives {listing(wiped, 3)} initial values in place of the saved ones"
+        hint = "Every loader does that. Export it again with main_op=tf.compat.v1.tables_initializer()."
+        return replace(restore, findings=[*restore.findings, warning("uninitialized", message, hint, wiped[0])])
+    return restore
+
+
 def plan_setup(
     model: Model,
     needed: set[str],
@@ -62,7 +96,7 @@ def plan_setup(
 ) -> Setup:
     """The setup for running the nodes in `needed`."""
     index = model.index
-    initialized = index.ancestors([*init, *preparations])
+    wanted, initialized = needed, index.ancestors([*init, *preparations])
     needed = needed | initialized
     initializers = [name for name in _initializers(model, needed) if name not in initialized]
     initialized |= index.ancestors(initializers)
@@ -71,10 +105,13 @@ def plan_setup(
     if source is None and needed.intersection(index.with_op(_SAVED)):
         source = own_checkpoint(model)
         unset = (needed - initialized).intersection(index.with_op(traits.VARIABLES))
-        if source is None and model.format == "saved_model" and unset:
-            message = f"the SavedModel {model.path} needs variables, but variables/variables.index is not beside it"
-            raise bad_file("not-found", message, "Copy the whole folder, or add --checkpoint.", model.path)
+        if source is None and unset and (failure := missing_checkpoint(model)):
+            raise failure
     restore = None if source is None else plan_restore(model, source, needed, initialized, checkpoint is None)
+    if checkpoint is not None and not (restore and restore.roots):
+        raise restores_nothing("--checkpoint", model)
+    if restore and (init or initializers):
+        restore = _mind_wiping(model, restore, initializers, init, wanted)
     return Setup(
         restore=restore,
         is_named=checkpoint is not None,
