@@ -91,6 +91,7 @@ def command(
         files=[*(files or ()), *(more_files or ())],
         checkpoint=checkpoint,
         deny_ops=names_from(deny_op),
+        saves=output is not None,
         steps=steps,
         pause_seconds=(consume_ms or 0) / 1000,
     )

@@ -26,6 +26,8 @@ class Preparation:
     #: Each iterator's initialiser, whether tfctl or --init runs it.
     of_iterators: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    #: The variables that get initial values for want of a checkpoint.
+    untrained: list[str] = field(default_factory=list)
 
 
 def _first_assignment(index: GraphIndex, variable: str, uses: Sequence[Use]) -> str | None:
@@ -97,7 +99,9 @@ def prepare(
     running = [Ref(node, CONTROL) for node in (*layout.feeders, *preparation.nodes, *init)]
     of_variables, local = _initial_values(model, layout.needed | index.needed_by(running, fed), has_checkpoint)
     preparation.nodes[:0] = _grouped(model, of_variables)
-    if untrained := [name for name, node in of_variables.items() if name not in local and node not in in_init]:
+    untrained = [name for name, node in of_variables.items() if name not in local and node not in in_init]
+    preparation.untrained = untrained
+    if untrained:
         message = f"with no checkpoint, {count(len(untrained), 'variable')} got initial values: {listing(untrained, 3)}"
         preparation.findings.append(note("uninitialized", message, "--checkpoint names where trained ones are."))
     return preparation

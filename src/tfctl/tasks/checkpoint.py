@@ -8,13 +8,14 @@ from dataclasses import dataclass, field, replace
 from tfctl.checkpoints.averages import SUFFIX, moving_averages
 from tfctl.checkpoints.dropping import Kept, choose_drops
 from tfctl.checkpoints.index import Checkpoint, Entry, open_checkpoint
-from tfctl.checkpoints.object_graph import RECORD_KEY
+from tfctl.checkpoints.locating import unused_prefix
+from tfctl.checkpoints.object_graph import RECORD_KEY, object_of
 from tfctl.checkpoints.renaming import parse_renames
 from tfctl.checkpoints.slices import Selection, parse_slice, whole
 from tfctl.files.outputs import FileOutput
 from tfctl.files.suffixes import ARRAYS
-from tfctl.findings import Exit, Finding, TfctlError, as_warnings, usage, warning
-from tfctl.notation import listing
+from tfctl.findings import Exit, Finding, TfctlError, as_warnings, bad_file, usage
+from tfctl.notation import flag, listing
 from tfctl.runtime import dtypes
 from tfctl.runtime.tensor_report import TensorReport, report_tensor
 from tfctl.tasks.context import Context
@@ -64,7 +65,7 @@ def checkpoint(request: CheckpointRequest, context: Context) -> CheckpointReport
     if request.tensor is not None:
         return replace(report, value=_read_tensor(saved, request.tensor, request.slice, output))
     if output:
-        return replace(report, findings=report.findings + _export_all(saved, output))
+        _export_all(saved, output)
     return report
 
 
@@ -99,19 +100,22 @@ def _read_tensor(saved: Checkpoint, name: str, spec: str | None, output: FileOut
     return report_tensor(entry.name, entry.dtype, value)
 
 
-def _export_all(saved: Checkpoint, output: FileOutput) -> list[Finding]:
+def _export_all(saved: Checkpoint, output: FileOutput) -> None:
     from tfctl.checkpoints.values import Reader
     from tfctl.files.npy import save_arrays
 
     if output.suffix != ".npz":
         hint = "End the name in .npz, or choose one with --tensor."
         raise usage(f"-o {output.path}: all the tensors go in an .npz file", hint, "-o")
-    entries = [entry for entry in saved.tensors.values() if entry.dtype not in dtypes.OPAQUE]
+    if opaque := [name for name, entry in saved.tensors.items() if entry.dtype in dtypes.OPAQUE]:
+        drops = " ".join(flag("--drop", f"{object_of(name)}*") for name in opaque[:10])
+        cure = [
+            "Write a copy without them, and export that:",
+            f"{flag('tfctl checkpoint', saved.prefix)} {drops} -o {unused_prefix('plain')}",
+        ]
+        raise bad_file("not-exported", f"NumPy cannot hold the variant tensors {listing(opaque)}", cure, opaque[0])
     with Reader(saved) as reader:
-        save_arrays(output, [entry.name for entry in entries], map(reader.read, entries))
-    if left_out := [name for name, entry in saved.tensors.items() if entry.dtype in dtypes.OPAQUE]:
-        return [warning("not-exported", f"NumPy cannot hold variant tensors, so {listing(left_out)} is left out")]
-    return []
+        save_arrays(output, list(saved.tensors), map(reader.read, saved.tensors.values()))
 
 
 def _write_copy(saved: Checkpoint, request: CheckpointRequest, prefix: str, context: Context) -> CheckpointReport:

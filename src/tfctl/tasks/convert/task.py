@@ -33,7 +33,7 @@ from tfctl.graphs.passes.mending.inputs import mend_constant_inputs, mend_input_
 from tfctl.graphs.passes.mending.references import mend_references
 from tfctl.graphs.passes.mending.resource_reads import mend_resource_reads
 from tfctl.graphs.passes.mending.shape_notes import mend_shape_notes
-from tfctl.notation import Namer, count, flag, listing
+from tfctl.notation import Namer, flag, listing
 from tfctl.runtime.devices import exists_here
 from tfctl.runtime.graph import CONTROL, Graph, TensorSpec
 from tfctl.tasks.context import Context
@@ -76,13 +76,6 @@ def _behaviour_warnings(changes: Sequence[Change]) -> Iterator[Finding]:
     hint = "Check that the outputs are still what you expect."
     for (code, text), names in nodes.items():
         yield warning(code, f"{listing(names, 3)}: {text}", hint, ", ".join(names[:100]))
-
-
-def _dropped_writes(changes: Sequence[Change]) -> Iterator[Finding]:
-    if nodes := [change.node for change in changes if change.code == "variable-write"]:
-        message = f"{count(len(nodes), 'write to a variable was', 'writes to variables were')} dropped"
-        hint = "No output's value depends on what was written. Keras advances a dropout seed that way at inference."
-        yield note("variable-write", message, hint, ", ".join(nodes[:100]))
 
 
 def _kept_writers(model: Model, result: Result, context: Context) -> list[Finding]:
@@ -179,7 +172,6 @@ def write_result(
     findings = [
         *result.findings,
         *_behaviour_warnings(changes),
-        *_dropped_writes(changes),
         *_kept_writers(model, result, context),
     ]
     if isinstance(output, FolderOutput):

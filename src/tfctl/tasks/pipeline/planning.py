@@ -19,6 +19,7 @@ from tfctl.graphs.execution.runner import model_config
 from tfctl.graphs.formats.companions import own_checkpoint
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
+from tfctl.notation import listing
 from tfctl.pipelines.batch import bind_feedable_iterators, default_step, with_pipeline_in_view
 from tfctl.pipelines.driver import Pipeline
 from tfctl.pipelines.files import point_at, require_files
@@ -82,6 +83,12 @@ def plan_pipeline(request: PipelineRequest, place: Place, cache_folder: str, con
     has_checkpoint = request.checkpoint is not None or (has_variables and own_checkpoint(model) is not None)
     preparation = prepare(model, layout, init, texts, has_checkpoint=has_checkpoint)
     context.findings += preparation.findings
+    saved = model.index.needed_by([ref for ref in step if ref.index != CONTROL], texts) if request.saves else set()
+    if untrained := [name for name in preparation.untrained if name in saved]:
+        message = f"-o would save values that come from {listing(untrained, 3)}, and there is no checkpoint"
+        raise usage(
+            message, "Name one with --checkpoint, or ask for initial values with --init.", "-o", "uninitialized"
+        )
 
     fetches = [*step, *(Ref(node, CONTROL) for node in layout.feeders)]
     running = [*(ref.node for ref in fetches), *preparation.nodes, *init]

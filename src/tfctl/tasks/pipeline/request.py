@@ -20,5 +20,7 @@ class PipelineRequest:
     files: Sequence[str]
     checkpoint: str | None
     deny_ops: Sequence[str]
+    #: Whether the steps' tensors go to a file.
+    saves: bool
     steps: int
     pause_seconds: float

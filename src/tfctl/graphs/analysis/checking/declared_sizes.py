@@ -64,7 +64,7 @@ def _is_possible(shape: protos.TensorShapeProto) -> bool:
 
 def check_function_tensors(index: GraphIndex, nodes: set[str], path: str) -> None:
     """For the functions that these nodes call. The importer does not look there, and a session aborts on the shape."""
-    for body in map(index.body, index.functions_called_by(nodes)):
+    for body in map(index.body, index.functions_available_to(index.nodes[name] for name in nodes)):
         for name, node in body.nodes.items():
             for key, value in node.attr.items():
                 tensors = [value.tensor] if value.HasField("tensor") else value.list.tensor
@@ -72,3 +72,7 @@ def check_function_tensors(index: GraphIndex, nodes: set[str], path: str) -> Non
                     label = body.label(name)
                     message = f"{path}: the attribute {key} of {label} holds a tensor of an impossible shape"
                     raise bad_file("corrupt", message, "Export the model again.", label)
+                said = attribute(node, "dtype").type if node.op == "Const" else 0
+                if any(dtypes.is_ref(tensor.dtype) or said not in (0, tensor.dtype) for tensor in tensors):
+                    message = f"{path}: the attribute {key} of {body.label(name)} holds a tensor of a wrong dtype"
+                    raise bad_file("corrupt", message, "Export the model again.", body.label(name))
