@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import zlib
@@ -124,7 +125,13 @@ def convert_model_with_state():
             return self.table.lookup(word) * self.scale
 
     folder = save_module(Model(), "saved", tf.TensorSpec([], tf.string))
-    return tfctl("convert", folder, "--signature", "serving_default", "-o", "out.pb")
+    return tfctl("convert", folder, "--signature", "serving_default", "--freeze", "-o", "out.pb")
+
+
+def model_without_its_variables():
+    convert_model_with_state()
+    os.remove("saved/variables/variables.data-00000-of-00001")
+    return tfctl("inspect", "saved")
 
 
 def count_mismatch():
@@ -132,18 +139,17 @@ def count_mismatch():
     return records(Path("a.npy").read_bytes()[:-4])
 
 
-def crash():
-    with graph_file(), tf.control_dependencies([tf.raw_ops.Abort()]):
-        tf.constant(1, name="y")
-    return in_a_process("run", "model.pb", "--fetch", "y")
-
-
-def interrupted():
+def signalled(send, status):
     os.mkfifo("pipe")
     process = subprocess.Popen([*TFCTL, "import", "pipe", "--json"], stdout=subprocess.PIPE, env=ENV)
     with open("pipe", "wb"):  # this returns once tfctl is reading
-        process.terminate()
-        return parsed(process.communicate(timeout=100)[0], process.returncode, 143)
+        send(process)
+        return parsed(process.communicate(timeout=100)[0], process.returncode, status)
+
+
+def abort_the_worker(process):
+    worker = subprocess.run(["pgrep", "-P", str(process.pid)], capture_output=True, check=True).stdout
+    os.kill(int(worker), signal.SIGABRT)
 
 
 def timeout():
@@ -250,7 +256,7 @@ SCENARIOS = {
     "usage": lambda: tfctl("import"),
     "unknown-name": lambda: tfctl("run", CLASSIFIER, "--fetch", "absent"),
     "missing-feed": lambda: tfctl("run", CLASSIFIER),
-    "no-effect": lambda: tfctl("import", CLASSIFIER, "--allow-missing"),
+    "incomplete": model_without_its_variables,
     "not-found": lambda: tfctl("import", "absent.pb"),
     "unreadable": unreadable,
     "unwritable": lambda: tfctl("import", CLASSIFIER, "-o", write("file", "") + "/out.pb"),
@@ -262,8 +268,8 @@ SCENARIOS = {
     "parse-error": lambda: import_text("node { name: 'x' op: 'NoOp' colour: 1 }"),
     "too-large": lambda: tfctl("stage", "--tensor", "uint8:3000000000"),
     "timeout": timeout,
-    "interrupted": interrupted,
-    "crash": crash,
+    "interrupted": lambda: signalled(subprocess.Popen.terminate, 143),
+    "crash": lambda: signalled(abort_the_worker, 70),
     "out-of-memory": lambda: in_a_process("alloc", "--size", "2MiB", "--limit", "1MiB", "--no-retry-on-failure"),
     "no-device": lambda: tfctl("stage", "--device", "gpu:99"),
     "no-tensorflow": no_tensorflow,

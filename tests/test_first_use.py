@@ -116,8 +116,8 @@ def test_a_file_fed_without_its_at_sign():
     np.save("x.npy", np.ones((1, 16), "f4"))
     assert "Did you mean @x.npy?" in cli("run", CLASSIFIER, "--feed", "x=x.npy", status=2).said("dtype-mismatch")
     Path("g.pbtxt").write_text('node { name: "s" op: "Placeholder" attr { key: "dtype" value { type: DT_STRING } } }')
-    assert "@x.npy" in cli("run", "g.pbtxt", "--feed", "s=x.npy", "--fetch", "s").said("wrong-format")
-    assert "wrong-format" not in cli("run", "g.pbtxt", "--feed", "s=y.npy", "--fetch", "s").codes
+    assert "@x.npy" in cli("run", "g.pbtxt", "--feed", "s=x.npy", "--fetch", "s", status=2).said("usage")
+    assert cli("run", "g.pbtxt", "--feed", "s=y.npy", "--fetch", "s").codes == []
 
 
 def test_warm_with_a_bare_verb():

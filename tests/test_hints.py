@@ -28,7 +28,7 @@ NOTHING_TO_PASTE = {
 #: Their hints correct the mapping, which is the last flag of their scenarios.
 CORRECTIONS = ("missing-key", "named-like-value")
 #: Their hints are about another command or another question, and have tests of their own.
-FOR_ANOTHER_COMMAND = ("usage", "table-init", "no-allocator", "out-of-memory")
+FOR_ANOTHER_COMMAND = ("usage", "table-init", "no-allocator", "out-of-memory", "stored-as-bytes")
 #: Their hints cure nothing, but offer a search. This is the key that then names a node.
 LEAD_FURTHER = {"non-finite": "first_nan", "different": "first_difference"}
 #: Their hints must hold something to paste. The others may be plain advice.
@@ -69,6 +69,14 @@ def provoke(code, monkeypatch):
     return commands[-1], next(finding["hint"] for finding in report["findings"] if finding["code"] == code)
 
 
+def with_flags(command, flags):
+    """A flag that takes one value replaces the one that the command had."""
+    parameters = typer.main.get_command(build_app(Job(Link()))).commands[command[0]].params
+    single = {name for each in parameters if not each.multiple for name in each.opts if takes_a_value(command[0])[name]}
+    replaced = {at + step for at, word in enumerate(command) if word in single and word in flags for step in (0, 1)}
+    return [*(word for at, word in enumerate(command) if at not in replaced), *flags]
+
+
 def retries(command, hint):
     """The command again, in each way that the hint offers. The hint's own commands are run on the way."""
     verb, groups = command[0], flag_groups(hint, command[0])
@@ -76,7 +84,7 @@ def retries(command, hint):
         cli(*offered)
         if offered[0] in ("convert", "import"):
             yield [verb, offered[offered.index("-o") + 1], *command[2:]]
-    yield from ([*command, *group] for group in groups)
+    yield from (with_flags(command, group) for group in groups)
     for name in re.findall(r"leave out (--[\w-]+)", hint):
         yield [word for word in command if word != name]
 
@@ -127,7 +135,6 @@ def test_a_run_takes_a_limit_where_the_allocator_cannot_be_used():
 
 @pytest.mark.usefixtures("overwriting")
 def test_the_offered_initialiser_fills_the_table(monkeypatch):
-    command, _ = provoke("table-init", monkeypatch)
-    hint = next(each["hint"] for each in cli(*command, "--freeze")["findings"] if each["code"] == "table-init")
+    _, hint = provoke("table-init", monkeypatch)
     (flags,) = flag_groups(hint, "run")
     assert cli("run", "out.pb", "--feed", "serving_default_word=b", *flags)["outputs"][0]["values"] == [2]

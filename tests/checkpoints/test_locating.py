@@ -12,8 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from oracle import save_slices
 
-from tfctl.checkpoints.index import open_checkpoint
-
 STATE = 'model_checkpoint_path: "model-100"\nall_model_checkpoint_paths: "model-100"\nlast_preserved_timestamp: 1.5\n'
 
 
@@ -39,12 +37,12 @@ def step(path, *flags, status=0):
 )
 def test_a_state_file_that_does_not_lead_to_the_checkpoint(state, reason):
     write("train/checkpoint", state)
-    said = cli("checkpoint", "train").said("other-checkpoint")
-    assert reason in said and "train/model-100 is used" in said
-    assert step("train/checkpoint", "--strict", status=1) == (100, ["other-checkpoint"])
+    said = cli("checkpoint", "train", status=3).said("other-checkpoint")
+    assert reason in said and "If you mean train/model-100" in said
+    assert cli("checkpoint", "train/checkpoint", status=3).codes == ["other-checkpoint"]
     assert step("train/model-100") == (100, [])
     save_slices("train/model-200", [("step", "", 200)])
-    assert reason in cli("checkpoint", "train", status=2).said("other-checkpoint")
+    assert reason in cli("checkpoint", "train", status=3).said("other-checkpoint")
 
 
 def test_the_last_entry_wins_as_in_tensorflow():
@@ -53,21 +51,14 @@ def test_the_last_entry_wins_as_in_tensorflow():
     assert tf.train.latest_checkpoint("train") == "train/model-200" and step("train") == (200, [])
 
 
-def test_a_copied_folder_warns_only_once_it_differs_from_the_original():
+def test_a_copied_folder_gives_its_own_checkpoint():
     write("train/checkpoint", f'model_checkpoint_path: "{os.path.abspath("train/model-100")}"')
     shutil.copytree("train", "copy")
     assert step("train") == step("copy") == (100, [])
     save_slices("copy/model-100", [("step", "", 101)])
-    assert step("copy") == (101, ["other-checkpoint"])
+    assert step("copy") == (101, [])
     shutil.rmtree("train")
     assert step("copy") == (101, [])
-
-
-def test_the_prefix_that_was_meant():
-    write("train/checkpoint", STATE)
-    assert open_checkpoint("train", meant="./train/model-100").findings == []
-    (finding,) = open_checkpoint("train", meant="train/model-900").findings
-    assert finding.code == "other-checkpoint" and "model-900" in finding.message and "model-100" in finding.message
 
 
 @pytest.mark.parametrize("v1_name", ["model-100", "model-100-00000-of-00001"])
@@ -103,7 +94,8 @@ def test_a_damaged_state_file_never_crashes(edits):
     for at, new in edits:
         state[at : at + 1] = new
     write("train/checkpoint", state)
-    assert cli("checkpoint", "train")["prefix"].endswith("model-100")
+    report = cli("checkpoint", "train", status=(0, 3))
+    assert report.codes == ["other-checkpoint"] if report.status else report["prefix"].endswith("model-100")
 
 
 @pytest.mark.parametrize("name", ["checkpoint", "model-100.index", "model-100.data-00000-of-00001"])

@@ -26,7 +26,7 @@ def test_a_report_names_only_the_files_that_are_kept():
     shapes = ROOT / "examples/graphs/shapes.bin"
     _, shown, _ = text("read-records", shapes, "--field", "x:uint8:17", "--preview", "x.png", "-o", "x.npy")
     assert shown.endswith("\nWrote x.png and x.npy.\n")
-    status, shown, _ = text("read-records", shapes, "--record-bytes", "16", "--strict", "-o", "refused.npy")
-    assert status == 1 and "refused.npy" not in shown
+    status, shown, _ = text("read-records", shapes, "--record-bytes", "16", "-o", "refused.npy")
+    assert status == 3 and "refused.npy" not in shown
     status, shown, _ = text("stage", "--keys", "1,0", "--take", "in-order", "--capacity", "1", "--trace", "t.json")
     assert status == 5 and "Wrote t.json." in shown

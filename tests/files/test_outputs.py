@@ -179,7 +179,7 @@ def test_dev_stdout_acts_as_a_dash():
 
 
 def test_a_full_stderr_changes_nothing():
-    partial = ("read-records", SHAPES, "--record-bytes", 16, "-o", "out.bin")
+    partial = ("read-records", SHAPES, "--salvage", "--record-bytes", 16, "-o", "out.bin")
     with open("/dev/full", "wb") as full:
         assert redirected(*partial, stderr=full).returncode == 0 and os.path.getsize("out.bin") == 1008
         assert redirected("checkpoint", "absent", stderr=full).returncode == 3

@@ -89,9 +89,13 @@ def test_auto_leaves_the_host_unlimited_when_it_picks_a_gpu(gpu):
         with tf.device("/cpu:0"):
             total = tf.reduce_sum(v1.placeholder(tf.float32, [8_000_000], "x"))
         tf.negative(total, "y")
-    report = gpu.spawn("run", "model.pb", "--feed", "x=ones", "--device", "auto", "--memory-limit", "16MiB")
+    run = ("run", "model.pb", "--feed", "x=ones", "--device", "auto", "--memory-limit", "16MiB")
+    if gpu.is_simulated:  # the run gets as far as the GPU, so the host had room for x
+        assert "its plugin takes no limit" in gpu.spawn(*run, status=2).said("usage")
+        return
+    report = gpu.spawn(*run)
     assert report["outputs"][0]["values"] == [-8e6] and report["memory"]["peak_bytes"] < 2**20
-    assert report.codes == (["no-effect"] if gpu.is_simulated else [])
+    assert report.codes == []
 
 
 def test_each_gpu_is_sent_the_limit_and_its_kernels_are_traced(two_gpus):
@@ -99,10 +103,15 @@ def test_each_gpu_is_sent_the_limit_and_its_kernels_are_traced(two_gpus):
     done = subprocess.run(
         [sys.executable, "-c", LISTENING, *flags, "--json"], env={**ENV, **two_gpus.env}, capture_output=True
     )
-    assert done.returncode == 0, done.stderr[-2000:]
     report, (limits, levels) = map(json.loads, done.stdout.splitlines())
     count = 2 if two_gpus.is_simulated else len(tf.config.list_physical_devices("GPU"))
-    assert limits == [[[64]] * count] * 2 and levels == [v1.RunOptions.HARDWARE_TRACE]
+    assert limits and all(each == [[64]] * count for each in limits)
+    if two_gpus.is_simulated:  # its plugin ignores the limit, which is refused
+        assert [finding["code"] for finding in report["findings"]] == ["usage"]
+        command = [sys.executable, "-c", LISTENING, *flags[:-3], "--profile", "--json"]
+        done = subprocess.run(command, env={**ENV, **two_gpus.env}, capture_output=True)
+        report, (_, levels) = map(json.loads, done.stdout.splitlines())
+    assert report["ok"] and levels == [v1.RunOptions.HARDWARE_TRACE]
     assert report["device"] == HERE + "GPU:1" and "logits" in [each["name"] for each in report["profile"]["nodes"]]
     codes = [finding["code"] for finding in report["findings"]]
-    assert codes == (["no-effect", "not-measured"] if two_gpus.is_simulated else [])
+    assert codes == (["not-measured"] if two_gpus.is_simulated else [])

@@ -60,11 +60,9 @@ def test_control_flow_gets_a_warning_and_the_right_answer():
     assert report.codes == ["unordered"] and report["outputs"][0]["values"] == [6]
 
 
-def test_gpu_options_warn_on_a_cpu():
-    assert (
-        cli("run", CLASSIFIER, "--feed", "x=ones", "--no-retry-on-failure", "--timestamped-allocator").codes
-        == ["no-effect"] * 2
-    )
+@pytest.mark.parametrize("option", ["--no-retry-on-failure", "--timestamped-allocator"])
+def test_gpu_options_are_refused_on_a_cpu(option):
+    assert option in cli("run", CLASSIFIER, "--feed", "x=ones", option, status=2).said("usage")
 
 
 def test_the_three_attributes():
@@ -114,9 +112,9 @@ def test_a_constant_that_does_not_fit_is_out_of_memory():
     assert report["out_of_memory"]["requested_bytes"] == 4 * MIB
 
 
-def test_a_limit_from_the_log_of_a_failed_run_gets_a_warning(branches):
+def test_the_log_of_a_failed_run_gives_no_limit(branches):
     spawn_json(*branches, "--memory-limit", "14MiB", "--log-allocations", "log", status=4)
-    assert "ran out of memory" in spawn_json("alloc", "log", "--find-limit").said("weak-evidence")
+    assert "ran out of memory" in spawn_json("alloc", "log", "--find-limit", status=3).said("truncated")
     assert spawn_json("alloc", "log").codes == []
 
 

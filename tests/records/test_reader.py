@@ -63,6 +63,7 @@ def test_equals_plain_slicing(contents, layout, encoding, skip, limit, block_byt
             "--limit",
             limit,
             "--checksum",
+            "--salvage",
             "-o",
             "out",
         )
@@ -128,7 +129,7 @@ def test_a_pipe_read_in_pieces_equals_slicing(layout, size):
     threading.Thread(target=write, args=("pipe", NOISE[:size]), daemon=True).start()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(source, "_SEGMENT_BYTES", 100)
-        report = cli("read-records", "pipe", *layout_flags(layout), "--skip", 3, "-o", "out")
+        report = cli("read-records", "pipe", *layout_flags(layout), "--skip", 3, "--salvage", "-o", "out")
     expected = sliced(NOISE[:size], *layout)[3:]
     assert Path("out").read_bytes() == b"".join(expected) and report["records"] == len(expected)
 
@@ -175,7 +176,7 @@ def test_a_partial_record_suggests_sizes_that_fit():
     report = cli("read-records", write("f", NOISE[: 3074 * 20]), "--record-bytes", 3073)
     assert report["files"] == [{"path": "f", "records": 20, "trailing_bytes": 20}]
     assert "20 bytes" in report.said("partial-record") and "--record-bytes 3074" in report.said("partial-record")
-    cli("read-records", "f", "--record-bytes", 3073, "--strict", "-o", "out", status=1)
+    cli("read-records", "f", "--record-bytes", 3073, "-o", "out", status=3)
     assert not Path("out").exists()
     assert "cifar100" in cli("read-records", "f", status=2).said("usage")
 
@@ -297,7 +298,7 @@ def members(*parts):
 @given(st.lists(st.binary(max_size=20), min_size=2, max_size=5), layouts)
 def test_every_gzip_member_is_read(parts, layout):
     parts = [*parts, NOISE[:12], b""]
-    cli("read-records", write("f", members(*parts)), *layout_flags(layout), "-o", "out")
+    cli("read-records", write("f", members(*parts)), *layout_flags(layout), "--salvage", "-o", "out")
     assert Path("out").read_bytes() == b"".join(sliced(b"".join(parts), *layout))
 
 

@@ -126,7 +126,7 @@ def test_format_says_what_the_name_does_not():
     assert np.load("f.dat")["image"].shape == (60, 4, 4)
     assert "export  as csv" in text("read-records", SHAPES, *SHAPE_FIELDS, "-o", "f.txt", "--format", "CSV")[1]
     assert "parquet" in cli("read-records", SHAPES, "--format", "parket", status=2).said("usage")
-    assert cli("read-records", SHAPES, *SHAPE_FIELDS, "--format", "csv").codes == ["no-effect"]
+    assert cli("read-records", SHAPES, *SHAPE_FIELDS, "--format", "csv", status=2).codes == ["usage"]
 
 
 def test_parquet_to_a_pipe():

@@ -286,7 +286,7 @@ def test_a_width_past_a_limit_is_refused():
         file.truncate(2**31)
     for flags in (("-o", "o.csv"), ("-o", "o.jsonl"), ("-o", "o.tfrecord"), ("--hop-bytes", 1, "--head", 2000)):
         assert cli("read-records", "sparse", "--record-bytes", "1GiB", *flags, status=2).codes == ["too-large"]
-    widened = ("--field", "a:bfloat16:1000000000", "--field", "b:uint8")
+    widened = ("--field", "a:bfloat16:1000000000", "--field", "b:uint8", "--salvage")
     assert cli("read-records", "sparse", *widened, "-o", "o.npy", status=2).codes == ["too-large"]
 
 

@@ -124,12 +124,12 @@ def test_a_sound_shows_its_sample_rate():
     assert "22,050 Hz" in text("read-records", "f.wav")[1]
 
 
-def test_sounds_of_different_rates_get_a_note():
+def test_sounds_of_different_rates_are_not_joined():
     for name, rate in (("a", 8000), ("b", 16000), ("c", 8000)):
         with wave.open(name, "wb") as file:
             file.setparams((1, 2, rate, 0, "NONE", ""))
             file.writeframes(bytes(40))
-    said = cli("read-records", "a", "b", "c", "--strict").said("wrong-format")
+    said = cli("read-records", "a", "b", "c", "-o", "all.npy", status=3).said("wrong-format")
     assert "8,000 Hz in a and 1 other file, 16,000 Hz in b" in said
     assert cli("read-records", "a", "c").codes == []
 

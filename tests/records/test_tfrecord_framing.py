@@ -174,7 +174,7 @@ def test_files_of_other_kinds():
     assert report["records"] == 20 and report.codes == ["empty-file"]
     assert cli("read-records", write("none.tfrecord", b""), "--stats", "-o", "out.npz")["records"] == 0
     assert "other" in cli("read-records", "f", write("other", b"abc"), status=3).said("wrong-format")
-    assert cli("read-records", "other", "--record-bytes", 1, "--salvage").codes == ["no-effect"]
+    assert cli("read-records", "other", "--record-bytes", 1, "--salvage").codes == []
 
 
 def test_the_library_is_not_loaded():

@@ -218,8 +218,9 @@ def test_a_job_that_starts_after_the_watch_is_unharmed(kind):
 
 
 @pytest.mark.parametrize("kind", AREAS)
-def test_wrong_flags_fix_nothing_in_a_container_that_the_job_has_not_used(kind):
-    cli("watch", TARGET, "--shared-name", "early", "--container", kind, *QUICKLY)
+def test_a_name_alone_makes_no_area_before_the_job_does(kind):
+    report = cli("watch", TARGET, "--shared-name", "early", "--container", kind, *QUICKLY, status=2)
+    assert "--capacity" in report.said("default-attrs")
     (job := Holder(kind, "early", container=kind)).put(1)
     assert job.get(1) == [4, 5]
 
@@ -366,20 +367,19 @@ def test_the_json_keys_of_watch():
     assert set(CONTRACT["keys"]["watch"]) <= key_paths(spawn_json("watch", TARGET, *DESCRIBED))
 
 
-def test_flags_that_watch_ignores():
-    Job("described", 1).put(1)
-    report = cli("watch", TARGET, *DESCRIBED, "--tags", "serve", "--clear-devices", "--interval", 2, "--strict")
-    assert [(f["code"], f["where"]) for f in report["findings"]] == [
-        ("no-effect", flag) for flag in ("--tags", "--clear-devices", "--interval")
-    ]
+def test_flags_that_watch_would_ignore():
     save(Job("graphed").graph.as_graph_def())
-    status, out, err = text("watch", TARGET, "--graph", "model.pb", "--container", "c", "--count", 1)
-    assert (status, err) == (0, "") and "note: --container has no effect" in out
+    for flags in (("--tags", "serve"), ("--clear-devices",), ("--interval", 2)):
+        assert flags[0] in cli("watch", TARGET, *DESCRIBED, *flags, status=2).said("usage")
+    report = cli("watch", TARGET, "--graph", "model.pb", "--container", "c", "--count", 1, status=2)
+    assert "--container" in report.said("usage")
 
 
 def test_an_endless_watch_says_its_findings_first():
+    with Job("endless").graph.as_default() as graph:
+        tf.queue.FIFOQueue(1, [tf.int32], name="private").dequeue()
     process = subprocess.Popen(
-        [*TFCTL, "watch", TARGET, "--tags", "serve", *map(str, TWO_INTEGERS)],
+        [*TFCTL, "watch", TARGET, "--graph", save(graph.as_graph_def())],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         env=ENV,
@@ -387,4 +387,4 @@ def test_an_endless_watch_says_its_findings_first():
     first_sample = process.stdout.readline()
     process.terminate()
     err = process.communicate(timeout=10)[1]
-    assert b"tfctl" in first_sample and b"[no-effect]" in err
+    assert b"endless" in first_sample and b"[private-queue]" in err

@@ -179,8 +179,7 @@ def test_random_pipelines_deliver_everything_once_or_truly_deadlock(first_seed):
             items,
             "--keys",
             order,
-            "--seed",
-            seed,
+            *["--seed", seed] * (order == "shuffled"),
             "--capacity",
             capacity,
             "--memory-limit",
@@ -248,7 +247,7 @@ def test_a_model_with_variables_and_big_endian_fields():
 
 
 @pytest.mark.usefixtures("overwriting")
-def test_channels_are_not_scrambled_silently():
+def test_channels_are_moved_and_not_scrambled():
     with graph_file():
         tf.multiply(
             v1.placeholder(tf.float32, [None, 2, 2, 3], name="x"), v1.placeholder(tf.float32, [], name="gain"), name="y"
@@ -268,8 +267,8 @@ def test_channels_are_not_scrambled_silently():
         "-o",
         "y.npy",
     )
-    assert "--channels-last" in cli(*flags).said("shape-mismatch")
-    assert cli(*flags, "--channels-last")["findings"] == [] and np.load("y.npy")[0, 0, 1].tolist() == [2, 10, 18]
+    for more in ((), ("--channels-last",)):
+        assert cli(*flags, *more).codes == [] and np.load("y.npy")[0, 0, 1].tolist() == [2, 10, 18]
 
 
 def test_a_declared_batch_size_matters_only_if_the_run_fails():

@@ -17,11 +17,11 @@ from tfctl.staging.verdict import judge
 IN_ORDER = ("stage", "--take", "in-order")
 
 
-def verdict(*, blocked=0.0, starved=0.0, for_a_key=0.0, last_put=1.0, items=100, room=0):
+def verdict(*, blocked=0.0, starved=0.0, for_a_key=0.0, last_put=1.0, items=100, room=0, held=2):
     """Of a run that took one second."""
     meter = Meter()
     meter.start(room, items)
-    meter.seconds, meter.unstaged, meter.last_put, meter.peak_size = 1.0, items, last_put, room or items
+    meter.seconds, meter.unstaged, meter.last_put, meter.peak_size = 1.0, items, last_put, room or held
     meter.blocked_seconds, meter.starved_seconds, meter.key_wait_seconds = blocked, starved, for_a_key
     return judge(meter, Workers())
 
@@ -34,7 +34,8 @@ def verdict(*, blocked=0.0, starved=0.0, for_a_key=0.0, last_put=1.0, items=100,
         ({"starved": 0.95, "for_a_key": 0.94, "last_put": 0.95}, "key-order"),
         ({"starved": 0.95, "for_a_key": 0.7}, "producer"),  # slow producers, and keys a little out of order
         ({"starved": 0.9}, "producer"),
-        ({"starved": 0.05, "for_a_key": 0.05, "last_put": 0.05}, "consumer"),
+        ({"starved": 0.9, "held": 60}, "consumer"),  # items lay waiting, whatever the clocks say
+        ({"starved": 0.05, "for_a_key": 0.05, "last_put": 0.05, "held": 100}, "consumer"),
         ({"blocked": 0.8, "room": 4}, "consumer"),
         ({"blocked": 0.7, "starved": 0.4}, "producer"),  # no consumer can block a put to an unbounded area
         ({"starved": 0.9, "items": 20}, "producer"),

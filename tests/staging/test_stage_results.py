@@ -23,7 +23,8 @@ def through(values, *flags, dtype=None, shape=None, status=0, **fetches):
         for name, function in (fetches or {"y": tf.identity}).items():
             tf.identity(function(x), name=name + "_")
             flags += ("--fetch", name + "_")
-    return cli("stage", "--records", "x.npy", "--batch-size", 4, *MODEL, *flags, status=status)
+    flags += () if "--batch-size" in flags else ("--batch-size", 4)
+    return cli("stage", "--records", "x.npy", *MODEL, *flags, status=status)
 
 
 def scored(values, labels, *flags, **options):
@@ -144,10 +145,11 @@ def test_a_model_without_a_batch_axis():
     assert report["outputs"][0]["values"] == ANSWERS.tolist()
 
 
-def test_a_nan_is_never_right_and_an_impossible_label_is_told():
-    report = scored([[np.nan, 0], [1, 0], [0, 1]], [0, 0, 2])
-    assert report["accuracy"]["misclassified"] == [0, 2] and report.codes == ["non-finite", "shape-mismatch"]
-    assert report["accuracy"]["confusions"][0] == {"label": 0, "predicted": None, "count": 1}
+def test_a_nan_is_never_right_and_an_impossible_label_is_refused():
+    assert "a label 2" in scored([[1.0, 0], [0, 1]], [0, 2], status=2).said("shape-mismatch")
+    report = scored([[np.nan, 0], [1, 0], [0, 1]], [0, 0, 0])
+    assert report["accuracy"]["misclassified"] == [0, 2] and report.codes == ["non-finite"]
+    assert report["accuracy"]["confusions"].count({"label": 0, "predicted": None, "count": 1}) == 1
 
 
 @pytest.mark.parametrize(
@@ -195,7 +197,8 @@ def test_mnist():
 @pytest.mark.parametrize("workers", WORKERS)
 def test_a_model_that_fails_frees_a_blocked_producer(workers):
     x = np.where(np.arange(400) == 41, np.nan, 1.0)
-    report = through(x, "--capacity", 1, *workers, y=lambda x: tf.debugging.check_numerics(x, "odd"), status=4)
+    capacity = () if "--capacity" in workers else ("--capacity", 1)
+    report = through(x, *capacity, *workers, y=lambda x: tf.debugging.check_numerics(x, "odd"), status=4)
     assert "odd" in report.said("run-failed")
 
 
@@ -267,7 +270,7 @@ def test_a_feature_feeds_a_numeric_input():
 
 
 def test_salvaged_records_keep_their_numbers():
-    data = bytearray(Path(tfrecords("a", labels=[9] * 20)).read_bytes())
+    data = bytearray(Path(tfrecords("a", labels=SIZES.argmin(axis=1))).read_bytes())
     data[20] ^= 1
     flags = ("stage", "--records", write("a", data), *parsing(), "--batch-size", 8, "--accuracy")
     assert "--salvage" in cli(*flags, status=3).said("corrupt")

@@ -41,7 +41,7 @@ def test_freezing_tf1(resource, parts):
     batch, expected = trained(resource=resource, parts=parts)
     cli("convert", "ckpt/model.meta", "--freeze", "-o", "frozen.pb")
     np.testing.assert_allclose(evaluate("frozen.pb", "probs:0", {"x:0": batch}), expected, rtol=1e-6)
-    cli("convert", "ckpt/model.meta", "--outputs", "probs", "-o", "bare.pb")  # no saver is left in it
+    cli("convert", "ckpt/model.meta", "--outputs", "probs", "--graph-only", "-o", "bare.pb")  # no saver is left in it
     cli("convert", "bare.pb", "--freeze", "-o", "no.pb", status=2)
     cli("convert", "bare.pb", "--freeze", "--checkpoint", "ckpt", "-o", "again.pb")
     cli("diff", "frozen.pb", "again.pb")

@@ -51,7 +51,7 @@ def build(name, function, input_name="x", output_name="y"):
     ("first", "second", "status"),
     [
         (lambda x: x + x, lambda x: 2 * x, 0),
-        (lambda x: tf.sqrt(-1 - x * x), lambda x: x * np.nan, 0),
+        (tf.sqrt, lambda x: tf.where(x < 0, np.nan, tf.sqrt(tf.abs(x))), 0),
         (lambda x: x, lambda x: x * np.nan, 1),
         (lambda x: x, lambda x: x + np.inf, 1),
         (lambda x: x, tf.nn.relu, 1),

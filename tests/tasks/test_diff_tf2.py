@@ -50,7 +50,8 @@ def test_a_keras_model_equals_its_second_export(exports):
 def test_a_node_of_two_signatures_is_reported_once_under_the_default(exports):
     report = cli("diff", exports / "cnn", exports / "epsilon", status=1)
     (name,) = names(report)
-    (output,) = cli("diff", exports / "cnn", exports / "again", "--run")["outputs"]
+    outputs = cli("diff", exports / "cnn", exports / "again", "--run")["outputs"]
+    (output,) = (each for each in outputs if each["signature"] == "serving_default")
     assert "/bn/" in name and name.startswith(output["name"].replace(":0", "/"))
     assert not report["added"] and not report["removed"] and not any(report["variables"].values())
     assert [len(each) for each in report["functions"].values()] == [0, 0, 1]
@@ -67,10 +68,11 @@ def test_a_model_against_its_frozen_and_cut_copies(exports):
     cli("convert", model, "--freeze", "-o", "frozen.pb")
     for pair in ((model, "frozen.pb"), (exports / "tf.pb", model), (model, exports / "again")):
         (output,) = cli("diff", *pair, "--run", "--fetch", "embed/Relu", "--feed", "image=random")["outputs"]
-        assert output["name"].endswith("/embed/Relu:0") and output["shape_a"] == [1, 3]
+        assert output["name"].endswith("/embed/Relu:0") and output["shape_a"][1:] == [3]
     for flag in ("--inputs", "--outputs"):
         cli("convert", model, "--freeze", flag, "embed/Relu", "-o", "cut.pb")
-        assert cli("diff", model, "cut.pb", "--run").codes == []
+        assert cli("diff", model, "cut.pb", "--run", "--values-only").codes == []
+    assert "only A has the output" in cli("diff", model, "cut.pb", "--run", status=1).said("different")
 
 
 @needs_plain_layer_names
@@ -294,4 +296,6 @@ def test_an_output_is_not_paired_with_the_saver_of_that_name():
     gain, module = tf.Variable(2.0), tf.Module()
     module.gain, module.serve = gain, tf.function(lambda x: {"y": x * gain}, input_signature=[VECTOR])
     tf.saved_model.save(module, "a", signatures={"other": module.serve, "serving_default": module.serve})
-    assert cli("diff", "a", served("b", lambda x: x * gain, gain=gain), "--run").codes == ["paired-output"]
+    assert cli("diff", "a", served("b", lambda x: x * gain, gain=gain), "--run", "--values-only").codes == [
+        "paired-output"
+    ]

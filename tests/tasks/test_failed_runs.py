@@ -27,15 +27,13 @@ def test_the_convolution_is_blamed_and_not_the_node_that_it_was_joined_with(comm
     assert report["findings"][0]["where"] == "conv" and "made up" not in report.said("run-failed")
 
 
-@pytest.mark.parametrize(
-    "command", [("run", "model.pb", "--feed", "x=ones"), ("diff", "model.pb", "model.pb", "--run")]
-)
-def test_a_made_up_shape_that_is_too_small_gets_a_flag_that_works(command):
+def test_a_made_up_shape_that_is_too_small_gets_a_flag_that_works():
     convolution([None, None, None, 3])
-    said = cli(*command, status=4).said("run-failed")
+    said = cli("run", "model.pb", "--feed", "x=ones", status=4).said("run-failed")
     assert "made up the shape" in said
     [value] = re.findall(r"--feed (\S+)", said)
-    cli(*(command[:2] if command[0] == "run" else command), "--feed", value)
+    cli("run", "model.pb", "--feed", value)
+    assert cli("diff", "model.pb", "model.pb", "--run").codes == []  # it goes on to larger sizes by itself
 
 
 def test_a_graph_that_writes_a_file_is_not_run_again():
@@ -44,7 +42,7 @@ def test_a_graph_that_writes_a_file_is_not_run_again():
         with tf.control_dependencies([tf.print("ran", output_stream="file://trace.txt")]):
             convolved = tf.nn.conv2d(tf.identity(x), np.ones((5, 5, 3, 4), "f"), 1, "VALID", name="conv")
         tf.nn.relu(tf.nn.bias_add(convolved, np.ones(4, "f"), name="bias"), name="y")
-    cli("run", "model.pb", "--feed", "x=ones:1x8x8x2", "--fetch", "y", status=4)
+    cli("run", "model.pb", "--feed", "x=ones:1x8x8x2", "--fetch", "y", "--trust", status=4)
     assert Path("trace.txt").read_text() == "ran\n"
 
 

@@ -87,7 +87,7 @@ def test_what_is_masked_is_not_to_blame(build):
 
 def test_clean_outputs():
     report = blamed(lambda x: tf.where(x > 0, tf.math.log(x), 0), "[1,-2,0]", "--repro", "r", status=0)
-    assert report["first_nan"] is None and report.codes == ["no-effect"] and not os.path.exists("r")
+    assert report["first_nan"] is None and report.codes == [] and not os.path.exists("r")
 
 
 def test_a_plain_run_points_to_the_flag_and_passes_strict():
@@ -163,7 +163,7 @@ def test_the_search_writes_no_file_again():
         with tf.control_dependencies([tf.print(x, output_stream="file://log.txt")]):
             return tf.sqrt(x)
 
-    blamed(build)
+    blamed(build, "[1,-2,0]", "--trust")
     with open("log.txt") as log:
         assert len(log.readlines()) == 1
 

@@ -202,9 +202,8 @@ def test_agrees_with_the_python_api(data):
         for value in values
         for word in (flag, value)
     ]
-    report = cli(
-        "import", save(graph_def), "--prefix", "p", "--placeholder", "new:float32:5x2", "--allow-missing", *flags
-    )
+    flags += ["--placeholder", "new:float32:5x2", "--allow-missing"] if keys else []
+    report = cli("import", save(graph_def), "--prefix", "p", *flags)
     missing = [
         f"{name}:{index}"
         for name, index in zip(report["missing_unused_key_names"], report["missing_unused_key_indexes"], strict=True)

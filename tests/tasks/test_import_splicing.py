@@ -261,17 +261,15 @@ def test_functions_of_one_name_are_renamed_if_they_differ(factor, target, functi
 
 
 @pytest.mark.usefixtures("overwriting")
-def test_weights_that_are_left_behind_are_mentioned(models):
+def test_weights_are_left_behind_only_on_request(models):
     assert cli("import", models["new"]).codes == []
-    assert cli("import", models["new"], "-o", "bare.pb").said("not-frozen").startswith("warning")
+    assert "--graph-only" in cli("import", models["new"], "-o", "bare.pb", status=2).said("not-frozen")
+    cli("import", models["new"], "--graph-only", "-o", "bare.pb")
     assert cli("import", "bare.pb", "-o", "f.pb", "--strict").said("not-frozen").startswith("info")
     assert cli("import", models["new"], "-t", "x", "--prune", "-o", "f.pb").codes == []
     trained()
-    report = cli("import", "bare.pb", "--into", "ckpt/model.meta", "--prefix", "p", "-o", "f.pb")
-    assert [(f["severity"], f["where"]) for f in report["findings"]] == [
-        ("warning", "ckpt/model.meta"),
-        ("info", "bare.pb"),
-    ]
+    report = cli("import", "bare.pb", "--into", "ckpt/model.meta", "--prefix", "p", "-o", "f.pb", status=2)
+    assert "ckpt/model.meta" in report.said("not-frozen")
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_cast_bridges_a_dtype():
 def test_a_placeholder_named_like_a_value_points_to_set(value):
     with graph_file():
         tf.logical_not(v1.placeholder(tf.bool, [], name="is_training"))
-    assert f"--set is_training={value}" in cli("import", "model.pb", "-m", f"is_training={value}").said(
+    assert f"--set is_training={value}" in cli("import", "model.pb", "-m", f"is_training={value}", status=2).said(
         "named-like-value"
     )
     assert cli("import", "model.pb", "--set", f"is_training={value}")["findings"] == []

@@ -56,7 +56,7 @@ def test_a_queue_is_named_as_the_place_to_cut():
         report["outputs"]
     ) == ["y:0"]
     assert "--inputs batch:0" in report.said("queue-input")
-    assert "wait for ever" in cli("run", "model.pb", status=2).said("missing-feed")
+    assert "wait for ever" in cli("run", "model.pb", status=5).said("deadlock")
 
 
 def test_ops_that_only_sound_like_chores():
@@ -71,7 +71,7 @@ def test_ops_that_only_sound_like_chores():
 def test_deny_op():
     assert "logits" in cli("inspect", save(dense_graph()), "--deny-op", "MatMul", status=1).said("denied-op")
     assert cli("inspect", "model.pb", "--deny-op", "ReadFile")["findings"] == []
-    assert cli("inspect", "model.pb", "--deny-op", "matmul").codes == ["unknown-name"]
+    assert cli("inspect", "model.pb", "--deny-op", "matmul", status=2).codes == ["unknown-name"]
 
 
 def test_names_from_strangers_stay_text():

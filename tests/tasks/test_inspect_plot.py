@@ -270,7 +270,7 @@ def test_frames_that_take_turns_are_laid_out():
     output = FileOutput("model.svg", None)
     save_model_picture(Picture(title="tangle", facts=[], boxes=boxes, links=links), output)
     output.prepare()
-    output.commit()
+    output.commit(overwrite=False)
     drawn = [group for group in ElementTree.parse("model.svg").iter(SVG + "g") if group.get("class") == "edge"]
     assert len(drawn) == len(links)
 
@@ -286,7 +286,7 @@ def test_formats():
         assert (0xD9, 0xE8, 0xF8) in {colour for _, colour in picture.convert("RGB").getcolors(2**20)}
     assert ".svg" in cli("inspect", KERAS, "--plot", "model.gif", status=2)["findings"][0]["hint"]
     assert not Path("model.gif").exists()
-    assert "no-effect" in cli("inspect", KERAS, "--scope", "conv").codes
+    assert "--plot" in cli("inspect", KERAS, "--scope", "conv", status=2).said("usage")
 
 
 def test_it_needs_neither_graphviz_nor_a_font_on_the_machine():

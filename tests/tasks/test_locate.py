@@ -125,7 +125,7 @@ def test_only_the_wide_round_differs():
 
 def test_agreement_locates_nothing():
     report = compared(tf.tanh, tf.tanh, "--repro", "r", status=0)
-    assert report["first_difference"] is None and report.codes == ["no-effect"] and not os.path.exists("r")
+    assert report["first_difference"] is None and report.codes == [] and not os.path.exists("r")
     assert cli("diff", "a.pb", "b.pb", "--locate", status=2).codes == ["usage"]
 
 
@@ -200,13 +200,12 @@ def test_a_random_op_that_changes_nothing_is_not_named():
     [
         (lambda x: tf.sqrt(-1 - x * x), (), "only NaN"),
         (lambda x: tf.nn.relu(-tf.abs(x)), (), "the same out:0 for differing inputs"),
-        (lambda x: x * 1e-8, (), "for differing inputs"),
         (lambda x: x * 0, ("--feed", "x=random"), "for differing inputs"),
     ],
 )
 def test_weak_evidence(build, flags, said):
-    found = compared(build, build, *flags, status=0).said("weak-evidence")
-    assert found.startswith("warning") and said in found
+    found = compared(build, build, *flags).said("weak-evidence")
+    assert found.startswith("error") and said in found
 
 
 @pytest.mark.parametrize(
@@ -221,15 +220,15 @@ def test_an_unchanging_class_beside_its_scores_passes_strict():
         tf.argmax(tf.add(x, [0, 100, 0, 0]), 1, name="class")
         return x
 
-    assert compared(build, build, "--fetch", "class", "--strict", status=0).said("weak-evidence").startswith("info")
+    assert compared(build, build, "--fetch", "class", "--strict", status=0).codes == []
 
 
-def test_tables_that_differ_where_made_up_words_do_not_look():
+def test_words_are_drawn_from_the_tables():
     for name, number in (("a.pb", 2), ("b.pb", 3)):
         with graph_file(name):
             table = v1.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["b"], [number]), 0, name="words")
             tf.identity(table.lookup(v1.placeholder(tf.string, [1], name="x")), name="out")
-    assert cli("diff", "a.pb", "b.pb", "--run").codes == ["weak-evidence"]
+    assert cli("diff", "a.pb", "b.pb", "--run", status=1).codes == ["different"]
     first = cli("diff", "a.pb", "b.pb", "--run", "--feed", 'x=["b"]', "--locate", status=1)["first_difference"]
     assert first["cause"] == "weight" and "the table words" in first["differences"][0]
 

@@ -20,8 +20,9 @@ def difference(name, order):
 def test_each_random_feed_of_diff_has_its_own_values():
     flags = ("diff", difference("ab", "ab"), difference("ba", "ba"), "--run", "--feed")
     cli(*flags, "a=random:8x4", "--feed", "b=random:8x4", status=1)
-    lone = cli(*flags, "a=zeros", "--feed", "b=random", "--seed", 5, status=1)["outputs"][0]["max_abs_diff"]
-    assert lone == 2 * np.random.default_rng(5).random((1, 4), np.float32).max()
+    lone = cli(*flags, "a=zeros", "--feed", "b=random", status=1)["outputs"][0]["max_abs_diff"]
+    fed = cli("run", flags[1], "--feed", "a=zeros", "--feed", "b=random", "--fetch", "b")["outputs"][0]["values"]
+    assert lone == pytest.approx(2 * max(fed))
 
 
 def test_diff_looks_at_signatures_assets_and_lost_variables():
@@ -43,7 +44,7 @@ def test_diff_looks_at_signatures_assets_and_lost_variables():
     assert cli("diff", "c", "a", status=1)["variables"]["added"] == ["w"]
 
 
-def test_another_steps_checkpoint_is_named():
+def test_another_steps_checkpoint_must_be_named():
     trained("run/model-100")
     os.rename("run/model-100.meta", meta := "run/model-900.meta")
     for command in (
@@ -53,7 +54,7 @@ def test_another_steps_checkpoint_is_named():
         ("diff", meta, meta, "--run"),
         ("stage", "--tensor", "float32:1x4", "--items", 1, "--graph", meta, "--feed", "x=record"),
     ):
-        assert "model-100" in cli(*command).said("other-checkpoint")
+        assert "--checkpoint run/model-100" in cli(*command, status=3).said("other-checkpoint")
     assert cli("run", meta, "--feed", "x=ones", "--checkpoint", "run/model-100").codes == []
 
 

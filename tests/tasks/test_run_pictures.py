@@ -6,7 +6,7 @@ from oracle import graph_file, v1
 from PIL import Image
 
 PHOTO = np.random.RandomState(0).randint(0, 256, (6, 8, 3)).astype("u1")
-GREY = np.asarray(Image.fromarray(PHOTO).convert("L"))
+GREY = tf.io.decode_png(tf.io.encode_png(PHOTO), channels=1).numpy()[..., 0]
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +54,7 @@ def test_a_picture_takes_the_axes_of_the_input(shape, expected):
 )
 def test_a_picture_is_resized_as_by_tensorflow(shape, size):
     assert f"resized to {size[1]} wide and {size[0]} high" in run(shape).said("picture-fitted")
-    np.testing.assert_allclose(np.load("y.npy"), tf.image.resize(PHOTO[None], size, antialias=True), atol=1.1)
+    np.testing.assert_allclose(np.load("y.npy"), tf.image.resize(PHOTO[None], size), rtol=1e-6)
 
 
 @pytest.mark.usefixtures("overwriting")
@@ -68,7 +68,7 @@ def test_each_kind_of_picture_gives_its_colours():
     exif[0x0112] = 6
     palette = image.quantize(16)
     kinds = {
-        "turned.png": (image.transpose(Image.Transpose.ROTATE_90), {"exif": exif}, PHOTO),
+        "turned.png": (image, {"exif": exif}, PHOTO),
         "turned.tiff": (image.transpose(Image.Transpose.ROTATE_90), {"exif": exif}, PHOTO),
         "alpha.png": (Image.fromarray(np.dstack([PHOTO, GREY])), {}, PHOTO),
         "palette.png": (palette, {"transparency": bytes(range(16))}, np.asarray(palette.convert("RGB"))),
@@ -79,6 +79,7 @@ def test_each_kind_of_picture_gives_its_colours():
     for name, (picture, options, expected) in kinds.items():
         picture.save(name, **options)
         assert fed([None, None, 3], f"@{name}").tolist() == expected.tolist(), name
+    assert "EXIF" in run([None, None, 3], "@turned.png").said("picture-fitted")
     assert fed([6, 8], "@deep.png", dtype=tf.uint16).tolist() == (GREY.astype(int) * 257).tolist()
 
 
@@ -98,7 +99,7 @@ def test_normalize():
     np.testing.assert_allclose(fed([3, 6, 8], "@photo.png", *flags), first, rtol=1e-6)
     np.testing.assert_allclose(fed([3, 6, 8], "@first.npy", *flags), first, rtol=1e-6)
     np.testing.assert_allclose(fed([144], "@photo.png", *flags), expected.ravel(), rtol=1e-6)
-    assert "3 channels" in run([6, 8], "@photo.png", *flags, status=2).said("usage")
+    assert "3 channels" in run([6, 8], "@photo.png", *flags, status=2).said("shape-mismatch")
     assert "there is none" in run([6, 8], "ones", *flags, status=2).said("usage")
     assert "there is none" in run([6, 8, 3], "@photo.png", *flags, dtype=tf.uint8, status=2).said("usage")
 
@@ -166,4 +167,4 @@ def test_the_order_of_the_best():
     assert best("[[1, NaN, 3, 3], [-inf, 0, -1, inf]]") == [[2, 3, 0, 1], [3, 1, 2, 0]]
     assert best("[0, 255, 7]", tf.uint8) == best("[-128, 127, 0]", tf.int8) == [[1, 2, 0]]
     assert best("[[[[1]], [[2]]]]") == [[1, 0]]
-    assert run(None, "[[1], [2]]", "--top", 1).codes == ["no-effect"]
+    assert run(None, "[[1], [2]]", "--top", 1, status=2).codes == ["usage"]

@@ -101,20 +101,20 @@ def test_wrong_names(cnn):
 
 def test_import_takes_keys_and_inner_names(cnn):
     relu = tail(cnn, r"embed(_1)?/Relu")
-    report = cli("import", cnn, "-m", "image=pixels", "-t", "output_0", "-t", "image", "-t", relu, "-n", relu)
+    asked = ("import", cnn, "-m", "image=pixels", "-t", "output_0", "-t", "image", "-t", relu, "-n", relu)
+    assert "--inline" in cli(*asked, status=1).said("unknown-name")  # no program would find it in this file
+    report = cli(*asked, "--freeze", "-o", "flat.pb")
     assert [each["shape"] for each in report["return_tensors"]] == [[None, 5], [None, 8, 8, 3], [None, 6]]
     assert report["return_tensors"][1]["name"] == "pixels:0" and report["return_nodes"][0]["op"] == "Relu"
-    assert report["nodes"] == cli("import", cnn)["nodes"]
-    cli("import", cnn, "-m", f"{relu}=features", "-t", "output_0", "--prune", "-o", "head.pb")
+    cli("import", cnn, "-m", f"{relu}=features", "-t", "output_0", "--prune", "--graph-only", "-o", "head.pb")
     assert "Conv2D" not in {node.op for node in load("head.pb").node}
     assert cli("import", cnn, "-m", "Softmax=x", status=1)["missing_unused_key_names"] == ["Softmax"]
     with graph_file():
         tf.negative(v1.placeholder(tf.float32, name="x"), name="y")
     for target, shape in (("output_0", [None, 5]), (relu, [None, 6])):
-        assert (
-            cli("import", "model.pb", "--into", cnn, "-m", f"x={target}", "-t", "y")["return_tensors"][0]["shape"]
-            == shape
-        )
+        saving = ("--graph-only", "--overwrite", "-o", "joined.pb")
+        report = cli("import", "model.pb", "--into", cnn, "-m", f"x={target}", "-t", "y", *saving)
+        assert report["return_tensors"][0]["shape"] == shape
 
 
 def test_a_tensor_inside_a_loop(lstm):
@@ -184,7 +184,7 @@ def test_freezing_is_flat(net, cnn):
 
 
 def test_inlining_alone_keeps_the_variables(net, cnn):
-    cli("convert", cnn, "--inline", "-o", "flat.pb")
+    cli("convert", cnn, "--inline", "--graph-only", "-o", "flat.pb")
     assert not load("flat.pb").library.function
     run = ("run", "flat.pb", "--checkpoint", cnn, "--feed", "serving_default_image=ones", "--fetch", CALL)
     np.testing.assert_allclose(values(cli(*run)), net(ONES)[0], rtol=1e-5)

@@ -280,7 +280,7 @@ def _column(field: Field, lists: list[Any]) -> Array:
     dtype = dtypes.to_numpy(field.dtype) if field.is_numeric else object
     try:
         if not field.is_ragged:
-            if None in lists:
+            if any(values is None for values in lists):
                 raise ValueError
             return np.array(lists, dtype).reshape(len(lists), *field.value_shape)
         shape = (-1, *field.value_shape[1:])

@@ -26,9 +26,11 @@ _WAV_TYPES = {
 }
 _MOST_WAV_CHUNKS = 200
 _MOST_WAV_PADDING = 4096
-#: The presets that take the layout from the file.
+#: What SoX, arecord and others put in a header when they write to a pipe: about the largest signed size.
+_STAND_IN_WAV_SIZES = range(2**31 - 8192, 2**31 + 1)
 #: NumPy's own limit of 10,000 bytes is too low for an export of a few hundred features.
 _LONGEST_NPY_HEADER = 8 * MIB
+#: The presets that take the layout from the file.
 WITH_HEADER = ("idx", "wav", "npy")
 _CIFAR_IMAGE = Field("image", "uint8", (3, 32, 32))
 
@@ -123,7 +125,8 @@ def _wav(read: ReadAt, file_size: int, path: str) -> Preset:
         elif name == b"data" and field:
             if size == 0xFFFFFFFF:  # RF64 keeps the size elsewhere, and a program writing to a pipe does not know it
                 size = long_size
-            if size is None or _samples_go_on(read, at, size, file_size, order):
+            is_stand_in = size is not None and size in _STAND_IN_WAV_SIZES and at + size > file_size
+            if size is None or is_stand_in or _samples_go_on(read, at, size, file_size, order):
                 return Preset(fields=(field,), header_bytes=at, is_unfinished=True, sample_rate=rate)
             return Preset(fields=(field,), header_bytes=at, count=size // field.bytes, end=at + size, sample_rate=rate)
         at += size + size % 2

@@ -148,7 +148,7 @@ def _run_streamed(pipeline: Pipeline, meter: Meter, results: Results, trace: Tra
     supply, consumers = pipeline.supply, pipeline.workers.consumers
     graph = PipelineGraph(pipeline.area_in_tensorflow, supply, pipeline.place, pipeline.splice, by_key=True, timed=True)
     with graph.session(private=True, consumers=consumers, threads_per_op=pipeline.threads_per_op) as session:
-        results.expect(graph.fetch_dtypes)
+        results.expect(graph.fetch_dtypes, graph.check_shapes)
         driver = Streamed(
             graph=graph,
             session=session,
@@ -179,7 +179,7 @@ def _run_gated(pipeline: Pipeline, meter: Meter, results: Results, trace: Trace 
             fetches=results.wants_tensors or not place.is_gpu,
         )
         ops.warm_up()
-        results.expect(graph.fetch_dtypes)
+        results.expect(graph.fetch_dtypes, graph.check_shapes)
         gate = Gate(
             ops=ops,
             area=pipeline.area,

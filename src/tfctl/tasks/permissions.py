@@ -160,5 +160,5 @@ def permit(
     disarm(plan.editor, keeps_caches=bool(cache_folder))
     if writes:
         message = f"{path} would write to {describe_effects(writes)}"
-        hint = "tfctl ran the graph without that, and it wrote nothing. To let it write, add: --trust"
+        hint = "It ran without that, and wrote nothing. To let it write, add: --trust"
         context.findings.append(warning("side-effect", message, hint, nodes_of(writes)))

@@ -186,7 +186,6 @@ static int registered = [] {
   TF_OpDefinitionBuilder* op = TF_NewOpDefinitionBuilder("Triple");
   TF_OpDefinitionBuilderAddInput(op, "x: int32");
   TF_OpDefinitionBuilderAddOutput(op, "y: int32");
-  TF_OpDefinitionBuilderSetShapeInferenceFunction(op, TF_ShapeInferenceContextSetUnknownShape);
   TF_RegisterOpDefinition(op, status);
   TF_RegisterKernelBuilder("Triple", TF_NewKernelBuilder("Triple", "CPU", nullptr, Compute, nullptr), status);
   return 0;
@@ -194,9 +193,9 @@ static int registered = [] {
 """
 
 
-@pytest.mark.usefixtures("overwriting")
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 def test_op_library_and_a_crash_inside_it():
+    """The op has no shape function, which TensorFlow's importer would ask for."""
     flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags(), "-l:libtensorflow_cc.so.2"]
     subprocess.run(
         ["g++", "-shared", "-fPIC", "-x", "c++", "-", "-o", "triple.so", *flags], input=CUSTOM_OP.encode(), check=True
@@ -210,7 +209,7 @@ def test_op_library_and_a_crash_inside_it():
         )
     )
     assert cli("import", "model.pb", status=1).codes == ["unknown-op"]
-    run = ("run", "model.pb", "--op-library", "triple.so", "-o", "y.npy", "--feed")
+    run = ("run", "model.pb", "--op-library", "triple.so", "-o", "y.npy", "--overwrite", "--feed")
     assert spawn_json(*run, "x=14")["outputs"][0]["values"] == [42]
     before = {name: os.stat(name) for name in os.listdir()}
     assert spawn_json(*run, "x=-1", status=70).codes == ["crash"]

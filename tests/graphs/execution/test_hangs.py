@@ -121,7 +121,7 @@ def test_a_hang_in_the_model_of_stage():
 def test_an_unfilled_queue_is_still_refused_before_it_runs():
     with graph_file():
         tf.queue.FIFOQueue(1, [tf.int32], [[]]).dequeue(name="out")
-    assert "tfctl pipeline model.pb" in cli("run", "model.pb", "--fetch", "out", status=2).said("missing-feed")
+    assert "tfctl pipeline model.pb" in cli("run", "model.pb", "--fetch", "out", status=5).said("deadlock")
 
 
 def test_the_fixed_order_of_memory_causes_no_hang():
@@ -169,8 +169,8 @@ def test_feeding_the_leftover_constant_of_a_one_shot_iterator():
     with graph_file():
         names = tf.constant([write("a.txt", "a\n")], name="names")
         v1.data.make_one_shot_iterator(tf.data.TextLineDataset(names)).get_next(name="line")
-    report = cli("run", "model.pb", "--fetch", "line", "--feed", 'names=["b.txt"]')
-    assert report.said("unused-feed").startswith("warning") and "--files" in report.said("unused-feed")
+    report = cli("run", "model.pb", "--fetch", "line", "--feed", 'names=["b.txt"]', status=2)
+    assert "--files" in report.said("unused-feed")
 
 
 # Random graphs, against a model that tries every order.

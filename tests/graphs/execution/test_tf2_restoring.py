@@ -62,7 +62,7 @@ def test_a_keras_model_that_was_not_exported_runs_with_a_note(keras_files):
     assert values(model, "--feed", "inputs=ones", "--fetch", "embed/Tanh") == expected["embed"]
     for name in ("whole", "last"):
         assert values(folder / "two", "--signature", name, "--feed", "inputs=ones") == expected[name]
-    assert "uninitialized" in cli("diff", model, folder / "exported", "--run").codes
+    assert "uninitialized" in cli("diff", model, folder / "exported", "--run", "--values-only").codes
     np.ones((4, 2), "float32").tofile("records.bin")
     staged = cli(
         "stage", "--records", "records.bin", "--field", "x:float32:2", "--graph", model, "--feed", "inputs=record"
@@ -103,7 +103,7 @@ def test_a_training_checkpoint_need_not_hold_the_random_seeds():
     tf.train.Checkpoint(model=model).write("training")
     report = cli("run", "model", "--feed", "x=ones", "--checkpoint", "training", "--strict")
     assert report["outputs"][0]["values"] == pytest.approx(np.ravel(model(X[None])), abs=1e-6)
-    assert "seed_generator_state" in report.said("other-checkpoint")
+    assert report.codes == []
 
 
 def test_the_init_op_reads_a_keras_variable():
@@ -232,12 +232,16 @@ def holding(*pairs):
         (["a/w", "b/w"], ["new/w", "a/w", "b/w"], [2, 3], "info"),
         (["d/w", "d_1/w"], ["d_1/w", "d/w"], [2, 1], "info"),
         (["d/w", "d_1/w"], ["d_2/w", "d_3/w"], [1, 2], "info"),
-        (["d/w", "d_1/w"], ["d_1/w", "d_2/w"], [1, 2], "warning"),
-        (["a/w", "b/w"], ["a/w", "c/w"], [1, 2], "warning"),
+        (["d/w", "d_1/w"], ["d_1/w", "d_2/w"], [1, 2], "refused"),
+        (["a/w", "b/w"], ["a/w", "c/w"], [1, 2], "refused"),
     ],
 )
 def test_keys_that_coincide(ours, theirs, expected, severity):
-    report = restored(ours, holding(*zip(theirs, [1.0, 2.0, 3.0], strict=False)))
+    is_refused = severity == "refused"
+    report = restored(ours, holding(*zip(theirs, [1.0, 2.0, 3.0], strict=False)), status=3 if is_refused else 0)
+    if is_refused:
+        assert "--by-position" in report.said("other-checkpoint")
+        report, severity = cli("run", "model", "--checkpoint", "other", "--by-position"), "info"
     assert report["outputs"][0]["values"] == expected
     assert severities(report) == ([("other-checkpoint", severity)] if severity else [])
 
@@ -300,6 +304,6 @@ def test_a_tf1_graph_takes_a_tf2_checkpoint(resource, graph):
 
 def test_a_graph_def_taken_out_of_a_saved_model():
     export(listed((None, 1.0), (None, 2.0), ("w", 3.0)))
-    cli("convert", "model", "-o", "bare.pb")
+    cli("convert", "model", "--graph-only", "-o", "bare.pb")
     report = cli("run", "bare.pb", "--fetch", "StatefulPartitionedCall", "--checkpoint", "model")
     assert report["outputs"][0]["values"] == [1, 2, 3] and report.codes == []

@@ -141,7 +141,8 @@ class Runner:
     def __enter__(self) -> Runner:
         activity.announce(f"setting up {self._plan.model.path}")
         graph, self.fetches = import_plan(self._plan, self._place.device, self._host)
-        self._shapes = [graph.shape(ref) for ref in map(Ref.parse, self.fetches) if ref.index != CONTROL]
+        imported = zip(plan.fetches, map(Ref.parse, self.fetches), strict=True)
+        self._shapes = [(ref, graph.shape(inside)) for ref, inside in imported if ref.index != CONTROL]
         self.session = Session(graph, self._config, self._place.target)
         self.watchdog = Watchdog(self.session, self._probes, self._scope)
         try:
@@ -240,8 +241,7 @@ class Runner:
 
     def check_shapes(self, arrays: Sequence[Array]) -> None:
         """For the plan's fetches. With oneDNN, a convolution that has no room gives garbage of its input's shape."""
-        tensors = [ref for ref in self._plan.fetches if ref.index != CONTROL]
-        for ref, array, shape in zip(tensors, arrays, self._shapes, strict=True):
+        for (ref, shape), array in zip(self._shapes, arrays, strict=True):
             if not compatible(array.shape, shape):
                 message = (
                     f"{ref} came out as {show_shape(array.shape)}, and the graph says that it is {show_shape(shape)}"

@@ -97,7 +97,7 @@ def writer(output: Destination, fields: Sequence[Field]) -> Iterator[Write]:
 def _stored_as_bytes(field: Field) -> Finding:
     message = f"an Example has no list for {field.dtype}, so '{field.name}' is stored as raw little-endian bytes"
     decoding = flag("--field", f"{field.name}:{field.dtype}")
-    hint = f"Read it with tf.io.decode_raw(feature, tf.{field.dtype}), or: {decoding}"
+    hint = f"Read it with tf.io.decode_raw(feature, tf.{field.dtype}). When tfctl reads the file, give it: {decoding}"
     return note("stored-as-bytes", message, hint, field.name)
 
 

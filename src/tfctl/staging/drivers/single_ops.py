@@ -76,6 +76,7 @@ class PipelineGraph:
         self._labels = splice.add_labels(builder, supply, taken) if splice and not to_save else []
         #: Of the model's fetches, once it has been imported.
         self.fetch_dtypes: list[str] = []
+        self.check_shapes: Callable[[list[Array]], None] = lambda arrays: None
         self._model = (splice.plan, splice.host(builder, supply, self.results)) if splice else None
 
     def graph_def(self) -> protos.GraphDef:
@@ -113,6 +114,7 @@ class PipelineGraph:
             self.watch = partial(runner.watch, doing=runner.doing, probes=probes)
             self.results = [*runner.fetches, *self._labels]
             self.fetch_dtypes = [runner.session.graph.dtype(Ref.parse(name)) for name in runner.fetches]
+            self.check_shapes = runner.check_shapes
             yield runner.session
 
 

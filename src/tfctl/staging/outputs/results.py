@@ -28,6 +28,7 @@ class Results:
         #: Each batch that has been read and not yet delivered.
         self._pending: dict[int, Item] = {}
         self._fetches: list[Fetched] = []
+        self._check_shapes: Callable[[list[Array]], None] = lambda arrays: None
         #: Those of the batches delivered.
         self.records = 0
 
@@ -35,10 +36,11 @@ class Results:
     def wants_tensors(self) -> bool:
         return self._splice is not None or self._save is not None
 
-    def expect(self, dtypes: list[str]) -> None:
+    def expect(self, dtypes: list[str], check_shapes: Callable[[list[Array]], None]) -> None:
         """The dtypes of the model's fetches, which are known once it has been imported."""
         if self._splice is None:
             return
+        self._check_shapes = check_shapes
         joined = self._supply.batch_size > 0
         self._fetches = [
             Fetched(name=str(ref), key=key, dtype=dtype, joined=joined, per_batch=self._splice.takes_batches)
@@ -57,6 +59,7 @@ class Results:
         """After a model's fetches come the labels, if the splice asks for them."""
         records = self._pending.pop(key).records if self._supply.batch_size else 0
         self.records += records
+        self._check_shapes(arrays[: len(self._fetches)])
         for number, fetched in enumerate(self._fetches):
             fetched.add(key, arrays[number], records)
         if self.scorer and self._splice:

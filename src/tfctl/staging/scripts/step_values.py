@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tfctl.files.npy import Array
@@ -59,7 +59,8 @@ class ValueChecker:
     def check(self, word: str, spec: TensorSpec, seed: int) -> Value:
         if generated := _GENERATED.fullmatch(word):
             size = _generated_bytes(generated[1], generated[2], spec)
-            return Value(bytes=size, build=partial(parse_value, word, spec, seed))
+            nameless = replace(spec, name="")  # a put's values depend on its line alone
+            return Value(bytes=size, build=partial(parse_value, word, nameless, seed))
         if word.startswith("@"):
             return self._check_file(word[1:], spec)
         return _kept(parse_value(word, spec))  # it takes little more memory than its text

@@ -235,7 +235,9 @@ class _Extraction:
         init_op = editor.add("NoOp", "init_all_tables", self._initializers) if self._initializers else None
         if model.inlined_from:
             editor.sort()
-        asked = [*(end.ref for end in self._ends.points if self._request.inputs), *self._ends.settings]
+        cut_at = [end.ref for end in self._ends.points if self._request.inputs]
+        # To name one of the model's own inputs that these outputs do not need does no harm.
+        asked = [*(ref for ref in cut_at if model.index.ops.get(ref.node) not in traits.INPUTS), *self._ends.settings]
         if idle := [ref for ref in asked if not is_used(model.index, ref, self._outputs, self._needed)]:
             name = "--set" if idle[0] in self._ends.settings else "--inputs"
             raise usage(
@@ -264,8 +266,9 @@ def _whole_with_settings(model: Model, request: ConvertRequest, context: Context
     names.check()
     likely = likely_endpoints(model).outputs
     editor = Editor.on_copy(names.model.index)
+    settings = parse_settings(names.model, typed, context)
     refuse_unused_settings(names.model, typed)
-    changes = set_values(editor, settings=parse_settings(names.model, typed, context), kept=())
+    changes = set_values(editor, settings=settings, kept=())
     result = _whole(replace(model, graph_def=editor.graph_def, data=None), request)
     inputs = [end for end in result.inputs if end.ref not in typed]
     # What only a removed branch read now looks like an output too.

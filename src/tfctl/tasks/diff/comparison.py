@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tfctl.files.npy import Array
+from tfctl.files.npy import Array, is_fractional
 from tfctl.findings import Exit, Finding, TfctlError
 from tfctl.tasks.diff.rounds import Round
 from tfctl.tasks.diff.trial import OutputDifference, Results, Trial
@@ -67,8 +67,10 @@ def run_both(trial: Trial) -> Comparison:
             taken = first.attempt(single)
         if not taken:
             raise first.failures[0]
-        output_bytes = sum(array.nbytes for array in first.results[taken[0]].values())
-        every_id = first.attempt(trial.rounds.through_every_id(taken[0], output_bytes))
+        outputs = first.results[taken[0]].values()
+        if not all(map(is_fractional, outputs)):
+            first.attempt(trial.rounds.many_rows(taken[0]))
+        every_id = first.attempt(trial.rounds.through_every_id(taken[0], sum(array.nbytes for array in outputs)))
     inputs, a = list(first.results), list(first.results.values())
     b = trial.run(1, inputs)
     rounds = [{name: trial.compare(name, x[name], y[name]) for name in x} for x, y in zip(a, b, strict=True)]

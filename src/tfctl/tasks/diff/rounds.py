@@ -19,6 +19,9 @@ from tfctl.runtime.graph import TensorSpec
 #: For open sizes other than the batch. With 1, a recurrent kernel or a convolution's edge would never be used.
 _SHORT, _LONG = 5, 64
 _MOST_LONG_ELEMENTS = 1_000_000
+_ROWS_FOR_CLASSES = 256
+#: The number of the first round that goes through every id.
+_FIRST_OF_IDS = 100
 #: The limits of the rounds that go through every id: in one round, and in all of them.
 _ROWS_A_ROUND, _ELEMENTS_A_ROUND = 1024, 16384
 _MOST_ROUNDS, _MOST_ELEMENTS, _MOST_OUTPUT_BYTES = 256, 4_000_000, 256 * MIB
@@ -87,6 +90,12 @@ class Rounds:
             rounds += [each for each in more if self._elements(each) <= _MOST_LONG_ELEMENTS]
         return rounds
 
+    def many_rows(self, like: Round) -> list[Round]:
+        """For outputs that are classes: each row shows only one, so a few rows tell little."""
+        wide = replace(like, number=_FIRST_OF_IDS - 1, fill=Fill.WIDE, rows=_ROWS_FOR_CLASSES)
+        is_wider = like.rows > 1 and self._elements(like) < self._elements(wide) <= _MOST_LONG_ELEMENTS
+        return [wide] if is_wider else []
+
     def _ids_a_round(self, round: Round) -> Iterator[tuple[str, Domain, int]]:
         shapes = self._inputs(round).shapes
         for name, domains in self._domains.items():
@@ -111,7 +120,7 @@ class Rounds:
         shapes = self._inputs(first).shapes
         rows = min((shapes[name] or [1])[0] for name in self._domains)
         numbers = range(min(math.ceil(times / wider), _MOST_ROUNDS))
-        return [replace(first, number=100 + number, rows_before=number * rows) for number in numbers]
+        return [replace(first, number=_FIRST_OF_IDS + number, rows_before=number * rows) for number in numbers]
 
     def ids_left_out(self, done: Sequence[Round]) -> Iterator[Finding]:
         """`done` are those of `through_every_id` that the model took."""

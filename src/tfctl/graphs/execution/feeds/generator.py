@@ -172,7 +172,7 @@ def generate(
         raise usage(message, "Give a smaller :SHAPE.", spec.name, "too-large")
     if fill.is_constant and not isinstance(spec, ExampleSpec):  # which spares the import of numpy.random
         return _constant(fill, spec.dtype, shape)
-    generator = np.random.default_rng([zlib.crc32(spec.name.encode(errors="replace")), *seed])
+    generator = np.random.default_rng([*seed, zlib.crc32(spec.name.encode(errors="replace"))])
     if isinstance(spec, ExampleSpec):
         return _examples(fill, generator, spec, shape, style)
     if style.is_picture:
