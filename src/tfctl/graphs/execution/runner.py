@@ -141,7 +141,7 @@ class Runner:
     def __enter__(self) -> Runner:
         activity.announce(f"setting up {self._plan.model.path}")
         graph, self.fetches = import_plan(self._plan, self._place.device, self._host)
-        imported = zip(plan.fetches, map(Ref.parse, self.fetches), strict=True)
+        imported = zip(self._plan.fetches, map(Ref.parse, self.fetches), strict=True)
         self._shapes = [(ref, graph.shape(inside)) for ref, inside in imported if ref.index != CONTROL]
         self.session = Session(graph, self._config, self._place.target)
         self.watchdog = Watchdog(self.session, self._probes, self._scope)
