@@ -88,3 +88,9 @@ def test_a_file_that_tensorflow_cannot_read_is_not_called_sound():
     with pytest.raises(tf.errors.DataLossError):
         list(tf.data.TFRecordDataset("padded.gz", "GZIP"))
     assert "TensorFlow" in str(cli("read-records", "padded.gz", "--strict", status=(1, 3))["findings"])
+
+
+def test_tensors_of_several_shapes_are_not_flattened_into_one():
+    rows = ({"t": as_bytes(tf.io.serialize_tensor(np.ones(shape)).numpy())} for shape in ((2, 3), (3, 2)))
+    report = cli("read-records", examples("f", *rows), "--field", "t:tensor", "-o", "o.npz", status=3)
+    assert "2x3 and 3x2" in report.said("feature-mismatch")

@@ -76,6 +76,8 @@ def scored(labels, fetch, *flags, status=0):
         x = v1.placeholder(tf.float32, [None, 3], name="x")
         tf.tile([[0, 1, 2]], [tf.shape(x)[0], 1], name="all_ids")
         tf.nn.softmax(x, name="scores")
+        if fetch:
+            tf.argmax(x, 1, name="best"), tf.math.top_k(x, 3, name="sorted")
     model = ("--graph", "model.pb", "--feed", "x=record", *(word for name in fetch for word in ("--fetch", name)))
     return cli("stage", "--records", "x.npy", "--labels", labels, *model, "--accuracy", *flags, status=status)
 
@@ -92,6 +94,9 @@ def test_labels_as_people_save_them(text):
 def test_what_cannot_be_scored():
     scored(write("labels.txt", "0\n1\n2\n1\n"), ["all_ids"], status=2)
     scored(write("labels.txt", "0\n1\n2\n0.5\n"), ["scores"], status=3)
+    scored(write("labels.txt", "0\n1\n2\n1\n"), ["sorted"], status=2)
+    scored(write("labels.txt", "1\n2\n3\n2\n"), ["best"], status=2)
+    scored(write("labels.csv", "ImageId,Label\n2,1\n1,0\n3,2\n4,2\n"), ["scores"], status=3)
     np.save("several.npy", [[1, 0, 0], [0, 1, 1], [0, 0, 1], [1, 0, 0]])
     scored("several.npy", ["scores"], status=(2, 3))
 

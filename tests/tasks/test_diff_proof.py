@@ -124,3 +124,34 @@ def test_a_class_that_never_changes_proves_nothing():
         return tf.argmax(tf.add(x, [1e9, 0, 0]), 1)
 
     assert "--feed x:0=@FILE" in compared(always_the_first, always_the_first).said("weak-evidence")
+
+
+TABLE = np.random.default_rng(0).normal(size=(1000, 2)).astype("f")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda table, x: tf.gather(table, x[:, 0]) + tf.gather(TABLE[:5], x[:, 1]),
+        lambda table, x: tf.gather_nd(table, x[:, :1]),
+        lambda table, x: tf.constant(table)[: tf.shape(x)[0]],
+    ],
+)
+def test_rows_that_no_input_reaches_are_compared_as_they_are(read):
+    other = np.concatenate([TABLE[:-1], [[0, 0]]]).astype("f")
+    compared(lambda x: read(TABLE, x), lambda x: read(other, x), dtype=tf.int32)
+    compared(lambda x: read(TABLE, x), lambda x: read(TABLE, x), dtype=tf.int32, status=0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "first", "second"),
+    [
+        (tf.float32, lambda x: tf.nn.relu(x / 25), lambda x: tf.nn.relu6(x / 25)),
+        (tf.int32, tf.identity, tf.abs),
+        (tf.int32, tf.identity, lambda x: tf.cast(tf.cast(x, tf.uint8), tf.int32)),
+        (tf.string, tf.identity, tf.strings.lower),
+        (tf.complex64, tf.identity, tf.math.conj),
+    ],
+)
+def test_a_change_that_only_raw_values_show(dtype, first, second):
+    assert compared(first, second, dtype=dtype).codes == ["different"]

@@ -142,3 +142,52 @@ def test_a_sharded_variable_is_restored():
     module.serve = tf.function(lambda ids: tf.nn.embedding_lookup(module.table, ids))
     save_module(module, "model", tf.TensorSpec([None], tf.int32))
     assert cli("run", "model", "--feed", "ids=[4,0]")["outputs"][0]["values"] == [8, 9, 0, 1]
+
+
+def exported(serve):
+    module = tf.Module()
+    module.gain = tf.Variable(2.0)
+    module.serve = tf.function(lambda x: {"y": serve(x * module.gain)})
+    return save_module(module, "model", tf.TensorSpec([None, 2], tf.float32, "x"))
+
+
+def test_a_ragged_output_of_one_row_length_loads():
+    assert (
+        rewritten(exported(tf.RaggedTensor.from_tensor)).signatures["serving_default"].structured_outputs["y"]
+        is not None
+    )
+
+
+def test_a_compiled_cast_still_clamps():
+    model = rewritten(exported(tf.function(lambda x: tf.cast(x, tf.uint8), jit_compile=True)))
+    assert model.signatures["serving_default"](x=tf.constant([[50.0, 200]]))["y"].numpy().tolist() == [[100, 255]]
+
+
+def test_the_neighbour_of_an_asset_comes_along():
+    write(reading_model() + "/assets/words.index", "more")
+    rewritten("model")
+    assert Path("moved/assets/words.index").read_text() == "more"
+
+
+def test_an_assignment_by_any_other_name_wipes_too():
+    with tf.Graph().as_default(), v1.Session() as session:
+        w = v1.get_variable("w", initializer=7.0)
+        tf.identity(w, name="y"), tf.group(w.assign(0.0), name="reset"), tf.group(w.assign(w + 1), name="step")
+        session.run(w.initializer)
+        v1.train.Saver().save(session, "./model")
+    cli("run", "model.meta", "--fetch", "y", "--init", "reset", status=2)
+    assert cli("run", "model.meta", "--fetch", "y", "--init", "step")["outputs"][0]["values"] == [8]
+
+
+def test_a_key_that_names_its_layer_beats_a_name_that_keras_numbered():
+    def two_layers(names, values):
+        module = tf.Module()
+        module.encoder, module.decoder = (
+            tf.Variable(v, name=f"{n}/kernel") for n, v in zip(names, values, strict=True)
+        )
+        module.serve = tf.function(lambda: tf.stack([module.encoder, module.decoder]))
+        return module
+
+    save_module(two_layers(["dense", "dense_1"], [0.0, 0.0]), "model")
+    tf.train.Checkpoint(model=two_layers(["dense_1", "dense"], [1.0, 2.0])).write("training")
+    assert cli("run", "model", "--checkpoint", "training")["outputs"][0]["values"] == [1, 2]

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfctl.files.npy import Array
 from tfctl.findings import NOT_IN_JSON, bad_file, usage
-from tfctl.notation import MAX_RANK, Namer, did_you_mean
+from tfctl.notation import MAX_RANK, Namer, did_you_mean, listing, show_shape
 from tfctl.records.declared_features import Storage, decode_feature
 from tfctl.records.layout import Field
 from tfctl.records.sources.source import Columns, objects
@@ -139,6 +139,8 @@ class Schema:
         #: By name: how a declared feature is stored, and the shapes that its records or a shape feature give.
         self.storages: dict[str, set[Storage]] = {}
         self._shapes: dict[str, set[tuple[int, ...]]] = {}
+        #: The features whose shape feature differs between records in more than the first size.
+        self.of_several_shapes: set[str] = set()
         self.first_valueless: int | None = None
         self.records = 0
         #: The position of the first record that is not an Example.
@@ -186,6 +188,12 @@ class Schema:
                 self._fields[key] = replace(flat, shape=largest if flat.is_numeric else (*largest, flat.shape[-1]))
                 if self._shapes.get(shape_key.name) == shapes:
                     self._fields.pop(shape_key, None)
+            elif fits and key.name in self._shapes:
+                message = f"'{key.name}' holds tensors of {listing(map(show_shape, sorted(shapes)), 3)}"
+                hint = "Only their first size may differ. Leave it out of --field to keep its bytes."
+                raise bad_file("feature-mismatch", message, hint, key.name)
+            elif fits:
+                self.of_several_shapes.add(key.name)
 
     def _add(self, payload: bytes) -> None:
         for key, values in self._decoded(payload):

@@ -49,6 +49,14 @@ def _rename_parts(info: protos.TensorInfo, names: Iterator[str]) -> None:
         info.name = next(names)
 
 
+def _forget_ragged_sizes(spec: Any) -> None:
+    """With a known size there, Python's loader of such a SavedModel builds nodes in the wrong graph, and fails."""
+    if spec.type_spec_class == spec.RAGGED_TENSOR_SPEC:
+        shape, _, ragged_rank, *_ = spec.type_state.tuple_value.values
+        for dim in shape.tensor_shape_value.dim[: ragged_rank.int64_value + 1]:
+            dim.size = -1
+
+
 def _fill_side(side: Any, specs: Mapping[str, TensorSpec], origins: Sequence[Mapping[str, protos.TensorInfo]]) -> None:
     left = dict(specs)
     for key, info in (item for origin in origins for item in origin.items()):
@@ -56,6 +64,7 @@ def _fill_side(side: Any, specs: Mapping[str, TensorSpec], origins: Sequence[Map
         if key not in parts and key not in side and parts.keys() <= left.keys():
             side[key].CopyFrom(info)
             _rename_parts(side[key], iter([left.pop(part).name for part in parts]))
+            _forget_ragged_sizes(side[key].composite_tensor.type_spec)
     for key, spec in left.items():
         side[key].name, side[key].dtype = spec.name, dtypes.code(spec.dtype)
         constants.write_shape(side[key].tensor_shape, spec.shape)
@@ -89,6 +98,14 @@ def _copy_asset(model: Model, path: str, folder: str, namer: Namer, trust: bool)
     with open_input(plain) as source, open(target, "wb") as copy:
         shutil.copyfileobj(source, copy)
     return name
+
+
+def _copy_undeclared(model: Model, folder: str, namer: Namer, trust: bool) -> None:
+    """A graph can make the name of a neighbour from an asset's own, such as words.txt.index."""
+    declared = set(map(os.path.normpath, assets(model).values()))
+    for parent, _, names in os.walk(assets_folder(model)) if model.format == "saved_model" else ():
+        for path in sorted({os.path.join(parent, name) for name in names} - declared):
+            _copy_asset(model, path, folder, namer, trust)
 
 
 def _keep_path_in_variable(editor: Editor, node: str, name: str) -> tuple[str, str]:
@@ -130,6 +147,8 @@ def _add_assets(
                 if node in at_start:
                     editor.set_inputs(node, [*index.inputs[node], Ref(keeping, CONTROL)])
             meta.asset_file_def.add(filename=copied[path]).tensor_info.name = fed + ":0"
+    for model in dict.fromkeys(owners[path].path for path in copied):
+        _copy_undeclared(next(each for each in sources if each.path == model), folder, namer, trust)
     if steps == [init_op] or not steps:
         return init_op
     return editor.add("NoOp", "main_op", [Ref(step, CONTROL) for step in steps])

@@ -31,12 +31,16 @@ def _needs_compiler(op: str) -> bool:
     return is_computed and not registry.kernel_devices(op) & {"CPU", "DEFAULT"}
 
 
+def _is_compiled(graph: GraphIndex, call: protos.NodeDef, function: str) -> bool:
+    marks = (call.attr, graph.functions[function].attr)
+    return any("_XlaMustCompile" in mark and mark["_XlaMustCompile"].b for mark in marks)
+
+
 def _can_inline(graph: GraphIndex, call: protos.NodeDef, function: str) -> bool:
     """Inlining drops the call's wish to be compiled by XLA. Some ops run in no other way, or draw other numbers."""
     if takes_lists(graph.functions[function]):
         return False
-    marks = (call.attr, graph.functions[function].attr)
-    if not any("_XlaMustCompile" in mark and mark["_XlaMustCompile"].b for mark in marks):
+    if not _is_compiled(graph, call, function):
         return True
     inside = {op for name in graph.functions_reached_from([call]) for op in graph.body(name).by_op}
     return not (inside & (traits.RANDOM | traits.SEEDED_RANDOM) or any(map(_needs_compiler, inside)))
@@ -192,7 +196,8 @@ def inline(
 ) -> list[Change]:
     """Expands the calls among the nodes in `only`, or all. Loops and branches stay, with the calls in them expanded.
 
-    With `keeps_paired`, so do the calls of a function that has a gradient or a twin, which only a call can have.
+    With `keeps_paired`, so do the calls of a function that has a gradient or a twin, which only a call can have,
+    and compiled calls: XLA clamps a cast or an index where the plain op wraps or fails.
     """
     graph = editor.graph
     chosen = [node for name, node in graph.nodes.items() if only is None or name in only]
@@ -203,7 +208,10 @@ def inline(
     check_expansion(graph, chosen + [node for body in bodies for node in graph.functions[body].node_def], path)
 
     calls = {node.name: function for node in chosen if (function := callee(graph, node))}
-    staying = {*recursing_functions(graph, chosen + within), *(graph.substitutes if keeps_paired else ())}
+    staying = set(recursing_functions(graph, chosen + within))
+    if keeps_paired:
+        called = ((node, callee(graph, node)) for node in chosen + within)
+        staying |= {*graph.substitutes, *(name for node, name in called if name and _is_compiled(graph, node, name))}
     expanded = set(_expand(editor, calls, staying))
     for body in map(editor.body, bodies):
         _expand(body, calls_in(graph, body.index), staying)

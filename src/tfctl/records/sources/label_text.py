@@ -16,7 +16,7 @@ from tfctl.notation import listing
 #: Any number of 18 digits fits int64.
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_ID_COLUMNS = ("", "id", "index")
+_ID_COLUMN = re.compile(r"|.*id|index|idx|n|no|number|row|record|unnamed: 0")
 
 
 def text_lines(data: bytes) -> list[str] | None:
@@ -43,7 +43,7 @@ def _integer(cell: str, line: int, name: str) -> int:
 
 def _refuse_other_order(header: Sequence[str], rows: Sequence[Sequence[str]], name: str) -> None:
     """The labels are joined by position, which a table that was sorted or shuffled has lost."""
-    if header[0] in _ID_COLUMNS and all(row and _INTEGER.fullmatch(row[0]) for row in rows):
+    if _ID_COLUMN.fullmatch(header[0]) and all(row and _INTEGER.fullmatch(row[0]) for row in rows):
         ids = [int(row[0]) for row in rows]
         if ids != sorted(ids):
             message = f"the rows of {name} are not in the order of their ids, and labels are joined by position"

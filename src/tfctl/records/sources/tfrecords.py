@@ -221,7 +221,7 @@ class TFRecordSource:
             hint = f"Only a feature with one length in every record can be fed on its own. {whole}"
             raise bad_file("feature-mismatch", message, hint, self.locate(feature.first_odd)[0])
         storage, *others = self.schema.storages.get(key.name) or [Storage(key.dtype)]
-        if others:
+        if others or key.name in self.schema.of_several_shapes:
             message = f"'{field.name}' is stored in several ways or shapes, so it cannot be fed on its own"
             raise bad_file("feature-mismatch", message, whole, field.name)
         if storage.is_packed:

@@ -11,9 +11,12 @@ import numpy as np
 
 from tfctl.files.npy import Array, storable
 from tfctl.findings import Finding, TfctlError, usage, warning
+from tfctl.graphs.analysis.shapes import Specs
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.passes.inline import inlined
 from tfctl.notation import count, listing, show_shape
 from tfctl.runtime import dtypes
-from tfctl.runtime.graph import TensorSpec
+from tfctl.runtime.graph import Ref, TensorSpec
 from tfctl.staging.report import Accuracy, Confusion
 
 _MOST_MISCLASSIFIED, _MOST_CONFUSIONS = 1000, 10
@@ -23,6 +26,7 @@ _FETCH_HINT = (
 _SCORES_NAME = re.compile(r"prob|score|logi[ts]|softmax|pred|class|label", re.IGNORECASE)
 #: A row of wider integers is a list of ids.
 _INTEGER_SCORES = ("uint8", "int8", "uint16", "int16")
+_HAND_ON = {"Identity", "IdentityN", "Cast", "Reshape", "Squeeze", "ExpandDims"}
 _LABEL_HINT = "A label is a class id, or a one-hot row, which may be smoothed."
 
 
@@ -88,10 +92,26 @@ def scored_output(names: Sequence[str], specs: Sequence[TensorSpec]) -> int:
     return best[-1] if best else 0
 
 
+def class_count(model: Model, fetch: Ref, name: str) -> int | None:
+    """How many classes an ArgMax at the end of the model chooses among. It refuses the result of a sort."""
+    model = inlined(model, model.index.ancestors([fetch.node]))
+    index = model.index
+    while index.ops[fetch.node] in _HAND_ON and (inputs := index.data_inputs(fetch.node)):
+        fetch = inputs[fetch.index if index.ops[fetch.node] == "IdentityN" else 0]
+    op, specs = index.ops[fetch.node], Specs(model)
+    if op in ("TopK", "TopKV2") and (specs[fetch].shape or (None,))[-1] != 1:
+        raise _refusal(f"{name} comes sorted from {op}, so a place in it is no class", _FETCH_HINT)
+    shape = specs[index.data_inputs(fetch.node)[0]].shape if op == "ArgMax" else None
+    return shape[1] if shape and len(shape) == 2 else None
+
+
 class Scorer:
-    def __init__(self, fetch: str, number: int, batch_size: int, number_of: Callable[[int], int]) -> None:
+    def __init__(
+        self, fetch: str, number: int, classes: int | None, batch_size: int, number_of: Callable[[int], int]
+    ) -> None:
         """`number_of` gives a record's number in the files, from its position among those that are read."""
         self._fetch, self._batch_size, self._number_of = fetch, batch_size, number_of
+        self._classes = classes
         #: Its place among the fetches.
         self.number = number
         self._total = self._without_class = 0
@@ -130,16 +150,18 @@ class Scorer:
             raise _refusal(
                 f"{self._fetch} gives {kinds[0]}, and the labels are {kinds[1]}", _FETCH_HINT, "dtype-mismatch"
             )
-        if width == 1:
-            return self._from_one_float(rows[:, 0], labels) if rows.dtype.kind == "f" else rows[:, 0]
-        if rows.dtype == object or label_width not in (1, width):
+        classes = self._classes if width == 1 else width
+        is_list_of_ids = width > 1 and rows.dtype.kind in "iub" and rows.dtype.name not in _INTEGER_SCORES
+        if width > 1 and (rows.dtype == object or label_width not in (1, width)):
             message = f"{self._fetch} has {width:,} values for a record, and a label has {label_width:,}"
             raise _refusal(message, _FETCH_HINT)
-        if rows.dtype.kind in "iub" and rows.dtype.name not in _INTEGER_SCORES:
+        if is_list_of_ids:
             raise _refusal(f"{self._fetch} gives each record a list of {width:,} ids, and no scores", _FETCH_HINT)
-        if (beyond := (labels < 0) | (labels >= width)).any():
-            message = f"{self._fetch} scores the classes 0 to {width - 1}, and there is a label {labels[beyond][0]}"
+        if classes and (beyond := (labels < 0) | (labels >= classes)).any():
+            message = f"{self._fetch} scores the classes 0 to {classes - 1}, and there is a label {labels[beyond][0]}"
             raise _refusal(message, "Check that the labels count from 0, and that they are this model's.")
+        if width == 1:
+            return self._from_one_float(rows[:, 0], labels) if rows.dtype.kind == "f" else rows[:, 0]
         return np.asarray(rows.argmax(axis=1))
 
     def add(self, key: int, fetched: Array, labels: Array, takes_batches: bool) -> None:

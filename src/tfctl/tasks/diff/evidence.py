@@ -9,10 +9,11 @@ import numpy as np
 from tfctl.files.npy import Array, is_fractional, storable
 from tfctl.findings import Finding, error
 from tfctl.graphs.analysis.differences import compare_values
-from tfctl.notation import flag, listing
+from tfctl.notation import count, flag, listing
 from tfctl.runtime.graph import Ref
 from tfctl.tasks.diff.comparison import Comparison
 from tfctl.tasks.diff.trial import Trial
+from tfctl.tasks.diff.unread_rows import differing_tables
 
 #: So many rounds are enough to show that an input varies.
 _ROUNDS_OF_INPUTS = 6
@@ -65,6 +66,9 @@ def _what_to_feed(trial: Trial) -> str:
 def weak_evidence(trial: Trial, comparison: Comparison) -> Iterator[Finding]:
     """Every output is close, so A's values stand for both."""
     yield from comparison.gaps
+    for name, rows in differing_tables(trial):
+        message = f"the outputs agree, but {name} differs in {count(len(rows), 'row')}, from row {rows[0]:,} on"
+        yield error("weak-evidence", message, ["No made-up input reaches them.", _what_to_feed(trial)], name)
     agreed = {name: [each[name] for each in comparison.results[0]] for name in trial.pairing.outputs}
     no_number = [name for name, rounds in agreed.items() if _has_no_number(rounds)]
     if no_number:

@@ -19,7 +19,7 @@ from tfctl.runtime.graph import TensorSpec
 #: For open sizes other than the batch. With 1, a recurrent kernel or a convolution's edge would never be used.
 _SHORT, _LONG = 5, 64
 _MOST_LONG_ELEMENTS = 1_000_000
-_ROWS_FOR_CLASSES = 256
+_ROWS_FOR_CLASSES, _FAR_OUT_ROWS = 256, 64
 #: The number of the first round that goes through every id.
 _FIRST_OF_IDS = 100
 #: The limits of the rounds that go through every id: in one round, and in all of them.
@@ -95,6 +95,13 @@ class Rounds:
         wide = replace(like, number=_FIRST_OF_IDS - 1, fill=Fill.WIDE, rows=_ROWS_FOR_CLASSES)
         is_wider = like.rows > 1 and self._elements(like) < self._elements(wide) <= _MOST_LONG_ELEMENTS
         return [wide] if is_wider else []
+
+    def far_out(self, like: Round) -> list[Round]:
+        """Values that a model may never have been meant for, and on which rounding errors grow."""
+        rows = _FAR_OUT_ROWS if like.rows > 1 else 1
+        rows = rows if self._elements(replace(like, rows=rows)) <= _MOST_LONG_ELEMENTS else like.rows
+        fills = enumerate((Fill.RAW, Fill.EXTREME) if self._made_up else (), _FIRST_OF_IDS - 3)
+        return [replace(like, number=number, fill=fill, rows=rows) for number, fill in fills]
 
     def _ids_a_round(self, round: Round) -> Iterator[tuple[str, Domain, int]]:
         shapes = self._inputs(round).shapes

@@ -186,13 +186,16 @@ class Trial:
     def _feeds(self, side: int) -> dict[Ref, TensorSpec]:
         return {Ref.parse(spec.name): spec for spec in self._specs[side].values()}
 
+    def permit(self, plan: Plan) -> None:
+        permit(plan, self._context, keeps_values=self.request.repro is not None)
+
     def plan(self, side: int, seed: int | None = None, inline: bool = False) -> Plan:
         """With a `seed`, it draws the same random numbers each time, and the same as its twin does."""
         model = self.pairing.models[side]
         if inline:
             model = inlined(model, self._needed(side))
         plan = make_plan(model, self._feeds(side), self.outputs(side, self.pairing.outputs), LOCAL_CPU)
-        permit(plan, self._context, keeps_values=self.request.repro is not None)
+        self.permit(plan)
         if seed is not None:
             seed_random_ops(plan.editor, seed=seed, override=True)
         return plan

@@ -62,7 +62,7 @@ def _with_model(pipeline: Pipeline, behind: ModelBehind, saves_labels: bool, con
     from tfctl.graphs.analysis.shapes import Specs
     from tfctl.graphs.execution.feeds.unused import refuse_unused_feeds
     from tfctl.staging.adapting import Adapting
-    from tfctl.staging.outputs.scoring import Scorer, scored_output
+    from tfctl.staging.outputs.scoring import Scorer, class_count, scored_output
     from tfctl.staging.splice import Splice
     from tfctl.staging.supplies.batches import Batches
     from tfctl.tasks.permissions import permit
@@ -79,7 +79,8 @@ def _with_model(pipeline: Pipeline, behind: ModelBehind, saves_labels: bool, con
         return replace(pipeline, splice=splice)
     specs = Specs(splice.plan.model)
     number = 0 if behind.request.fetches else scored_output(splice.names, [specs[ref] for ref, _ in splice.fetches])
-    new_scorer = partial(Scorer, splice.names[number], number, supply.batch_size, supply.number_of)
+    classes = class_count(splice.plan.model, splice.fetches[number][0], splice.names[number])
+    new_scorer = partial(Scorer, splice.names[number], number, classes, supply.batch_size, supply.number_of)
     return replace(pipeline, splice=splice, new_scorer=new_scorer)
 
 

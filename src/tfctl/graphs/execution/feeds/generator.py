@@ -28,6 +28,7 @@ MOST_UNASKED_ELEMENTS = 50_000_000
 USUAL_ROWS = 3
 #: The side of a picture that an Example holds.
 _PICTURE_SIDE = 64
+_WORDS = (b"Hello", b"the", b"WORLD,", b"a", b"cat!", b"12", "caf\u00e9".encode())
 
 
 class Fill(Enum):
@@ -37,6 +38,10 @@ class Fill(Enum):
     RANDOM = "random"
     #: Larger, and negative too where the dtype is a float's. It shows what RANDOM hides, such as a missing Relu.
     WIDE = "wide"
+    #: Like raw data: pixels, ages, large ids, and text of several words.
+    RAW = "raw"
+    #: Of either sign, and of any size up to a thousand.
+    EXTREME = "extreme"
 
     @property
     def is_constant(self) -> bool:
@@ -87,6 +92,22 @@ def _wide(generator: np.random.Generator, dtype: str, shape: Sequence[int]) -> A
     return numbers.astype("S") if dtype == "string" else numbers
 
 
+def _raw(generator: np.random.Generator, dtype: str, shape: Sequence[int]) -> Array:
+    if dtype == "string":
+        phrases = [b" ".join(generator.choice(_WORDS, generator.integers(1, 6))) for _ in range(math.prod(shape))]
+        return np.array(phrases, object).reshape(shape)
+    if _is_fractional(dtype):
+        return np.asarray(generator.uniform(0, 255, shape))
+    return np.asarray(generator.integers(0, 2 if dtype == "bool" else 1000, shape))
+
+
+def _extreme(generator: np.random.Generator, dtype: str, shape: Sequence[int]) -> Array:
+    real, imaginary = generator.choice([-1, 1], (2, *shape)) * 10 ** generator.uniform(-2, 3, (2, *shape))
+    if _is_fractional(dtype):
+        return np.asarray(real + 1j * imaginary if dtype.startswith("complex") else real)
+    return np.asarray(real).astype(np.int64).astype("S" if dtype == "string" else np.int64)
+
+
 def _constant(fill: Fill, dtype: str, shape: Sequence[int]) -> Array:
     if fill is Fill.ONES:
         return np.full(shape, b"1" if dtype == "string" else True, dtypes.to_numpy(dtype))
@@ -96,7 +117,7 @@ def _constant(fill: Fill, dtype: str, shape: Sequence[int]) -> Array:
 def _filled(fill: Fill, generator: np.random.Generator, dtype: str, shape: Sequence[int]) -> Array:
     if fill.is_constant:
         return _constant(fill, dtype, shape)
-    make = _wide if fill is Fill.WIDE else _random
+    make = {Fill.RANDOM: _random, Fill.WIDE: _wide, Fill.RAW: _raw, Fill.EXTREME: _extreme}[fill]
     return make(generator, dtype, shape).astype(dtypes.to_numpy(dtype), copy=False)
 
 

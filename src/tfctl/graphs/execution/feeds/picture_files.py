@@ -105,7 +105,7 @@ def _run(builder: Builder, fetch: str, feed: str, value: object) -> Array:
 
 def _by_tensorflow(picture: Picture, channels: int) -> Array:
     builder, offered = Builder(), _OFFERED_CHANNELS[picture.image.format or ""]
-    asked = channels if channels in offered else max(offered)
+    asked = channels if channels in offered and picture.image.mode != "CMYK" else max(offered)
     data, dtype = builder.placeholder("data", "string", ()), Type("uint16" if picture.is_16_bit else "uint8")
     pixels = builder.add("DecodeImage", "picture", [data], channels=asked, dtype=dtype, expand_animations=False)
     try:

@@ -83,8 +83,12 @@ class _Matcher:
         return entry.variable if entry and entry.variable else ""
 
     def agreed(self, variable: Variable) -> Entry | None:
-        """The tensor at its key, unless that has another name."""
+        """The tensor at its key, unless that has another name. Beside a key such as `encoder/kernel`, Keras's numbers
+        in a name say nothing: they follow the order in which the layers were made.
+        """
         entry = self.at_key(variable)
+        if self.is_renumbered(variable) and not _POSITION.search(variable.key):
+            return entry
         has_no_say = not self._wrapping and not (self.name_at_key(variable) and variable.name)
         return entry if has_no_say or self.name_at_key(variable) == variable.name else None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tfctl.checkpoints.index import open_checkpoint
 from tfctl.findings import TfctlError, usage, warning
-from tfctl.graphs.analysis.pipeline_parts.buffers import table_initializers
+from tfctl.graphs.analysis.pipeline_parts.buffers import Use, table_initializers, variable_uses
 from tfctl.graphs.execution.state.restore import Restore, plan_restore
 from tfctl.graphs.formats.companions import assets, missing_checkpoint, own_checkpoint
 from tfctl.graphs.formats.model import Model
@@ -59,16 +59,26 @@ def restores_nothing(name: str, model: Model) -> TfctlError:
     return usage(message, f"If it is frozen, its weights are constants. Use the original, or leave out {name}.", name)
 
 
-def _given_initial_values(model: Model, restore: Restore, roots: Sequence[str], needed: set[str]) -> dict[str, bool]:
-    """The needed variables whose own initialiser these nodes run, and whether each was restored.
+def _assigns_fresh_value(use: Use) -> bool:
+    """One that comes from no variable, input or checkpoint. Any other, such as a training step's, may well be meant."""
+    if use.op not in traits.ASSIGNMENTS:
+        return False
+    behind = use.scope.ancestors(ref.node for ref in use.scope.data_inputs(use.node)[1:])
+    stateful = traits.VARIABLES | traits.VARIABLE_READS | traits.PLACEHOLDERS | traits.RESTORES
+    return not any(use.scope.ops.get(name) in stateful for name in behind)
 
-    Any other assignment, such as a training step's, may well be meant.
-    """
+
+def _given_initial_values(model: Model, restore: Restore, roots: Sequence[str], needed: set[str]) -> dict[str, bool]:
+    """The needed variables that these nodes start afresh, and whether each was restored."""
     index = model.index
     running = index.ancestors(roots)
     restored = restore.variables.keys() | (index.ancestors([restore.saver.restore_op]) if restore.saver else set())
-    started = (name for name in index.with_op(traits.VARIABLES) if name in needed and f"{name}/Assign" in running)
-    return {name: name in restored for name in started}
+    return {
+        name: name in restored
+        for name, uses in (variable_uses(index) if roots else {}).items()
+        if name in needed
+        if f"{name}/Assign" in running or any(_assigns_fresh_value(use) for use in uses if running & set(use.roots))
+    }
 
 
 def _mind_wiping(model: Model, restore: Restore, own: Sequence[str], init: Sequence[str], needed: set[str]) -> Restore:
