@@ -310,7 +310,7 @@ SCENARIOS = {
     "variable-write": lambda: freeze(lambda: variable().assign_add(1.0)),
     "mutable-table": lambda: freeze(lambda: tf.lookup.experimental.MutableHashTable(tf.int32, tf.int32, 0).lookup(1)),
     "not-freezable": lambda: freeze(lambda: v1.Variable(empty_list(), use_resource=True)),
-    "not-frozen": convert_model_with_state,
+    "not-frozen": lambda: tfctl("convert", TRAINED / "model.meta", "-o", "out.pb"),
     "table-init": convert_model_with_state,
     "assets": asset_whose_path_is_needed,
     "different": lambda: diff_run(lambda: 1, lambda: 2),

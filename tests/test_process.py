@@ -253,4 +253,5 @@ def test_example_scripts():
     assert script("check_graph.sh", CLASSIFIER, "images", "probs") == (1, "not the model that we expect\n")
     assert script("check_graph.sh", SHAPES, "x", "probs") == (3, "not a readable graph\n")
     assert script("find_capacity.sh", "3,1,2,0") == (0, "4\n")
-    assert script("export_shards.sh", 2, "parts", SHAPES, *SHAPE_FIELDS) == (0, "30 records\n" * 2)
+    for _ in range(2):  # the second time, the parts exist
+        assert script("export_shards.sh", 2, "parts", SHAPES, *SHAPE_FIELDS) == (0, "30 records\n" * 2)

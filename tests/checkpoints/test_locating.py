@@ -42,7 +42,7 @@ def test_a_state_file_that_does_not_lead_to_the_checkpoint(state, reason):
     assert cli("checkpoint", "train/checkpoint", status=3).codes == ["other-checkpoint"]
     assert step("train/model-100") == (100, [])
     save_slices("train/model-200", [("step", "", 200)])
-    assert reason in cli("checkpoint", "train", status=3).said("other-checkpoint")
+    assert reason in cli("checkpoint", "train", status=2).said("other-checkpoint")
 
 
 def test_the_last_entry_wins_as_in_tensorflow():

@@ -32,8 +32,9 @@ MEANINGLESS = [
     (("stage", "--consume-ms", 0.01, "--jitter", 0), ["--seed", 1]),
     (("stage", "--keys", "descending"), ["--seed", 1]),
     (MODEL, ["--seed", 1]),
+    (MODEL, ["--channels-last"]),
     (CONVERT, ["--keep-functions"]),
-    (("inspect", CLASSIFIER, "--node", "x"), ["--nodes"]),
+    (("inspect", CLASSIFIER), ["--inline"]),
     ((*REPARTITION, "--overwrite"), ["--repartition", "bias=1"]),
     *((command, ["--checkpoint", TRAINED]) for command in (RUN, MODEL, (*CONVERT, "--freeze"))),
 ]
@@ -49,7 +50,6 @@ ACCEPTED = [
     ("run", TRAINED / "model.meta", "--feed", "ids=[1]", "--checkpoint", TRAINED),
     *((*command, "--tags", "serve") for command in (IMPORT, RUN, CONVERT, MODEL, DIFF, ("inspect", CLASSIFIER))),
     (*RUN, "--clear-devices"),
-    (*MODEL, "--channels-last"),
     (*RECORDS, "--endian", "big"),
 ]
 

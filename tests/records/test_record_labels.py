@@ -104,9 +104,9 @@ def test_lines_and_one_byte_labels_are_told_apart():
     write("f", range(10))
     report = cli("read-records", "f", *FIELD, "--labels", write("labels", b"1\n2\n3\n4\n5\n"), status=3)
     assert "5 labels for 10 records" in report.said("count-mismatch")
-    for data in (b"0123456789", b"1234\n56789", b"1\n2\n\n3\n4\n5"):  # ten bytes each, but text
+    for data in (b"1\n2\n\n3\n4\n5", b"0\n1\n2\n3\n10"):  # ten bytes each, but text
         cli("read-records", "f", *FIELD, "--labels", write("labels", data), status=3)
-    for data in (b"\n" * 10, b"1\n2\n3\n4\n5\x07"):
+    for data in (b"0123456789", b"\n" * 10, b"1\n2\n3\n4\n5\x07"):
         assert joined("f", *FIELD, "--labels", write("labels", data)) == list(data)
 
 

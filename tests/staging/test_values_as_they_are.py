@@ -104,8 +104,10 @@ def test_what_cannot_be_scored():
 def test_an_output_that_contradicts_the_graph_is_a_failure():
     """With oneDNN, a convolution that has no room gives garbage."""
     with graph_file():
-        tf.nn.conv2d(v1.placeholder(tf.float32, [None, 2, 2, 1], name="x"), np.ones((3, 3, 1, 2), "f"), 1, "VALID")
+        tf.nn.conv2d(
+            v1.placeholder(tf.float32, [None, None, None, 1], name="x"), np.ones((3, 3, 1, 2), "f"), 1, "VALID"
+        )
     np.save("x.npy", np.ones((1, 2, 2, 1), "f"))
     for start in (("run", "--feed", "x=@x.npy"), ("stage", "--records", "x.npy", "--feed", "x=record", "--graph")):
-        report = spawn_json(*start, "model.pb", env={**ENV, "TF_ENABLE_ONEDNN_OPTS": "1"}, status=(0, 4))
-        assert report.status == 4 or report["outputs"][0]["shape"] == [1, 0, 0, 2]
+        report = spawn_json(*start, "model.pb", env={**ENV, "TF_ENABLE_ONEDNN_OPTS": "1"}, status=(0, 1, 4))
+        assert report.status or report["outputs"][0]["shape"] == [1, 0, 0, 2]

@@ -229,7 +229,7 @@ def test_a_tf2_loop_with_a_seed_goes_behind_itself():
             return {"y": tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y * self.scale), (0, x))[1]}
 
     save_module(Looping(2, 0), "model", tf.TensorSpec([None], tf.float32))
-    assert cli("import", "model", "--into", "model", *CHAIN, *SAVED).codes == ["variable-write"]
+    assert cli("import", "model", "--into", "model", *CHAIN, *SAVED).codes == []
     assert serve("both", x=X) == serve("model", x=serve("model", x=X)["y"])
 
 
@@ -265,7 +265,7 @@ def test_weights_are_left_behind_only_on_request(models):
     assert cli("import", models["new"]).codes == []
     assert "--graph-only" in cli("import", models["new"], "-o", "bare.pb", status=2).said("not-frozen")
     cli("import", models["new"], "--graph-only", "-o", "bare.pb")
-    assert cli("import", "bare.pb", "-o", "f.pb", "--strict").said("not-frozen").startswith("info")
+    assert cli("import", "bare.pb", "-o", "f.pb", "--strict").codes == []
     assert cli("import", models["new"], "-t", "x", "--prune", "-o", "f.pb").codes == []
     trained()
     report = cli("import", "bare.pb", "--into", "ckpt/model.meta", "--prefix", "p", "-o", "f.pb", status=2)

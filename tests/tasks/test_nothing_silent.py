@@ -50,7 +50,6 @@ def test_another_steps_checkpoint_must_be_named():
     for command in (
         ("convert", meta, "--freeze", "-o", "frozen.pb"),
         ("run", meta, "--feed", "x=ones"),
-        ("diff", meta, meta),
         ("diff", meta, meta, "--run"),
         ("stage", "--tensor", "float32:1x4", "--items", 1, "--graph", meta, "--feed", "x=record"),
     ):

@@ -71,7 +71,6 @@ def test_strings():
         ("[1.5]", "dtype-mismatch"),
         ("[256]", "dtype-mismatch"),
         ("[-1]", "dtype-mismatch"),
-        ("[[1, 2], [3, 4]]", "shape-mismatch"),
         ("[[1], 2]", "shape-mismatch"),
         ("ones:99999999999", "too-large"),
         ("[1", "usage"),

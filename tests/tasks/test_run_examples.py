@@ -138,4 +138,6 @@ def test_diff_generates_examples_that_show_a_changed_default():
         features = FEATURES | {"city": tf.io.FixedLenFeature([], tf.string, "unknown")}
         score(tf.io.parse_example(v1.placeholder(tf.string, [None], name="x"), features))
     assert cli("diff", model(), "model.pb", "--run", "--fetch", "y")["outputs"][0]["max_abs_diff"] == 0
-    assert cli("diff", "model.pb", "other.pb", "--run", "--fetch", "y", status=1)["outputs"][0]["max_abs_diff"] == 6
+    assert cli("diff", "model.pb", "other.pb", "--run", "--fetch", "y", status=1)["outputs"][0][
+        "max_abs_diff"
+    ] == pytest.approx(6)

@@ -214,7 +214,7 @@ def test_one_result_of_several_needs_only_its_own_inputs():
 @pytest.mark.parametrize("form", [(), ("--keep-functions",)])
 def test_the_seed_of_an_unused_dropout_does_not_block_freezing(lstm, form):
     report = cli("convert", lstm[0], "--freeze", *form, "--strict", "-o", "frozen.pb")
-    assert report.codes == ["variable-write"]
+    assert report.codes == []
     frozen = evaluate("frozen.pb", f"{CALL}:0", {"serving_default_steps:0": np.ones((1, 5, 3))})
     np.testing.assert_allclose(frozen, lstm[1], rtol=1e-5, atol=1e-6)
 
@@ -241,7 +241,7 @@ def test_a_write_is_dropped_only_if_no_output_reads_the_variable(is_read, in_loo
         "f.pb",
         status=int(is_read),
     )
-    assert report.codes == ["variable-write"]
+    assert report.codes == ["variable-write"] * is_read
     assert is_read or evaluate("f.pb", report["outputs"][0]["name"], {"serving_default_x:0": 3}) == 6
 
 

@@ -60,6 +60,10 @@ def read_labels(lines: Sequence[str], name: str) -> Array:
     has_header = bool(rows[0]) and not any(map(_NUMBER.fullmatch, header))
     if len(header) > 1 and not (has_header and header.count("label") == 1):
         raise _unreadable(name, f"has the columns {listing(rows[0])}, and none is called label")
+    if has_header and len(header) == 1 and header[0] in ("id", "index"):
+        raise _unreadable(name, f"has only the column {rows[0][0]}, and none that is called label")
+    if len(header) > 1:  # in a single column, an empty line may be a missing label
+        rows = [row for row in rows if any(row)]
     column, first = header.index("label") if len(header) > 1 else 0, int(has_header)
     if uneven := next((line for line, row in enumerate(rows, 1) if len(row) != len(header)), 0):
         raise _unreadable(name, f"has {len(rows[uneven - 1])} cells on line {uneven:,}, and {len(header)} on the first")

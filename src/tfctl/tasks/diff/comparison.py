@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,6 +63,10 @@ class _Attempts:
         return [each for each in rounds if each in self.results]
 
 
+def has_no_number(arrays: Iterable[Array]) -> bool:
+    return all(is_fractional(array) and array.size and not np.isfinite(storable(array)).any() for array in arrays)
+
+
 def _is_far_apart(a: Array, b: Array) -> bool:
     """By more than rounding can explain, even where a large input has magnified it or turned a close call."""
     if a.shape != b.shape:
@@ -90,7 +94,7 @@ def run_both(trial: Trial) -> Comparison:
         inputs = list(first.results)
         # A tolerance marks an approximate copy, such as a quantised one, which is not meant for such values.
         is_exact = trial.request.atol is None and trial.request.rtol is None
-        far_out = first.attempt(trial.rounds.far_out(taken[0]) if is_exact else ())
+        far_out = first.attempt(trial.rounds.far_out(taken[0]) if is_exact and not has_no_number(outputs) else ())
     with trial.running(1, inputs[0]) as run:
         second = _Attempts(run)
         second.results = {each: run(each) for each in inputs}

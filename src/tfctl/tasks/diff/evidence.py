@@ -6,21 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tfctl.files.npy import Array, is_fractional, storable
+from tfctl.files.npy import Array, is_fractional
 from tfctl.findings import Finding, error
 from tfctl.graphs.analysis.differences import compare_values
 from tfctl.notation import count, flag, listing
 from tfctl.runtime.graph import Ref
-from tfctl.tasks.diff.comparison import Comparison
+from tfctl.tasks.diff.comparison import Comparison, has_no_number
 from tfctl.tasks.diff.trial import Trial
 from tfctl.tasks.diff.unread_rows import differing_tables
 
 #: So many rounds are enough to show that an input varies.
 _ROUNDS_OF_INPUTS = 6
-
-
-def _has_no_number(rounds: Sequence[Array]) -> bool:
-    return all(is_fractional(array) and array.size and not np.isfinite(storable(array)).any() for array in rounds)
 
 
 def _varies(arrays: Sequence[Array]) -> bool:
@@ -70,7 +66,7 @@ def weak_evidence(trial: Trial, comparison: Comparison) -> Iterator[Finding]:
         message = f"the outputs agree, but {name} differs in {count(len(rows), 'row')}, from row {rows[0]:,} on"
         yield error("weak-evidence", message, ["No made-up input reaches them.", _what_to_feed(trial)], name)
     agreed = {name: [each[name] for each in comparison.results[0]] for name in trial.pairing.outputs}
-    no_number = [name for name, rounds in agreed.items() if _has_no_number(rounds)]
+    no_number = [name for name, rounds in agreed.items() if has_no_number(rounds)]
     if no_number:
         labels = listing(map(trial.pairing.label, no_number))
         message = f"both models give only NaN or infinity for {labels}, so their agreement proves nothing"

@@ -115,8 +115,8 @@ def _prepare(model: Model, settings: dict[Ref, str], kept: list[Ref], request: I
     """What is done to each side before the import. `kept` is what the request names in it."""
     saves_a_part = request.freezes or (request.prune and request.output is not None)
     if settings:
-        refuse_unused_settings(model, settings, kept if saves_a_part else ())
         values = parse_settings(model, settings, context)
+        refuse_unused_settings(model, settings, kept if saves_a_part else ())
         set_values(model.edit(), settings=values, kept=kept)
     if saves_a_part:
         _drop_idle_notes(model, kept)
