@@ -21,11 +21,11 @@ import numpy as np
 
 from tfctl import cli
 from tfctl.checkpoints import slices
+from tfctl.process.warm import loading
 from tfctl.runtime import protos
 from tfctl.runtime.builder import Builder, Dims, Type, Types
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
-from tfctl.warm import loading
 
 FLOAT = Type("float32")
 TINY = 2

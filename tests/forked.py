@@ -13,9 +13,9 @@ import tempfile
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from tfctl.cli import main
+from tfctl.pipelines import measure as task  # noqa: F401
+from tfctl.running import run_graph  # noqa: F401 - so that each fork need not
 from tfctl.runtime import protos, wheel
-from tfctl.tasks import run  # noqa: F401 - so that each fork need not
-from tfctl.tasks.pipeline import task  # noqa: F401
 
 MOST_SECONDS, MOST_BYTES = 30, 8 * 2**30
 

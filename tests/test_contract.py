@@ -23,7 +23,7 @@ from driving import (
 from tfctl.cli import VERBS, build_app
 from tfctl.commands.job import Job
 from tfctl.findings import Exit
-from tfctl.supervisor import Link
+from tfctl.process.supervisor import Link
 
 SCRIPT = b"put 1 2\npop"
 SAMPLES = {

@@ -11,7 +11,7 @@ from driving import ROOT, text
 
 from tfctl.cli import VERBS, build_app
 from tfctl.commands.job import Job
-from tfctl.supervisor import Link
+from tfctl.process.supervisor import Link
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from driving import CLASSIFIER, GRAPHS, ROOT, cli, spawn, text
 
+from tfctl.buffers.history import BufferUse
 from tfctl.display import console
 from tfctl.findings import note
-from tfctl.pipelines.levels import BufferUse
-from tfctl.pipelines.report import judge
+from tfctl.pipelines.verdict import judge
 
 
 @pytest.fixture(autouse=True)

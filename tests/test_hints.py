@@ -15,7 +15,7 @@ from pasting import offered_commands
 
 from tfctl.cli import build_app
 from tfctl.commands.job import Job
-from tfctl.supervisor import Link
+from tfctl.process.supervisor import Link
 
 #: Their scenarios need a process of their own, and their hints have nothing to paste that would end the finding.
 NOTHING_TO_PASTE = {

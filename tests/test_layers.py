@@ -7,26 +7,12 @@ import pytest
 from driving import ROOT
 
 LAYERS = [
-    "__main__",
-    "cli",
-    "commands",
-    "warm",
-    "supervisor",
-    "display",
-    "tasks",
-    "staging",
-    "pipelines",
-    "memory",
-    "graphs",
-    "records",
-    "checkpoints",
-    "runtime",
-    "files",
-    "notation",
-    "findings",
-    "__init__",
+    *("__main__", "cli", "commands", "display", "importing"),
+    *("staging", "pipelines", "watching", "inspecting", "running", "converting", "comparing"),
+    *("execution", "buffers", "records", "graphs", "checkpoints", "memory", "process"),
+    *("runtime", "files", "notation", "findings", "__init__"),
 ]
-GRAPH_LAYERS = ["execution", "passes", "analysis", "formats", "ir", "__init__"]
+GRAPH_LAYERS = ["loading", "names", "passes", "analysis", "formats", "ir", "__init__"]
 SOURCE = ROOT / "src" / "tfctl"
 FILES = sorted(SOURCE.rglob("*.py"))
 
@@ -90,18 +76,18 @@ def beyond_the_standard_library(path):
 
 
 def test_the_supervisor_needs_only_the_standard_library():
-    assert beyond_the_standard_library("supervisor.py") == {
+    assert beyond_the_standard_library("process/supervisor.py") == {
         "tfctl.files.scratch",
         "tfctl.findings.TfctlError",
         "tfctl.findings.error",
         "tfctl.findings.lines",
     }
-    for path in ("__init__.py", "files/__init__.py", "files/scratch.py", "findings.py"):
+    for path in ("__init__.py", "process/__init__.py", "files/__init__.py", "files/scratch.py", "findings.py"):
         assert beyond_the_standard_library(path) == set()
 
 
 def test_a_warm_caller_imports_next_to_nothing():
-    program = "import sys, tfctl.__main__, tfctl.warm.client; print(*sys.modules)"
+    program = "import sys, tfctl.__main__, tfctl.process.warm.client; print(*sys.modules)"
     env = {"PYTHONPATH": str(SOURCE.parent)}
     loaded = subprocess.run([sys.executable, "-S", "-c", program], env=env, capture_output=True, text=True, check=True)
     packages = {name.split(".")[0] for name in loaded.stdout.split()}

@@ -5,16 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfctl.checkpoints.slices import parse_slice
+from tfctl.execution.feeds.normalization import Normalization
+from tfctl.execution.feeds.values import parse_value
 from tfctl.findings import TfctlError, printable
-from tfctl.graphs.execution.feeds.normalization import Normalization
-from tfctl.graphs.execution.feeds.values import parse_value
+from tfctl.importing.options import parse_input_map, parse_placeholder, parse_return_tensor
 from tfctl.notation import parse_shape, parse_size, show_shape
 from tfctl.records.layout import parse_field
 from tfctl.records.sources.selection import Selection
 from tfctl.runtime.device_names import parse_device
 from tfctl.runtime.graph import TensorSpec
-from tfctl.staging.supplies.items import Keys, parse_tensors
-from tfctl.tasks.import_graph.request import parse_input_map, parse_placeholder, parse_return_tensor
+from tfctl.staging.items.keys import Keys, parse_tensors
 
 
 @pytest.mark.parametrize(

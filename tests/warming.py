@@ -10,7 +10,7 @@ from pathlib import Path
 
 from driving import ENV, TFCTL
 
-from tfctl.warm import VARIABLE
+from tfctl.process.warm import VARIABLE
 
 
 def eventually(condition):

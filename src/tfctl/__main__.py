@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 
-from tfctl import supervisor, warm
+from tfctl.process import supervisor, warm
 
 TYPE_CHECKING = False  # `typing` would take a twentieth of a warm command's time
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def _run() -> int:
 
         return supervisor.run_unsupervised(lambda link: cli.main(sys.argv[1:], link))
     if (address := os.environ.get(warm.VARIABLE)) and warm.is_possible():
-        from tfctl.warm.client import run_warm
+        from tfctl.process.warm.client import run_warm
 
         if (status := run_warm(address)) is not None:
             return status

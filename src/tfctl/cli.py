@@ -16,19 +16,19 @@ from tfctl.commands.parsing import Verb, adapt
 from tfctl.display import console
 from tfctl.files.outputs import writing
 from tfctl.findings import Exit, Finding, TfctlError, error, has_error, usage
+from tfctl.process.supervisor import Link
 from tfctl.runtime import activity
-from tfctl.supervisor import Link
 
 #: The sections of the help. Each has its verbs, and their files in `commands/`.
 _SECTIONS = {
     "Main commands": {
-        "import": "import_graph",
+        "import": "importing",
         "stage": "stage",
         "read-records": "read_records",
         "pipeline": "pipeline",
     },
     "Graphs and checkpoints": {
-        "inspect": "inspect_graph",
+        "inspect": "inspect",
         "run": "run",
         "convert": "convert",
         "diff": "diff",

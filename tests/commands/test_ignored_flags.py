@@ -6,7 +6,7 @@ from driving import CLASSIFIER, SHAPE_FIELDS, SHAPES, TRAINED, cli, spawn, write
 
 from tfctl.cli import build_app
 from tfctl.commands.job import Job
-from tfctl.supervisor import Link
+from tfctl.process.supervisor import Link
 
 IMPORT = ("import", CLASSIFIER)
 RUN = ("run", CLASSIFIER, "--feed", "x=ones")

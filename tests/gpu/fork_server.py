@@ -11,9 +11,9 @@ import sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from tfctl.cli import main
+from tfctl.running import run_graph  # noqa: F401 - so that each fork need not
 from tfctl.runtime import protos, wheel
-from tfctl.tasks import read_records, run  # noqa: F401 - so that each fork need not
-from tfctl.tasks.stage import pipeline  # noqa: F401
+from tfctl.staging import stage as pipeline  # noqa: F401
 
 MOST_SECONDS = 60
 

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 from oracle import graph_file, load, v1
 
+from tfctl.buffers.area_ops import Area, AreaOps
 from tfctl.runtime import dtypes, protos
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
-from tfctl.staging.area import Area, AreaOps
 
 LONG = b"a string too long to fit inside its header \0\xff"
 

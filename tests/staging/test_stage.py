@@ -10,7 +10,7 @@ from oracle import evaluate, graph_file, load, v1
 from PIL import Image
 
 from tfctl.runtime import dtypes, registry
-from tfctl.staging.supplies.items import Keys
+from tfctl.staging.items.keys import Keys
 
 
 def test_defaults():

@@ -42,8 +42,8 @@ def command(
     """
     if (log is None) == (not size):
         raise usage("give either a LOG or --size requests", "For example: tfctl alloc --size 64MiB --limit 128MiB")
-    from tfctl.display.views.allocations import show_alloc
-    from tfctl.tasks.alloc import AllocRequest, alloc
+    from tfctl.commands.views.allocations import show_alloc
+    from tfctl.memory.alloc import AllocRequest, alloc
 
     request = AllocRequest(
         log=log,

@@ -58,8 +58,8 @@ def command(
         if output is None or output.endswith((".npy", ".npz")) or output == "-":
             raise usage(f"{edit} writes a new checkpoint", "Give its prefix with -o, such as -o new/model.", "-o")
     job.allow(overwrite=overwrite)
-    from tfctl.display.views.checkpoints import show_checkpoint
-    from tfctl.tasks.checkpoint import CheckpointRequest, checkpoint
+    from tfctl.checkpoints.checkpoint import CheckpointRequest, checkpoint
+    from tfctl.commands.views.checkpoints import show_checkpoint
 
     request = CheckpointRequest(
         path=path,

@@ -85,9 +85,9 @@ def command(
     from tfctl.runtime import wheel
 
     wheel.preload("numpy")
-    from tfctl.display.views.conversion import show_conversion
-    from tfctl.tasks.convert.request import ConvertRequest
-    from tfctl.tasks.convert.task import convert
+    from tfctl.commands.views.conversion import show_conversion
+    from tfctl.converting.convert import convert
+    from tfctl.converting.options import ConvertRequest
 
     request = ConvertRequest(
         graph=graph,

@@ -9,8 +9,8 @@ def command(job: Job, target: Target = "") -> object:
     Example:
       tfctl devices --json
     """
-    from tfctl.display.views.devices import show_devices
-    from tfctl.tasks.devices import list_devices
+    from tfctl.commands.views.devices import show_devices
+    from tfctl.runtime.device_report import list_devices
 
     job.view = show_devices
     return list_devices(target)

@@ -61,9 +61,9 @@ def command(
         refuse("without --run", locate=locate, repro=repro, values_only=values_only)
     if not ((atol or 0) >= 0 and (rtol or 0) >= 0):
         raise usage("--atol and --rtol must be 0 or more")
-    from tfctl.display.views.differences import show_diff
-    from tfctl.tasks.diff.task import DiffRequest, diff
-    from tfctl.tasks.diff.trial import TrialRequest
+    from tfctl.commands.views.differences import show_diff
+    from tfctl.comparing.diff import DiffRequest, diff
+    from tfctl.comparing.trial import TrialRequest
 
     trial = TrialRequest(
         feeds=feeds_from(job, feed),

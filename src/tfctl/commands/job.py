@@ -6,8 +6,8 @@ from typing import Any
 from tfctl.display import console
 from tfctl.files.outputs import descriptor_of
 from tfctl.findings import Finding, usage
-from tfctl.supervisor import Link
-from tfctl.tasks.context import Context
+from tfctl.process.context import Context
+from tfctl.process.supervisor import Link
 
 
 class Job:

@@ -72,11 +72,11 @@ def command(
     from tfctl.runtime import wheel
 
     wheel.preload("numpy")
+    from tfctl.commands.views.pipelines import gauge, show_pipeline
     from tfctl.display.drawing.plots import save_levels
-    from tfctl.display.views.pipelines import gauge, show_pipeline
-    from tfctl.pipelines.report import PipelineReport
-    from tfctl.tasks.pipeline.request import PipelineRequest
-    from tfctl.tasks.pipeline.task import Surroundings, run_pipeline
+    from tfctl.pipelines.measure import Surroundings, run_pipeline
+    from tfctl.pipelines.options import PipelineRequest
+    from tfctl.pipelines.verdict import PipelineReport
 
     check_duration(consume_ms, "--consume-ms", may_be_zero=True)
     if more_files and not files:

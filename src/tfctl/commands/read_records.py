@@ -91,11 +91,11 @@ def command(
     asked_layout = layout.request()
     if asked_layout.says_record_size or asked_layout.preset:  # TFRecords are read without TensorFlow
         wheel.preload("numpy", "hashlib", "fastcrc", "isal.isal_zlib")
+    from tfctl.commands.views.records import show_records
     from tfctl.display.drawing.plots import save_preview
     from tfctl.display.progress import progress_bar
-    from tfctl.display.views.records import show_records
+    from tfctl.records.read_records import RecordsRequest, read_records
     from tfctl.records.sources.selection import Selection
-    from tfctl.tasks.read_records.reading import RecordsRequest, read_records
 
     request = RecordsRequest(
         files=files,

@@ -104,13 +104,13 @@ def command(
 
     if not memory and memory_limit is None and log_allocations is None:  # these have settings to make first
         wheel.preload("numpy")
-    from tfctl.display.views.runs import show_run
-    from tfctl.graphs.execution.feeds.normalization import Normalization
-    from tfctl.graphs.execution.request import ModelRequest
+    from tfctl.commands.views.runs import show_run
+    from tfctl.execution.feeds.normalization import Normalization
+    from tfctl.execution.resolving import ModelRequest
     from tfctl.memory.usage import limit_in_mib
+    from tfctl.running.options import RunRequest
+    from tfctl.running.run_graph import run_graph
     from tfctl.runtime.settings import GpuOptions
-    from tfctl.tasks.run.request import RunRequest
-    from tfctl.tasks.run.task import run_graph
 
     limit = 0 if memory_limit is None else limit_in_mib(parse_size(memory_limit, "--memory-limit"), "--memory-limit")
     if place.target:

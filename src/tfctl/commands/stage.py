@@ -13,14 +13,14 @@ from tfctl.findings import usage
 from tfctl.notation import flag, parse_integer
 
 if TYPE_CHECKING:
+    from tfctl.staging.options import Site
     from tfctl.staging.report import StageReport
-    from tfctl.tasks.stage.request import Site
 
 _MODES = "Other ways to run"
 
 
 def _site(job: Job, area: AreaFlags, place: PlaceFlags) -> "Site":
-    from tfctl.tasks.stage.request import Site
+    from tfctl.staging.options import Site
 
     if place.target:
         job.link.unwind_when_stopped()  # so that the server's area is cleared
@@ -28,9 +28,9 @@ def _site(job: Job, area: AreaFlags, place: PlaceFlags) -> "Site":
 
 
 def _script(job: Job, path: str, area: AreaFlags, place: PlaceFlags, emit_graph: str | None) -> object:
-    from tfctl.display.views.staging import show_script
-    from tfctl.tasks.stage.request import ScriptRequest
-    from tfctl.tasks.stage.script import stage_script
+    from tfctl.commands.views.staging import show_script
+    from tfctl.staging.options import ScriptRequest
+    from tfctl.staging.scripts.run_script import stage_script
 
     request = ScriptRequest(site=_site(job, area, place), path=path, tensors=area.tensors(), emit_graph=emit_graph)
     job.view = show_script
@@ -143,9 +143,9 @@ def command(
     from tfctl.runtime import wheel
 
     wheel.preload("numpy", "statistics")
-    from tfctl.display.views.staging import gauge, show_pipeline
-    from tfctl.tasks.stage.pipeline import stage_pipeline
-    from tfctl.tasks.stage.request import PipelineRequest
+    from tfctl.commands.views.staging import gauge, show_pipeline
+    from tfctl.staging.options import PipelineRequest
+    from tfctl.staging.stage import stage_pipeline
 
     request = PipelineRequest(
         site=_site(job, area, place),

@@ -22,7 +22,7 @@ def command(
       tfctl warm -- ./check_models.sh
       tfctl warm
     """
-    from tfctl.warm.host import WarmRequest, warm
+    from tfctl.process.warm.host import WarmRequest, warm
 
     request = WarmRequest(
         command=words or (),

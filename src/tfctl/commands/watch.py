@@ -6,11 +6,11 @@ from tfctl.commands.job import Job
 from tfctl.commands.parsing import argument, check_duration, flags_of, option
 
 if TYPE_CHECKING:
-    from tfctl.tasks.watch import DescribedArea
+    from tfctl.watching.watch import DescribedArea
 
 
 def _described(area: AreaFlags) -> "DescribedArea":
-    from tfctl.tasks.watch import DescribedArea
+    from tfctl.watching.watch import DescribedArea
 
     defaulted = []
     if area.capacity is None and area.memory_limit is None:
@@ -62,8 +62,8 @@ def command(
         count = 1
     if count == 1:
         job.refuse(["--interval"], "on a single sample", "Ask for more, as with --count 10.")
-    from tfctl.display.views.watching import show_samples, show_watch
-    from tfctl.tasks.watch import AreasOfGraph, DescribedArea, WatchRequest, watch
+    from tfctl.commands.views.watching import show_samples, show_watch
+    from tfctl.watching.watch import AreasOfGraph, DescribedArea, WatchRequest, watch
 
     areas: DescribedArea | AreasOfGraph
     if graph is None:

@@ -1,1 +1,1 @@
-"""Graphs. Imports point down this list: execution, passes, analysis, formats, ir."""
+"""Graphs. Imports point down this list: loading, names, passes, analysis, formats, ir."""

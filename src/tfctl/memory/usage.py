@@ -11,8 +11,8 @@ from itertools import chain
 
 from tfctl.files.outputs import FileOutput
 from tfctl.findings import Exit, Finding, TfctlError, error, usage
+from tfctl.memory.crash_reporter import understudy
 from tfctl.memory.events import LOG_MODULES, MAX_REQUEST_BYTES, Event, from_native_log, names_gpu_allocator, write_log
-from tfctl.memory.understudy import understudy
 from tfctl.notation import MIB, listing, show_size
 from tfctl.runtime import native_log, settings
 from tfctl.runtime.graph import Graph

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tfctl.findings import Finding, note, usage
 from tfctl.graphs.analysis.calls import calls_in
 from tfctl.graphs.analysis.endpoints import likely_endpoints
-from tfctl.graphs.analysis.pipeline_parts.buffers import Kind, find_buffers
+from tfctl.graphs.analysis.resources import Kind, find_buffers
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute

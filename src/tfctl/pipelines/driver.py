@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from tfctl.buffers.history import BufferUse
+from tfctl.execution.runner import Runner
 from tfctl.files.npy import Array
 from tfctl.files.perfetto import Trace
 from tfctl.findings import Finding
-from tfctl.graphs.execution.runner import Runner
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.pipelines.batch import products_with_weights
 from tfctl.pipelines.chain import Stage
 from tfctl.pipelines.feeders import Feeders
 from tfctl.pipelines.layout import Layout, Link
-from tfctl.pipelines.levels import BufferUse
 from tfctl.pipelines.overlap import no_overlap
 from tfctl.pipelines.queue_stages import reader_stage, stages_of
 from tfctl.pipelines.sampler import Sampler

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
+from tfctl.buffers.observing.probes import Probe
+from tfctl.execution.runner import Runner
 from tfctl.files.npy import Array
-from tfctl.graphs.analysis.pipeline_parts.buffers import Kind
-from tfctl.graphs.execution.hangs.probes import Probe
-from tfctl.graphs.execution.runner import Runner
+from tfctl.graphs.analysis.resources import Kind
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir.traits import Role
 from tfctl.pipelines.layout import Layout, Link

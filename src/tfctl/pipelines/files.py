@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from tfctl.findings import bad_file, usage
-from tfctl.graphs.analysis.pipeline_parts.file_lists import FileList, FileName, file_lists
+from tfctl.graphs.analysis.file_lists import FileList, FileName, file_lists
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.passes.for_runs.replace_files import replace_files

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from tfctl.graphs.analysis.pipeline_parts.buffers import Buffer, Kind, find_buffers
+from tfctl.graphs.analysis.resources import Buffer, Kind, find_buffers
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from tfctl.findings import Finding, note
-from tfctl.graphs.analysis.pipeline_parts.buffers import Kind, Use, variable_uses
+from tfctl.graphs.analysis.resources import Kind, Use, variable_uses
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.index import GraphIndex

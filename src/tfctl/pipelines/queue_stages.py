@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from tfctl.graphs.analysis.pipeline_parts.buffers import Kind
-from tfctl.graphs.execution.hangs.probes import Probe
-from tfctl.graphs.execution.hangs.watchdog import Count
+from tfctl.buffers.observing.probes import Probe
+from tfctl.buffers.observing.watchdog import Count
+from tfctl.graphs.analysis.resources import Kind
 from tfctl.graphs.ir import traits
 from tfctl.notation import count
 from tfctl.pipelines.chain import Stage

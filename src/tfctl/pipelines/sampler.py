@@ -6,13 +6,13 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 
+from tfctl.buffers.history import BufferUse, Levels
+from tfctl.buffers.observing.probes import Probe
+from tfctl.buffers.observing.watchdog import Count
+from tfctl.execution.runner import Runner
 from tfctl.files.perfetto import Trace
-from tfctl.graphs.execution.hangs.probes import Probe
-from tfctl.graphs.execution.hangs.watchdog import Count
-from tfctl.graphs.execution.runner import Runner
 from tfctl.pipelines.chain import Chain, Level, Stage
 from tfctl.pipelines.layout import Layout, Link
-from tfctl.pipelines.levels import BufferUse, Levels
 from tfctl.pipelines.tf_data.measuring import DatasetMeter
 from tfctl.runtime import protos
 from tfctl.runtime.session import Call

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from tfctl.graphs.execution import profiles
-from tfctl.graphs.execution.runner import Step
+from tfctl.execution import profiles
+from tfctl.execution.runner import Step
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.runtime.tensors import Tensor

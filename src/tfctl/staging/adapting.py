@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tfctl.execution.feeds.fitting import CHANNELS_LAST, Fit, fit_shape
+from tfctl.execution.feeds.normalization import Normalization
 from tfctl.findings import usage
 from tfctl.graphs.analysis.features import ExampleSpec
 from tfctl.graphs.analysis.shapes import describe
-from tfctl.graphs.execution.feeds.fitting import CHANNELS_LAST, Fit, fit_shape
-from tfctl.graphs.execution.feeds.normalization import Normalization
 from tfctl.notation import show_shape
 from tfctl.records.sources.graph_decoding import add_exact_cast
 from tfctl.runtime import dtypes

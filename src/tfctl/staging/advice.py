@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from tfctl.buffers.area_ops import Area
 from tfctl.findings import Finding, note, warning
 from tfctl.notation import MIB, count, listing, show_size
-from tfctl.staging.area import Area
 from tfctl.staging.deadlocks import room_needed, show_keys
+from tfctl.staging.items.source import Supply
 from tfctl.staging.meter import Meter
 from tfctl.staging.report import Workers
-from tfctl.staging.supplies.supply import Supply
 
 #: An area that holds this much, by either measure, is worth bounding.
 _MANY_BYTES, _MANY_ITEMS = 4 * MIB, 10_000

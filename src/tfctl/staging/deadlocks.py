@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
+from tfctl.buffers.area_ops import Area
 from tfctl.findings import Finding, error
 from tfctl.notation import listing, show_size
-from tfctl.staging.area import Area
 from tfctl.staging.drivers.gated import Deadlock
+from tfctl.staging.items.source import Supply
 from tfctl.staging.report import Workers
-from tfctl.staging.supplies.supply import Supply
 
 
 @dataclass(frozen=True)

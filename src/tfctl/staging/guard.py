@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from tfctl.buffers.area_ops import Area, AreaOps
 from tfctl.findings import Exit, TfctlError, error, usage
 from tfctl.notation import count, flag
 from tfctl.runtime.session import Session
-from tfctl.staging.area import Area, AreaOps
 
 _PATIENCE_SECONDS = 1.5
 _SLOWEST_BYTES_PER_SECOND = 5e6

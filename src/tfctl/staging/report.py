@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tfctl.buffers.area_ops import Area
 from tfctl.findings import NOT_IN_JSON, Finding
 from tfctl.runtime.tensor_report import TensorReport
-from tfctl.staging.area import Area
 
 #: In a shorter run, starting up and winding down decide who waits.
 FEWEST_ITEMS_TO_JUDGE = 20

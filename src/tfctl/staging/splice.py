@@ -6,13 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tfctl.execution.feeds.values import Feeding, parse_feeds
+from tfctl.execution.resolving import ModelRequest, resolve
+from tfctl.execution.runner import Host
 from tfctl.findings import Finding, usage
 from tfctl.graphs.analysis.endpoints import likely_endpoints
 from tfctl.graphs.analysis.features import Feature, features_of, with_features
 from tfctl.graphs.analysis.shapes import describe
-from tfctl.graphs.execution.feeds.values import Feeding, parse_feeds
-from tfctl.graphs.execution.request import ModelRequest, resolve
-from tfctl.graphs.execution.runner import Host
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.notation import flag
@@ -23,7 +23,7 @@ from tfctl.runtime.graph import Ref, TensorSpec
 from tfctl.staging.adapting import Adapting, adapt
 
 if TYPE_CHECKING:
-    from tfctl.staging.supplies.supply import Supply
+    from tfctl.staging.items.source import Supply
 
 _SCOPE = "model"
 _RECORD = re.compile(r"record(?:\.(.+))?")

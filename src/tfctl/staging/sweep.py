@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tfctl.findings import as_warnings, usage
 from tfctl.staging.meter import Meter
-from tfctl.staging.pipeline import Pipeline, run_once
+from tfctl.staging.one_area import Pipeline, run_once
 from tfctl.staging.ranking import by_size, choose
 from tfctl.staging.report import FEWEST_ITEMS_TO_JUDGE, StageReport, SweepRow
 

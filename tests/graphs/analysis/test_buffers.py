@@ -1,7 +1,7 @@
 import tensorflow as tf
 from oracle import editor_of, v1
 
-from tfctl.graphs.analysis.pipeline_parts.buffers import find_buffers, table_initializers
+from tfctl.graphs.analysis.resources import find_buffers, table_initializers
 from tfctl.graphs.ir.traits import Role
 
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from oracle import v1
 from tensorflow.python.framework import function
 
+from tfctl.execution.feeds.examples import first_misfit
 from tfctl.graphs.analysis.features import parsed_features
-from tfctl.graphs.execution.feeds.examples import first_misfit
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.runtime import protos
 from tfctl.runtime.graph import Ref

@@ -7,8 +7,8 @@ from tfctl.commands.parsing import option
 from tfctl.notation import parse_size
 
 if TYPE_CHECKING:
-    from tfctl.staging.area import Area
-    from tfctl.staging.supplies.items import ItemTensor
+    from tfctl.buffers.area_ops import Area
+    from tfctl.staging.items.keys import ItemTensor
 
 AREA = "The area"
 
@@ -31,7 +31,7 @@ class AreaFlags:
     ] = None
 
     def area(self) -> "Area":
-        from tfctl.staging.area import Area
+        from tfctl.buffers.area_ops import Area
 
         name = "tfctl" if self.shared_name is None else self.shared_name
         limit = parse_size(self.memory_limit or "0", "--memory-limit")
@@ -40,6 +40,6 @@ class AreaFlags:
         ).checked()
 
     def tensors(self) -> "list[ItemTensor]":
-        from tfctl.staging.supplies.items import parse_tensors
+        from tfctl.staging.items.keys import parse_tensors
 
         return parse_tensors(self.tensor or ["float32"])

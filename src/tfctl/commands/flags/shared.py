@@ -7,8 +7,8 @@ from tfctl.commands.flags.choices import GraphFormat, choice
 from tfctl.commands.job import Job
 from tfctl.commands.parsing import argument, option, switch
 from tfctl.findings import usage
+from tfctl.graphs.loading import LoadOptions
 from tfctl.notation import split_assignment
-from tfctl.tasks.loading import LoadOptions
 
 LOADING, PLACE, OUTPUT = "Loading a graph", "Where it runs", "Output"
 

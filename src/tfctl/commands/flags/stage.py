@@ -12,8 +12,8 @@ from tfctl.commands.parsing import check_duration, option, switch
 from tfctl.findings import usage
 
 if TYPE_CHECKING:
+    from tfctl.staging.options import GeneratedItems, ModelBehind, RecordItems
     from tfctl.staging.report import Workers
-    from tfctl.tasks.stage.request import GeneratedItems, ModelBehind, RecordItems
 
 _ITEMS = "What is put"
 _WORKERS = "Producers and consumers"
@@ -58,8 +58,8 @@ class ItemFlags:
     salvage: Annotated[bool, switch("--salvage", "Use what is sound of a damaged or ill-fitting file.", _ITEMS)] = False
 
     def request(self, area: AreaFlags, layout: LayoutFlags, more_files: list[str]) -> "GeneratedItems | RecordItems":
-        from tfctl.staging.supplies.items import Keys
-        from tfctl.tasks.stage.request import GeneratedItems, RecordItems
+        from tfctl.staging.items.keys import Keys
+        from tfctl.staging.options import GeneratedItems, RecordItems
 
         if not self.records:
             layout_given = vars(layout) | {"encoding": layout.encoding != "auto"}
@@ -177,9 +177,9 @@ class ModelFlags:
     def request(self, job: Job, loading: GraphFlags) -> "ModelBehind | None":
         if self.graph is None:
             return None
-        from tfctl.graphs.execution.feeds.normalization import Normalization
-        from tfctl.graphs.execution.request import ModelRequest
-        from tfctl.tasks.stage.request import ModelBehind
+        from tfctl.execution.feeds.normalization import Normalization
+        from tfctl.execution.resolving import ModelRequest
+        from tfctl.staging.options import ModelBehind
 
         request = ModelRequest(
             feeds=feeds_from(job, self.feed),

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tfctl.tasks.inspect_graph.picture.report import Picture
+    from tfctl.inspecting.picture.elements import Picture
 
 #: A picture with no more rows than this stays in one column.
 _SHORT = 13

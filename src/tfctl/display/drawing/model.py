@@ -15,7 +15,7 @@ from tfctl.findings import printable
 from tfctl.notation import Shape, count, show_shape
 
 if TYPE_CHECKING:
-    from tfctl.tasks.inspect_graph.picture.report import Box, Link, Picture
+    from tfctl.inspecting.picture.elements import Box, Link, Picture
 
 _INK, _SOFT_INK, _LINE, _ALARM, _NOTE = "#1f2933", "#52606d", "#8793a0", "#c62828", "#1d5fa8"
 #: The fill and the outline of each kind of box.

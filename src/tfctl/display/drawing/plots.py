@@ -14,7 +14,7 @@ from tfctl.files.suffixes import picture_format
 from tfctl.findings import printable
 
 if TYPE_CHECKING:
-    from tfctl.pipelines.report import PipelineReport
+    from tfctl.pipelines.verdict import PipelineReport
     from tfctl.records.sample import Sample
     from tfctl.staging.report import StageReport
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tfctl.findings import Exit, TfctlError, usage
-from tfctl.graphs.analysis.pipeline_parts.datasets import serialized_dataset
+from tfctl.graphs.analysis.datasets import serialized_dataset
 from tfctl.graphs.analysis.roles import Roles
 from tfctl.graphs.formats.model import Model, Signature
 from tfctl.graphs.formats.object_graph import missing_signature

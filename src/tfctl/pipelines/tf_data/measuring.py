@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tfctl.findings import Finding, note
-from tfctl.graphs.analysis.pipeline_parts.datasets import Datasets
+from tfctl.graphs.analysis.datasets import Datasets
 from tfctl.graphs.analysis.strings import Place
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.editor import Editor
 from tfctl.notation import listing
 from tfctl.pipelines.chain import Chain, Level, Stage
-from tfctl.pipelines.tf_data.cures import cure
+from tfctl.pipelines.tf_data.advice import cure
 from tfctl.pipelines.tf_data.kinds import kind_of_op
 from tfctl.pipelines.tf_data.tallies import FUSED, Tallies, Tally
 from tfctl.runtime import protos, registry

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tfctl.findings import bad_file
-from tfctl.graphs.analysis.pipeline_parts.datasets import Datasets, serialized_dataset
+from tfctl.graphs.analysis.datasets import Datasets, serialized_dataset
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute

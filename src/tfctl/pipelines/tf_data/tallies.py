@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
-from tfctl.graphs.analysis.pipeline_parts.datasets import Datasets
+from tfctl.graphs.analysis.datasets import Datasets
 from tfctl.graphs.analysis.strings import Place
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.walk import walk

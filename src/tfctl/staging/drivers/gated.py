@@ -14,16 +14,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from tfctl.buffers.area_ops import Area
 from tfctl.files.perfetto import Trace
-from tfctl.staging.area import Area
 from tfctl.staging.drivers.delays import delays
 from tfctl.staging.drivers.single_ops import SingleOps
 from tfctl.staging.drivers.spans import trace_op
 from tfctl.staging.drivers.threads import run_all
+from tfctl.staging.items.source import Item
 from tfctl.staging.meter import Meter
 from tfctl.staging.outputs.results import Deliver
 from tfctl.staging.report import Workers
-from tfctl.staging.supplies.supply import Item
 
 _POLL_SECONDS = 0.0005
 

@@ -8,16 +8,16 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tfctl.buffers.area_ops import Area, AreaOps, device_of_area
 from tfctl.files.npy import Array
 from tfctl.runtime import protos
 from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Graph, Ref
 from tfctl.runtime.session import Call, Session
-from tfctl.staging.area import Area, AreaOps, device_of_area
 from tfctl.staging.copies import CopyTimer
 from tfctl.staging.guard import Guard
-from tfctl.staging.supplies.supply import Item, Supply
+from tfctl.staging.items.source import Item, Supply
 
 if TYPE_CHECKING:
     from tfctl.staging.splice import Splice
@@ -82,7 +82,7 @@ class PipelineGraph:
     def graph_def(self) -> protos.GraphDef:
         if self._model is None:
             return Graph(self._builder.graph_def).to_graph_def()
-        from tfctl.graphs.execution.runner import import_plan
+        from tfctl.execution.runner import import_plan
         from tfctl.graphs.formats.companions import typed_assets
         from tfctl.graphs.ir.editor import Editor
         from tfctl.graphs.passes.bake_assets import bake_assets
@@ -104,7 +104,7 @@ class PipelineGraph:
             with Session(Graph(self._builder.graph_def), config, self._place.target) as session:
                 yield session
             return
-        from tfctl.graphs.execution.runner import Runner
+        from tfctl.execution.runner import Runner
 
         plan, host = self._model
         config.ClearField("graph_options")  # a model gets TensorFlow's usual optimisers

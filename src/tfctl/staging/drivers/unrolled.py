@@ -15,6 +15,7 @@ from functools import partial
 
 import numpy as np
 
+from tfctl.buffers.area_ops import Area, AreaOps, device_of_area
 from tfctl.files.npy import Array
 from tfctl.files.perfetto import Trace
 from tfctl.notation import MIB
@@ -23,14 +24,13 @@ from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Call, Session
-from tfctl.staging.area import Area, AreaOps, device_of_area
 from tfctl.staging.drivers.key_waits import KeyWaits
 from tfctl.staging.drivers.spans import trace_op
 from tfctl.staging.drivers.threads import run_all
+from tfctl.staging.items.generated import add_filled
+from tfctl.staging.items.source import Supply
 from tfctl.staging.meter import Meter
 from tfctl.staging.report import Workers
-from tfctl.staging.supplies.generated import add_filled
-from tfctl.staging.supplies.supply import Supply
 
 _MOST_STEPS, _MOST_RUN_BYTES = 128, 4 * MIB
 #: An op that takes this many times as long as the quick ones of its run was waiting.

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from tfctl.files.npy import Array
 from tfctl.findings import TfctlError
+from tfctl.staging.items.source import Item, Supply
 from tfctl.staging.outputs.fetched import Fetched
 from tfctl.staging.report import FetchedTensor
-from tfctl.staging.supplies.supply import Item, Supply
 
 if TYPE_CHECKING:
     from tfctl.staging.outputs.scoring import Scorer

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from tfctl.buffers.area_model import AreaModel, Wait, identity
+from tfctl.buffers.area_ops import Area
 from tfctl.findings import Finding, error
 from tfctl.notation import listing
-from tfctl.staging.area import Area
 from tfctl.staging.deadlocks import show_keys
-from tfctl.staging.scripts.area_model import AreaModel, Wait, identity
 from tfctl.staging.scripts.parser import Script, Step
 
 

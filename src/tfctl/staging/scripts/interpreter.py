@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
+from tfctl.buffers.area_model import AreaModel, charge, empty_models, identity
+from tfctl.buffers.area_ops import device_of_area
 from tfctl.files.npy import Array
 from tfctl.findings import Exit, Finding, TfctlError, error, note, usage, warning
 from tfctl.notation import GIB, count, listing, show_size
@@ -14,12 +16,10 @@ from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
 from tfctl.runtime.tensor_report import SHOWN_VALUES
-from tfctl.staging.area import device_of_area
 from tfctl.staging.guard import borrowed
-from tfctl.staging.scripts.area_model import AreaModel, charge, empty_models, identity
 from tfctl.staging.scripts.hangs import explain_hang
 from tfctl.staging.scripts.parser import Script, Step
-from tfctl.staging.scripts.report import MAX_LISTED_ELEMENTS, ScriptReport, StepResult, ValueLister
+from tfctl.staging.scripts.results import MAX_LISTED_ELEMENTS, ScriptReport, StepResult, ValueLister
 from tfctl.staging.scripts.script_graph import AreaNodes, ScriptGraph
 
 MAX_HELD_BYTES = 4 * GIB

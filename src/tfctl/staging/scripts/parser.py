@@ -6,14 +6,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tfctl.buffers.area_ops import Area
 from tfctl.files import formats
 from tfctl.files.inputs import decode_text, label, read_all
 from tfctl.findings import Exit, Finding, TfctlError, bad_file, usage
 from tfctl.notation import MIB, count, did_you_mean, parse_integer, show_size
 from tfctl.runtime.graph import TensorSpec
-from tfctl.staging.area import Area
+from tfctl.staging.items.keys import MAX_ITEM_BYTES, ItemTensor
 from tfctl.staging.scripts.step_values import Value, ValueChecker
-from tfctl.staging.supplies.items import MAX_ITEM_BYTES, ItemTensor
 
 MAX_BYTES = 16 * MIB
 MAX_AREAS = 256

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tfctl.buffers.area_model import identity
+from tfctl.buffers.area_ops import Area, AreaOps
 from tfctl.runtime.builder import Builder
-from tfctl.staging.area import Area, AreaOps
 from tfctl.staging.guard import Guard
-from tfctl.staging.scripts.area_model import identity
 from tfctl.staging.scripts.parser import Script, Step
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from tfctl.execution.feeds.values import parse_value
 from tfctl.files.npy import Array
 from tfctl.findings import usage
-from tfctl.graphs.execution.feeds.values import parse_value
 from tfctl.notation import compatible, parse_full_shape, show_shape
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import TensorSpec

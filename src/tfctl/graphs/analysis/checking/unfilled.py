@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tfctl.findings import Finding, warning
 from tfctl.graphs.analysis.checking.faults import convert_command
-from tfctl.graphs.analysis.pipeline_parts.buffers import Buffer, Kind, find_buffers
+from tfctl.graphs.analysis.resources import Buffer, Kind, find_buffers
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.index import GraphIndex

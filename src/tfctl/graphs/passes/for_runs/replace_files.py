@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tfctl.findings import usage
-from tfctl.graphs.analysis.pipeline_parts.file_lists import FileList
+from tfctl.graphs.analysis.file_lists import FileList
 from tfctl.graphs.analysis.strings import Place
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute

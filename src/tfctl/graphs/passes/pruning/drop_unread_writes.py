@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tfctl.graphs.analysis.dataflow import ops_with_effect, value_sources
-from tfctl.graphs.analysis.pipeline_parts.buffers import variable_uses
+from tfctl.graphs.analysis.resources import variable_uses
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import text_attribute
 from tfctl.graphs.ir.editor import Editor

@@ -1,0 +1,117 @@
+"""`tfctl diff`: two graphs compared by structure or by what they compute, or two checkpoints by their variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from tfctl.checkpoints.index import Checkpoint, open_checkpoint
+from tfctl.checkpoints.object_graph import RECORD_KEY
+from tfctl.checkpoints.recognising import names_checkpoint
+from tfctl.comparing import around
+from tfctl.comparing.locate.search import FirstDifference
+from tfctl.comparing.outputs import compare_outputs
+from tfctl.comparing.structure import compare_structure
+from tfctl.comparing.trial import OutputDifference, TrialRequest
+from tfctl.comparing.variables import NO_VARIABLES, VariableDifferences, compare_checkpoints, compare_variables
+from tfctl.execution.blame.repro import Repro
+from tfctl.findings import NOT_IN_JSON, Finding, bad_file, error
+from tfctl.graphs.analysis.differences import NO_DIFFERENCES, Changed, Differences
+from tfctl.graphs.formats.companions import own_checkpoint
+from tfctl.graphs.loading import LoadOptions, load_model, load_models
+from tfctl.notation import count, listing
+from tfctl.process.context import Context
+
+
+@dataclass(frozen=True)
+class DiffRequest:
+    a: str
+    b: str
+    loading: LoadOptions
+    #: With it, the outputs alone decide.
+    trial: TrialRequest | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiffReport:
+    added: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    changed: list[Changed] = field(default_factory=list)
+    functions: Differences = NO_DIFFERENCES
+    variables: VariableDifferences = NO_VARIABLES
+    signatures: Differences = NO_DIFFERENCES
+    assets: Differences = NO_DIFFERENCES
+    outputs: list[OutputDifference] = field(default_factory=list)
+    first_difference: FirstDifference | None = None
+    repro: Repro | None = None
+    findings: list[Finding]
+    #: The functions whose changes are among those of the nodes too.
+    expanded: list[str] = field(default_factory=list, metadata=NOT_IN_JSON)
+    #: If checkpoints were compared, the number of tensors in the first.
+    checkpoint_tensors: int | None = field(default=None, metadata=NOT_IN_JSON)
+
+
+def _summed_up(part: Differences, noun: str) -> str:
+    if noun in ("node", "function"):
+        return count(len(part), noun)
+    first, second = [*part.removed, *(change.name for change in part.changed)], part.added
+    if isinstance(part, VariableDifferences):
+        first, second = [part.names_a.get(key, key) for key in first], [part.names_b.get(key, key) for key in second]
+    names = dict.fromkeys([*first, *second])
+    return f"{count(len(part), noun)} ({listing(names, 3)})"
+
+
+def _checkpoint(path: str, other: str, loading: LoadOptions, context: Context) -> Checkpoint:
+    """Beside a checkpoint, a model stands for its own."""
+    if names_checkpoint(path):
+        return open_checkpoint(path)
+    if checkpoint := own_checkpoint(load_model(path, loading, context)):
+        return checkpoint
+    message = f"{other} is a checkpoint, and {path} is a graph that comes with none"
+    raise bad_file("wrong-format", message, "Compare two checkpoints, or two graphs.", path)
+
+
+def _diff_checkpoints(request: DiffRequest, context: Context) -> DiffReport:
+    if request.trial:
+        path = request.a if names_checkpoint(request.a) else request.b
+        message = f"{path} is a checkpoint, which has no graph to run"
+        raise bad_file("wrong-format", message, "To compare the variables, leave out --run.", path)
+    first = _checkpoint(request.a, request.b, request.loading, context)
+    second = _checkpoint(request.b, request.a, request.loading, context)
+    variables = compare_checkpoints(first, second, context)
+    findings = (
+        [error("different", f"the checkpoints differ in {_summed_up(variables, 'variable')}")] if variables else []
+    )
+    return DiffReport(
+        variables=variables, findings=findings, checkpoint_tensors=len(first.tensors.keys() - {RECORD_KEY})
+    )
+
+
+def diff(request: DiffRequest, context: Context) -> DiffReport:
+    if names_checkpoint(request.a) or names_checkpoint(request.b):
+        return _diff_checkpoints(request, context)
+    a, b = load_models([request.a, request.b], request.loading, context)
+    structure = compare_structure(a, b)
+    nodes = structure.nodes
+    report = DiffReport(
+        added=nodes.added,
+        removed=nodes.removed,
+        changed=nodes.changed,
+        functions=structure.functions,
+        findings=list(structure.findings),
+        expanded=structure.expanded if nodes else [],
+    )
+    if request.trial:
+        return replace(report, **vars(compare_outputs((a, b), request.trial, context)))
+    variables = compare_variables(a, b, context)
+    signatures, assets = around.compare_signatures(a, b), around.compare_assets(a, b)
+    parts = {
+        "node": nodes,
+        "function": report.functions,
+        "variable": variables,
+        "signature": signatures,
+        "asset": assets,
+    }
+    if sizes := [_summed_up(part, noun) for noun, part in parts.items() if part]:
+        hint = "--run compares what they compute instead."
+        report.findings.append(error("different", f"the graphs differ in {listing(sizes)}", hint))
+    return replace(report, variables=variables, signatures=signatures, assets=assets)

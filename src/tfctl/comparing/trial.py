@@ -1,0 +1,248 @@
+"""Giving two graphs the same inputs, and running them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfctl.comparing.mismatch import likely_reason
+from tfctl.comparing.pairing import Pairing
+from tfctl.comparing.rounds import Round, Rounds
+from tfctl.execution.fed_failures import explaining_fed_failures
+from tfctl.execution.feeds.values import Feeding, has_made_up_shape, is_random, parse_value
+from tfctl.execution.permissions import permit
+from tfctl.execution.plan import Plan, make_plan
+from tfctl.execution.runner import Runner
+from tfctl.files.npy import Array, is_fractional, storable
+from tfctl.findings import Exit, TfctlError, error, usage
+from tfctl.graphs.analysis.dataflow import value_sources
+from tfctl.graphs.analysis.differences import distances
+from tfctl.graphs.analysis.features import features_of, taking, with_features
+from tfctl.graphs.analysis.id_domains import Domain, IdDomains, with_keys
+from tfctl.graphs.analysis.shapes import Specs
+from tfctl.graphs.analysis.strings import PickedStrings, Place
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.index import Scope
+from tfctl.graphs.passes.for_runs.seed_random_ops import seed_random_ops
+from tfctl.graphs.passes.inline import inlined
+from tfctl.notation import Shape, compatible, listing, show_shape
+from tfctl.process.context import Context
+from tfctl.runtime import dtypes
+from tfctl.runtime.devices import LOCAL_CPU
+from tfctl.runtime.graph import Ref, TensorSpec
+
+#: For each round, the value of each output.
+Results = list[dict[str, Array]]
+
+
+_TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class TrialRequest:
+    feeds: Sequence[tuple[str, str]] = ()
+    fetches: Sequence[str] = ()
+    signature: str | None = None
+    #: With None, each output gets the default that suits it.
+    atol: float | None = None
+    rtol: float | None = None
+    seed: int = 0
+    values_only: bool = False
+    locate: bool = False
+    repro: str | None = None
+
+    def tolerances(self, a: Array, b: Array) -> tuple[float, float]:
+        """Absolute and relative. By default integers get none, and a tiny output is judged by its own size."""
+        rtol = _TOLERANCE if is_fractional(a) or is_fractional(b) else 0.0
+        atol = rtol * min(1.0, float(max(_sizes(a).max(initial=0.0), _sizes(b).max(initial=0.0))))
+        return atol if self.atol is None else self.atol, rtol if self.rtol is None else self.rtol
+
+
+@dataclass(frozen=True)
+class OutputDifference:
+    name: str
+    #: None where the shapes differ, or the values are not numbers.
+    max_abs_diff: float | None
+    close: bool
+    shape_a: tuple[int, ...]
+    shape_b: tuple[int, ...]
+    #: Where it is a signature's output.
+    signature: str | None = None
+    key: str | None = None
+
+
+def _sizes(array: Array) -> Array:
+    if array.dtype == object:
+        return np.zeros(array.shape)
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(np.abs(storable(array) * 1.0).astype(np.float64), posinf=0.0)
+
+
+def _joint_shape(name: str, a: Shape, b: Shape) -> Shape:
+    """All that either graph knows of an input's shape."""
+    if not compatible(a, b):
+        message = f"{name} takes shape {show_shape(a)} in A and {show_shape(b)} in B, so they cannot get the same input"
+        raise TfctlError(Exit.NO, error("shape-mismatch", message, likely_reason(a, b, is_input=True), name))
+    if a is None or b is None:
+        return b if a is None else a
+    return tuple(mine or theirs or None for mine, theirs in zip(a, b, strict=True))
+
+
+class Trial:
+    def __init__(self, models: Sequence[Model], request: TrialRequest, context: Context) -> None:
+        self.request, self._context = request, context
+        self.pairing = pairing = Pairing(models, request.signature, request.feeds, request.fetches)
+        context.findings += pairing.findings
+        #: For each side, the spec of each input that it has.
+        self._specs = [self._input_specs(side) for side in (0, 1)]
+        joint = {name: self._joint_spec(name) for name in pairing.inputs}
+        self._given = [self._parse_feeds(specs) for specs in self._specs]
+        given = self._given[1] | self._given[0]
+        self.rounds = Rounds(joint, pairing.composites, given, self._domains(), self._pictures())
+        self._refuse_unused_feeds()
+        #: Whether any input is random.
+        self.is_seeded = len(pairing.inputs) > len(given) or any(map(is_random, pairing.given.values()))
+
+    def _refuse_unused_feeds(self) -> None:
+        """One model may well need a feed that the other has no use for."""
+        unused = set(self.pairing.given)
+        for side, model in enumerate(self.pairing.models):
+            needed, outputs = self._needed(side), self.outputs(side, self.pairing.outputs)
+            for name, ref in self.pairing.tensors(self.pairing.inputs, side).items():
+                is_own = model.index.ops[ref.node] in traits.INPUTS or self.pairing.key_of(name)
+                if is_own or ref in outputs or any(edge.node in needed for edge in model.index.readers_of(ref)):
+                    unused.discard(name)
+        if unused:
+            message = f"nothing that runs uses the feed {listing(sorted(unused))}"
+            raise usage(message, "Feed a tensor that the outputs depend on.", min(unused), "unused-feed")
+
+    def _input_specs(self, side: int) -> dict[str, TensorSpec]:
+        model, inputs = self.pairing.models[side], self.pairing.tensors(self.pairing.inputs, side)
+        specs, needed = Specs(model), self._needed(side)
+        return {name: with_features(specs[ref], model.index, needed) for name, ref in inputs.items()}
+
+    def _joint_spec(self, name: str) -> TensorSpec:
+        both = [specs[name] for specs in self._specs if name in specs]
+        shape = None if name in self.pairing.given else _joint_shape(name, both[0].shape, both[-1].shape)
+        return taking(TensorSpec(name, both[0].dtype, shape), (each for spec in both for each in features_of(spec)))
+
+    def _parse_feeds(self, specs: Mapping[str, TensorSpec]) -> dict[str, Array]:
+        """Under the pair's name, which seeds a random value."""
+        feeding = Feeding(findings=self._context.findings)
+        return {
+            name: parse_value(text, replace(specs[name], name=name), self.request.seed, feeding)
+            for name, text in self.pairing.given.items()
+            if name in specs
+        }
+
+    def _domains(self) -> dict[str, dict[str, Domain]]:
+        """A's ids, and the words of both."""
+        found = defaultdict[str, dict[str, Domain]](dict)
+        for side, model in enumerate(self.pairing.models):
+            inputs = self.pairing.tensors(self.pairing.inputs, side)
+            domains = IdDomains(model, self._needed(side), list(inputs.values()))
+            for name in inputs.keys() - self.pairing.given:
+                features = features_of(self._specs[side][name])
+                places = {each.name: each.output for each in features} or {"": Place(model.index, inputs[name])}
+                for part, place in places.items():
+                    if domain := place and domains.of(place):
+                        earlier = found[name].setdefault(part, domain)
+                        if earlier.keys:
+                            found[name][part] = with_keys([*earlier.keys, *domain.keys])
+        return dict(sorted(found.items()))
+
+    def _pictures(self) -> list[str]:
+        index = self.pairing.models[0].index
+        decoded = PickedStrings(index, self._needed(0)).decoded_by(traits.PICTURE_DECODERS)
+        inputs = self.pairing.tensors(self.pairing.inputs, 0)
+        return [name for name, ref in inputs.items() if Place(index, ref) in decoded]
+
+    def _needed(self, side: int) -> set[str]:
+        fed = list(self.pairing.tensors(self.pairing.inputs, side).values())
+        return self.pairing.models[side].index.needed_by(self.outputs(side, self.pairing.outputs), fed)
+
+    def outputs(self, side: int, names: Iterable[str]) -> list[Ref]:
+        return [ref for name in names if (ref := self.pairing.outputs[name][side])]
+
+    def sources(self, side: int, names: Iterable[str]) -> dict[Scope, set[str]]:
+        """The nodes whose values, and not only their shapes, these outputs are computed from."""
+        fed = set(self.pairing.tensors(self.pairing.inputs, side).values())
+        return value_sources(
+            self.pairing.models[side].index, self.outputs(side, names), fed=fed, stop=traits.SHAPE_ONLY
+        )
+
+    def values(self, side: int, round: Round) -> dict[Ref, Array]:
+        values = self.rounds.values(round, self.request.seed) | self._given[side]
+        return {
+            ref: values[name].astype(dtypes.to_numpy(self._specs[side][name].dtype), copy=False)
+            for name, ref in self.pairing.tensors(self.pairing.inputs, side).items()
+        }
+
+    def _feeds(self, side: int) -> dict[Ref, TensorSpec]:
+        return {Ref.parse(spec.name): spec for spec in self._specs[side].values()}
+
+    def permit(self, plan: Plan) -> None:
+        permit(plan, self._context, keeps_values=self.request.repro is not None)
+
+    def plan(self, side: int, seed: int | None = None, inline: bool = False) -> Plan:
+        """With a `seed`, it draws the same random numbers each time, and the same as its twin does."""
+        model = self.pairing.models[side]
+        if inline:
+            model = inlined(model, self._needed(side))
+        plan = make_plan(model, self._feeds(side), self.outputs(side, self.pairing.outputs), LOCAL_CPU)
+        self.permit(plan)
+        if seed is not None:
+            seed_random_ops(plan.editor, seed=seed, override=True)
+        return plan
+
+    @contextmanager
+    def running(
+        self, side: int, first: Round, seed: int | None = None
+    ) -> Iterator[Callable[[Round], dict[str, Array]]]:
+        """Gives a function that runs one round. A failure that ends the block is explained as that of `first`."""
+        plan, values = self.plan(side, seed), self.values(side, first)
+        specs, given = self._specs[side], self.pairing.given
+        made_up = {name for name in specs if name not in given or has_made_up_shape(given[name])}
+        with (
+            explaining_fed_failures(plan, LOCAL_CPU, values, specs, made_up=made_up),
+            Runner(plan, LOCAL_CPU, values=values) as runner,
+        ):
+
+            def run(round: Round) -> dict[str, Array]:
+                arrays = runner.run(self.values(side, round))
+                runner.check_shapes(arrays)
+                return dict(zip(self.pairing.outputs, arrays, strict=True))
+
+            yield run
+
+    def run(self, side: int, rounds: Sequence[Round], seed: int | None = None) -> Results:
+        with self.running(side, rounds[0], seed) as run:
+            return list(map(run, rounds))
+
+    def compare(self, name: str, a: Array, b: Array) -> OutputDifference:
+        if a.shape != b.shape or object in (a.dtype, b.dtype):
+            is_equal = a.shape == b.shape and a.dtype == b.dtype and bool((a == b).all())
+            return OutputDifference(name=name, max_abs_diff=None, close=is_equal, shape_a=a.shape, shape_b=b.shape)
+        gaps, (atol, rtol) = distances(a, b), self.request.tolerances(a, b)
+        is_close = bool((gaps <= atol + rtol * _sizes(b)).all())
+        largest = float(gaps.max(initial=0.0))
+        return OutputDifference(name=name, max_abs_diff=largest, close=is_close, shape_a=a.shape, shape_b=b.shape)
+
+    def other_dtypes(self) -> Iterator[str]:
+        """In words, each input and output whose dtype differs."""
+        for role, pairs in (("input", self.pairing.inputs), ("output", self.pairing.outputs)):
+            for name, pair in pairs.items():
+                found = [
+                    dtypes.name(m.index.type_of(ref)) for m, ref in zip(self.pairing.models, pair, strict=True) if ref
+                ]
+                if found[0] != found[-1]:
+                    yield f"the {role} {self.pairing.label(name)} is {found[0]} in A and {found[-1]} in B"
+
+    def differ(self, first: Results, second: Results, names: Sequence[str]) -> bool:
+        rounds = zip(first, second, strict=True)
+        return not all(self.compare(name, a[name], b[name]).close for a, b in rounds for name in names)

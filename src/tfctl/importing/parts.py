@@ -1,0 +1,68 @@
+"""The two files of an import, as they lie in the joined graph."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Container, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from tfctl.graphs.formats.model import Model, Signature
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.passes.avoid_clashes import rename_functions, rename_shared
+from tfctl.graphs.passes.pruning.drop_idle_waits import drop_idle_waits
+from tfctl.graphs.passes.pruning.drop_unused_results import drop_unused_results
+from tfctl.importing.options import ImportRequest
+from tfctl.runtime.graph import Ref
+
+
+@dataclass(frozen=True)
+class Part:
+    model: Model
+    #: What each of its nodes is called in the joined graph.
+    new_names: dict[str, str]
+    signature: Signature | None
+    checkpoint: str | None
+    #: What runs before its variables are read.
+    init: Sequence[str]
+    #: How its flags begin: --checkpoint is the graph's, and --into-checkpoint the base's.
+    flag_start: str
+
+    def flag(self, name: str) -> str:
+        return self.flag_start + name
+
+    def moved(self, ref: Ref) -> Ref:
+        return Ref(self.new_names[ref.node], ref.index)
+
+    def own(self, joined_names: Container[str]) -> dict[str, str]:
+        """Its nodes among those of the joined graph: the name in the file, and the new one."""
+        return {old: new for old, new in self.new_names.items() if new in joined_names}
+
+
+def inlined_nodes(parts: Iterable[Part]) -> set[str]:
+    return {
+        new
+        for part in parts
+        for old, new in part.new_names.items()
+        if part.model.is_inner(old) or part.model.is_glue(old)
+    }
+
+
+def loosen_joined(editor: Editor, parts: Sequence[Part], outputs: Sequence[Ref], fed: Collection[Ref] = ()) -> None:
+    """Have `outputs` need only what they really do of inlined calls. The rest no longer imports, so this comes last."""
+    if inlined := inlined_nodes(parts):
+        calls = {new for part in parts for old, new in part.new_names.items() if part.model.is_glue(old)}
+        drop_idle_waits(editor, outputs=outputs, fed=fed, is_inlined=inlined.__contains__)
+        drop_unused_results(editor, outputs=outputs, fed=fed, is_call=calls.__contains__)
+
+
+def set_apart(model: Model, base: Model, request: ImportRequest) -> Model:
+    """The model as it can join `base`. Unless it is frozen, a shared_name in common may be meant, as for a queue."""
+    both_loop = all(side.index.with_op(traits.BACK_EDGES) for side in (model, base))
+    if not (request.freezes or both_loop or (model.index.functions and base.index.functions)):
+        return model
+    editor = Editor.on_copy(model.index)
+    if request.freezes:
+        rename_shared(editor, other=base.index, attribute="shared_name")
+    rename_shared(editor, other=base.index, attribute="frame_name")  # two TF1 loops of one name cannot run
+    rename_functions(editor, other=base.index)
+    return replace(model, graph_def=editor.graph_def, data=None)

@@ -1,0 +1,193 @@
+"""`tfctl run`: feed, fetch and time a graph."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tfctl.execution import profiles
+from tfctl.execution.fed_failures import explaining_fed_failures
+from tfctl.execution.feeds.other_batch import rebatching_hint
+from tfctl.execution.feeds.unused import refuse_unused_feeds
+from tfctl.execution.feeds.values import Feeding, has_made_up_shape, parse_feeds, takes_normalization
+from tfctl.execution.permissions import permit
+from tfctl.execution.plan import Plan
+from tfctl.execution.resolving import Resolved, resolve
+from tfctl.execution.runner import model_config
+from tfctl.files.npy import Array, check_destination, is_finite, save_arrays
+from tfctl.files.outputs import FileOutput
+from tfctl.files.perfetto import tracing
+from tfctl.files.suffixes import ALLOCATION_LOG, ARRAYS, TRACE
+from tfctl.findings import Finding, note, usage
+from tfctl.graphs.analysis.features import with_features
+from tfctl.graphs.loading import load_model
+from tfctl.graphs.passes.for_runs.keep_apart import keep_apart
+from tfctl.graphs.passes.for_runs.lower_control_flow import lower_control_flow
+from tfctl.graphs.passes.for_runs.seed_random_ops import seed_random_ops
+from tfctl.memory.usage import Watch, watching_allocations
+from tfctl.notation import listing
+from tfctl.process.context import Context
+from tfctl.running.classes import Top, best_classes, read_class_names, require_scores
+from tfctl.running.measuring import Runs, cold_note, execute, memory_of_last_run, placement_of, unmeasured_on_gpu
+from tfctl.running.one_order import run_in_one_order
+from tfctl.running.options import RunRequest
+from tfctl.running.results import Output, RankedOutput, RunReport
+from tfctl.runtime import devices, protos
+from tfctl.runtime.devices import Place
+from tfctl.runtime.graph import Ref
+from tfctl.runtime.tensor_report import report_tensor
+
+if TYPE_CHECKING:
+    from tfctl.running.find_nan import NanSearch
+
+
+def _refuse_gpu_options(place: Place) -> None:
+    given = {"--no-retry-on-failure": place.gpu.no_retry, "--timestamped-allocator": place.gpu.timestamped}
+    for name, is_given in given.items():
+        if is_given and not place.is_gpu:
+            message = f"{name} sets a GPU option, and cannot be used on a CPU"
+            raise usage(message, "tfctl alloc passes the attribute to a CPU allocator.", name)
+
+
+def _fed_values(resolved: Resolved, request: RunRequest, context: Context) -> dict[Ref, Array]:
+    if request.normalization and not any(takes_normalization(text, spec) for spec, text in resolved.feeds.values()):
+        message = "--normalize applies to float inputs that are fed from a picture or an .npy file, and there is none"
+        raise usage(message, "", "--normalize")
+    feeding = Feeding(normalization=request.normalization, findings=context.findings)
+    return parse_feeds(resolved.feeds, lambda fitting: rebatching_hint(resolved, fitting), feeding)
+
+
+def _with_features(resolved: Resolved, plan: Plan) -> Resolved:
+    index = plan.model.index
+    feeds = {ref: (with_features(spec, index, plan.needed), text) for ref, (spec, text) in resolved.feeds.items()}
+    return replace(resolved, feeds=feeds)
+
+
+def _check_output(output: FileOutput, resolved: Resolved) -> None:
+    if not resolved.tensors:
+        raise usage("-o has nothing to save, since no tensor is fetched", "Fetch a tensor too.", "-o")
+    check_destination(output, list(dict.fromkeys(resolved.labels)))
+
+
+def _prepare(
+    plan: Plan, place: Place, request: RunRequest, watch: Watch | None
+) -> tuple[protos.ConfigProto, list[Finding]]:
+    """Change the plan as the measurements need. Gives the session's config, and what cannot be done as asked."""
+    if request.looks_at_nodes:
+        lower_control_flow(plan.editor)
+        keep_apart(plan.editor)
+    if request.find_nan:  # the search runs the graph again, and must meet the same numbers
+        seed_random_ops(plan.editor, seed=random.randrange(1, 2**31))
+    # The optimisers fold and fuse nodes, which would vanish from a profile or a memory report.
+    config = model_config(place, optimize=not request.looks_at_nodes)
+    findings = run_in_one_order(plan, config) if request.watches_memory else []
+    if watch and watch.limit_mib and place.is_gpu and not devices.keeps_limit(place):
+        message = f"--memory-limit cannot be used on {place.portable}: its plugin takes no limit"
+        raise usage(message, "Compare the peak of --memory with the limit, or use --device cpu.", "--memory-limit")
+    return config, findings
+
+
+def _explaining_failures(
+    resolved: Resolved, plan: Plan, place: Place, values: Mapping[Ref, Array], request: RunRequest
+) -> AbstractContextManager[None]:
+    return explaining_fed_failures(
+        plan,
+        place,
+        values,
+        {str(ref): spec for ref, (spec, _) in resolved.feeds.items()},
+        made_up={str(ref) for ref, (_, text) in resolved.feeds.items() if has_made_up_shape(text)},
+        optimized=not request.looks_at_nodes,
+        without_optimizers="To run it without them, add: --profile",
+    )
+
+
+def _save_trace(trace: FileOutput | None, steps: Sequence[profiles.Step]) -> None:
+    with tracing(trace) as events:
+        if events:
+            profiles.write_trace(steps, events)
+
+
+def _outputs(resolved: Resolved, runs: Runs, tops: Sequence[Top | None]) -> list[Output]:
+    outputs = []
+    for (ref, key), dtype, array, top in zip(resolved.tensors, runs.dtypes, runs.arrays, tops, strict=True):
+        described = vars(report_tensor(str(ref), dtype, array))
+        outputs.append(Output(**described, key=key) if top is None else RankedOutput(**described, key=key, top=top))
+    return outputs
+
+
+def _nan_search(request: RunRequest, context: Context) -> NanSearch:
+    from tfctl.running.find_nan import NanSearch  # most runs need none of that code
+
+    return NanSearch(1 + request.repeat, request.repro, context)
+
+
+def _offer_search(spoilt: Sequence[str]) -> Iterator[Finding]:
+    """It is a note, since an infinity can be meant, as in a mask."""
+    if spoilt:
+        hint = "To find the node that is to blame, add: --find-nan"
+        yield note("non-finite", f"there is NaN or infinity in {listing(spoilt, 3)}", hint, spoilt[0])
+
+
+def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> RunReport:
+    names = None if request.class_names is None else read_class_names(request.class_names)
+    place = devices.resolve(request.device, request.target, request.allocator)  # a driver starts with all its rights
+    _refuse_gpu_options(place)
+    model = load_model(request.graph, request.loading, context, request.model.checkpoint)
+    output, trace = context.files.file(request.output, ARRAYS), context.files.file(request.trace, TRACE)
+    search = _nan_search(request, context) if request.find_nan else None
+    resolved = resolve(model, request.model, inline=request.looks_at_nodes or request.find_nan, takes_nodes=True)
+    if output:
+        _check_output(output, resolved)
+
+    plan = resolved.plan(place)
+    resolved = _with_features(resolved, plan)
+    config, findings = _prepare(plan, place, request, watch)
+    values = _fed_values(resolved, request, context)
+    if watch:  # decoding a picture is no part of the model's memory
+        watch.start_last_run()
+    refuse_unused_feeds(plan)
+    permit(plan, context, deny_ops=request.deny_ops, keeps_values=request.repro is not None)
+    with _explaining_failures(resolved, plan, place, values, request):
+        runs = execute(plan, values, place, config, request, watch)
+
+    tops = best_classes(resolved.labels, runs.arrays, runs.dtypes, request.top, names)
+    require_scores(tops, request.top, names)
+    spoilt = [label for label, array in zip(resolved.labels, runs.arrays, strict=True) if not is_finite(array)]
+    blame = search.run(plan, place, values, spoilt) if search else None
+    findings += blame.findings if blame else _offer_search(spoilt)
+
+    steps = profiles.steps(runs.metadata, plan.model) if request.times_nodes or place.is_gpu else []
+    _save_trace(trace, steps)
+    if output:
+        by_label = dict(zip(resolved.labels, runs.arrays, strict=True))
+        save_arrays(output, list(by_label), by_label.values())
+
+    memory = memory_of_last_run(watch, plan.model) if watch else None  # first, since only then is the log read
+    placement = placement_of(runs.metadata, steps, place)
+    findings += placement.findings
+    if Place(placement.device).is_gpu:
+        findings += unmeasured_on_gpu(request, steps, watch)
+    return RunReport(
+        device=placement.device,
+        host_nodes=placement.host_nodes,
+        outputs=_outputs(resolved, runs, tops),
+        latency=profiles.Latency.of(runs.seconds) if runs.seconds else None,
+        profile=profiles.profile(steps) if request.profile else None,
+        memory=memory,
+        first_nan=blame.first_nan if blame else None,
+        repro=blame.repro if blame else None,
+        findings=[*findings, *cold_note(plan, request)],
+    )
+
+
+def run_graph(request: RunRequest, context: Context) -> RunReport:
+    if not request.watches_memory:
+        return _run(request, context)
+    log = context.files.file(request.allocation_log, ALLOCATION_LOG, evidence=True)
+    limit_mib = request.allocator.limit_mib or None
+    limits_gpu = limit_mib is not None and devices.will_be_gpu(request.device)
+    with watching_allocations(limit_mib, limits_gpu, log) as watch:
+        return _run(request, context, watch)

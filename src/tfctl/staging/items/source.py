@@ -1,0 +1,72 @@
+"""What a pipeline needs to know of its items, wherever they come from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from tfctl.files.npy import Array
+from tfctl.findings import Finding, TfctlError
+from tfctl.runtime.builder import Builder
+from tfctl.runtime.graph import TensorSpec
+from tfctl.staging.items.keys import ItemTensor, Keys
+
+if TYPE_CHECKING:
+    from tfctl.graphs.analysis.features import Feature
+
+
+@dataclass(frozen=True)
+class Item:
+    key: int
+    bytes: int
+    #: The values of the tensors that `Supply.add_values` leaves to be fed.
+    feeds: tuple[Array, ...] = ()
+    #: How many it holds, if it is a batch.
+    records: int = 0
+
+
+class Supply(Protocol):
+    keys: Keys
+    #: The number of items. None while a pipe's length is unknown.
+    total: int | None
+    #: Of the tensors that are put.
+    dtypes: list[str]
+    #: Of the arrays that `decode` gives.
+    names: list[str]
+    #: In bytes.
+    largest_item: int
+    #: Whether an item is really that large. Otherwise none is larger.
+    largest_is_exact: bool
+    #: Records in an item, of which the last may have fewer. 0 if items are not batches.
+    batch_size: int
+    #: An item's tensors, if a graph can make them from its key alone. Otherwise empty.
+    made_from_key: Sequence[ItemTensor]
+    #: Whether `items` can be called more than once.
+    repeatable: bool
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        """What is wrong with the items' source. Reading may add to it."""
+
+    def items(self) -> Iterator[Item]: ...
+
+    def add_values(self, builder: Builder, key: str, host: str | None) -> tuple[list[str], list[str]]:
+        """Add the tensors to put. Returns them, and those of them that each put feeds.
+
+        With `host`, for a saved graph, none needs feeding: any reader goes on that device.
+        """
+
+    def add_part(self, builder: Builder, taken: Sequence[str], part: str) -> TensorSpec:
+        """The tensor that `record.PART` names, made from those of an item taken. The shape is one record's."""
+
+    def decode(self, taken: list[Array]) -> list[Array]:
+        """An item taken, as the arrays that are saved."""
+
+    def misfit(
+        self, items: Sequence[Item], parts: Mapping[str, Sequence[Feature]], casts: Sequence[tuple[str, TensorSpec]]
+    ) -> TfctlError | None:
+        """The first record that a model cannot take.
+
+        `parts` are those fed, each with what is parsed from it, and `casts` those that must fit an input's dtype.
+        """

@@ -1,1 +1,0 @@
-"""`tfctl pipeline`: run and measure a graph's own input pipeline."""

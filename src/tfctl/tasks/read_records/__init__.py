@@ -1,1 +1,0 @@
-"""`tfctl read-records`."""

@@ -1,1 +1,0 @@
-"""`tfctl stage`: a pipeline of producers and consumers, or a script."""
