@@ -9,6 +9,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from tfctl.findings import usage
 
+NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*")
 #: None is an unknown rank; a None inside is an unknown dimension.
 Shape = tuple[int | None, ...] | None
 
@@ -148,3 +149,10 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     if close := nearest(name, names):
         return f"Did you mean {' or '.join(close)}?"
     return f"The choices are {listing(names, 8)}." if names else ""
+
+
+def check_new_name(name: str, flag: str) -> str:
+    if not NODE_NAME.fullmatch(name):
+        hint = "Use letters, digits and _ . - /, starting with a letter or digit."
+        raise usage(f"{flag}: '{name}' is not a valid node name", hint, flag)
+    return name

@@ -12,7 +12,7 @@ from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto
 from tensorflow.core.util.saved_tensor_slice_pb2 import SavedTensorSlices
 
 from tfctl.checkpoints import table
-from tfctl.checkpoints.slice_keys import slice_key
+from tfctl.checkpoints.slices import slice_key
 
 PIECES = [
     ("a", "", np.float32(1)),

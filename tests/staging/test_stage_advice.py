@@ -8,10 +8,10 @@ import pytest
 from driving import cli, text
 from PIL import Image
 
-from tfctl.staging.drivers.delays import delays
+from tfctl.staging.drivers.gated import delays
 from tfctl.staging.meter import Meter
-from tfctl.staging.ranking import Choice, choose
 from tfctl.staging.report import Workers
+from tfctl.staging.sweep import Choice, choose
 from tfctl.staging.verdict import judge
 
 IN_ORDER = ("stage", "--take", "in-order")

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfctl.findings import usage
-from tfctl.runtime import resources
-from tfctl.runtime.builder import Attr, Builder, Types
+from tfctl.runtime.builder import Attr, Builder, Types, check_names
 from tfctl.runtime.session import Call, Session, placed_on
 
 
@@ -19,7 +18,7 @@ class Area:
     shared_name: str = "tfctl"
 
     def checked(self) -> Area:
-        resources.check_names(self.container, self.shared_name)
+        check_names(self.container, self.shared_name)
         if not self.shared_name:
             raise usage(
                 "the shared name cannot be empty",

@@ -13,8 +13,7 @@ from typing import Any
 from tfctl.checkpoints import slices, table
 from tfctl.checkpoints.locating import locate
 from tfctl.checkpoints.object_graph import RECORD_KEY, VALUE_SUFFIX, short_key, variable_names
-from tfctl.checkpoints.slice_keys import slice_key
-from tfctl.checkpoints.slices import Box
+from tfctl.checkpoints.slices import Box, slice_key
 from tfctl.files import formats
 from tfctl.files.inputs import note_read, open_input
 from tfctl.findings import Finding, bad_file, error, usage

@@ -17,6 +17,7 @@ _V1_SHARD = re.compile(r"(.*)-(?:\d{5}|\?{5})-of-(\d{5})", re.DOTALL)
 _SUFFIX = re.compile(r"\.(index|meta|data-\d{5}-of-\d{5})$")
 #: Naming one of these files means its folder.
 _FOLDER_FILES = ("checkpoint", "saved_model.pb", "saved_model.pbtxt")
+_V2_FILE = re.compile(r"checkpoint|.*\.(index|data-\d{5}-of-\d{5})", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -180,3 +181,16 @@ def locate(path: str) -> Located:
         return Located([path])
     hint = "A checkpoint's data cannot be read without its index."
     raise bad_file("not-found", f"{prefix}.index does not exist", hint, path)
+
+
+def _is_checkpoint_file(path: str) -> bool:
+    return os.path.isfile(path) and (bool(_V2_FILE.fullmatch(os.path.basename(path))) or is_v1_file(path))
+
+
+def names_checkpoint(path: str) -> bool:
+    """And not a graph. A SavedModel's folder and a .meta file lead to a checkpoint too, but they are graphs."""
+    if os.path.isdir(path):
+        names = names_in(path)
+        is_model = any(name.startswith("saved_model.pb") for name in names)
+        return not is_model and any(_is_checkpoint_file(os.path.join(path, name)) for name in names)
+    return _is_checkpoint_file(path) if os.path.lexists(path) else bool(index_files(path))

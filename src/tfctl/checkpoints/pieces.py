@@ -8,8 +8,7 @@ from typing import TypeVar
 
 from tfctl.checkpoints import slices
 from tfctl.checkpoints.index import Checkpoint, Entry
-from tfctl.checkpoints.slice_keys import slice_key
-from tfctl.checkpoints.slices import Box
+from tfctl.checkpoints.slices import Box, slice_key
 from tfctl.runtime import dtypes, protos
 from tfctl.runtime.capi import encode
 

@@ -10,7 +10,7 @@ def command(job: Job, target: Target = "") -> object:
       tfctl devices --json
     """
     from tfctl.commands.views.devices import show_devices
-    from tfctl.runtime.device_report import list_devices
+    from tfctl.runtime.devices import list_devices
 
     job.view = show_devices
     return list_devices(target)

@@ -30,7 +30,7 @@ def _site(job: Job, area: AreaFlags, place: PlaceFlags) -> "Site":
 def _script(job: Job, path: str, area: AreaFlags, place: PlaceFlags, emit_graph: str | None) -> object:
     from tfctl.commands.views.staging import show_script
     from tfctl.staging.options import ScriptRequest
-    from tfctl.staging.scripts.run_script import stage_script
+    from tfctl.staging.scripts.interpreter import stage_script
 
     request = ScriptRequest(site=_site(job, area, place), path=path, tensors=area.tensors(), emit_graph=emit_graph)
     job.view = show_script

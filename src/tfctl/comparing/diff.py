@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from tfctl.checkpoints.index import Checkpoint, open_checkpoint
+from tfctl.checkpoints.locating import names_checkpoint
 from tfctl.checkpoints.object_graph import RECORD_KEY
-from tfctl.checkpoints.recognising import names_checkpoint
 from tfctl.comparing import around
 from tfctl.comparing.locate.search import FirstDifference
 from tfctl.comparing.outputs import compare_outputs

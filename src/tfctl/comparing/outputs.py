@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tfctl.comparing.comparison import Comparison, run_both
-from tfctl.comparing.evidence import weak_evidence
-from tfctl.comparing.locate.first_difference import locate
-from tfctl.comparing.locate.search import FirstDifference
+from tfctl.comparing.evidence import check_randomness, weak_evidence
+from tfctl.comparing.locate.search import FirstDifference, locate
 from tfctl.comparing.mismatch import likely_reason
-from tfctl.comparing.randomness import check_randomness
 from tfctl.comparing.signatures import key_differences, trials_of
 from tfctl.comparing.trial import OutputDifference, Trial, TrialRequest
 from tfctl.execution.blame.repro import Repro, ReproFolder

@@ -34,11 +34,8 @@ from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.loading import load_model
 from tfctl.graphs.passes.change import Change, Pass, run_passes
 from tfctl.graphs.passes.clear_devices import clear_devices
-from tfctl.graphs.passes.mending.attributes import mend_attributes
-from tfctl.graphs.passes.mending.colocation import mend_colocation
-from tfctl.graphs.passes.mending.inputs import mend_constant_inputs, mend_input_order
-from tfctl.graphs.passes.mending.references import mend_references
-from tfctl.graphs.passes.mending.resource_reads import mend_resource_reads
+from tfctl.graphs.passes.mending.nodes import mend_attributes, mend_colocation, mend_constant_inputs, mend_input_order
+from tfctl.graphs.passes.mending.references import mend_references, mend_resource_reads
 from tfctl.graphs.passes.mending.shape_notes import mend_shape_notes
 from tfctl.notation import Namer, flag, listing
 from tfctl.process.context import Context

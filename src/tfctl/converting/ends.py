@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfctl.converting.new_names import check_new_name
 from tfctl.converting.options import ConvertRequest
 from tfctl.converting.settings import find_settings, parse_settings
 from tfctl.findings import usage
@@ -15,7 +14,7 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.names import Names, Side
 from tfctl.graphs.passes.set_values import Setting
-from tfctl.notation import split_assignment
+from tfctl.notation import check_new_name, split_assignment
 from tfctl.process.context import Context
 from tfctl.runtime.graph import CONTROL, Ref
 

@@ -28,12 +28,9 @@ from tfctl.graphs.passes.bake_assets import bake_assets, name_tables
 from tfctl.graphs.passes.change import Change, Pass, run_passes
 from tfctl.graphs.passes.freeze import freeze
 from tfctl.graphs.passes.inline import inline, inlined
-from tfctl.graphs.passes.name_outputs import name_outputs
-from tfctl.graphs.passes.pruning.bypass_identities import bypass_identities
-from tfctl.graphs.passes.pruning.cut import copy_for_cut, cut, name_stand_ins
-from tfctl.graphs.passes.pruning.drop_idle_waits import drop_idle_waits
+from tfctl.graphs.passes.pruning.cut import copy_for_cut, cut, name_outputs, name_stand_ins
 from tfctl.graphs.passes.pruning.drop_unread_writes import drop_unread_writes
-from tfctl.graphs.passes.pruning.inlined_calls import loosen
+from tfctl.graphs.passes.pruning.inlined_calls import bypass_identities, drop_idle_waits, loosen
 from tfctl.graphs.passes.set_values import set_values
 from tfctl.notation import Namer, listing
 from tfctl.process.context import Context

@@ -3,16 +3,48 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 
-from tfctl.execution.channels_first import explain_channels_first
 from tfctl.execution.plan import Plan
 from tfctl.execution.state.missing_setup import not_set_up
 from tfctl.findings import Exit, TfctlError, error
+from tfctl.graphs.ir import traits
 from tfctl.graphs.passes.for_runs.guard_paths import stopped_by_guard
 from tfctl.notation import listing, show_shape, show_size
-from tfctl.runtime import dtypes
+from tfctl.runtime import dtypes, protos, registry
 from tfctl.runtime.capi import Code, TensorFlowError
+
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
+_WANTS_CHANNELS_LAST = re.compile(r'only (?:supports|supported for)(?: the)? ND?HWC|data_format in \["NHWC"\]')
+
+
+def _is_channels_first(node: protos.NodeDef) -> bool:
+    return "data_format" in node.attr and node.attr["data_format"].s.startswith(b"NC")
+
+
+def _onednn_runs(node: protos.NodeDef) -> bool:
+    """Whether it takes types other than float32 depends on the processor, so no promise is made for them."""
+    is_float32 = "T" in node.attr and node.attr["T"].type == dtypes.code("float32")
+    return is_float32 and bool(registry.kernel_devices("_MklNative" + node.op))
+
+
+def explain_channels_first(plan: Plan, problem: TensorFlowError) -> TfctlError | None:
+    if not _WANTS_CHANNELS_LAST.search(problem.text):
+        return None
+    nodes = [
+        node
+        for scope, running in plan.model.index.scopes_run_by(plan.needed)
+        for name, node in scope.nodes.items()
+        if name in running and _is_channels_first(node) and node.op not in traits.EITHER_CHANNEL_ORDER
+    ]
+    if not nodes:
+        return None
+    ops = listing(sorted({node.op for node in nodes}))
+    hint = [f"The graph is channels-first, and the CPU's kernels are not ({ops}). Run it on a GPU: --device gpu"]
+    if os.environ.get(_ONEDNN) != "1" and all(map(_onednn_runs, nodes)):
+        hint.append(f"Or stay on the CPU, with oneDNN's kernels: export {_ONEDNN}=1")
+    return TfctlError(problem.status, problem.findings[0].with_hint(hint))
 
 
 def _out_of_memory(problem: TensorFlowError) -> TfctlError:

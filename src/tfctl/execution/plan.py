@@ -19,8 +19,8 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import dtype_attribute, text_attribute
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.passes.bake_assets import bake_assets, name_tables
+from tfctl.graphs.passes.for_runs.optimizer_marks import unoptimized_call
 from tfctl.graphs.passes.for_runs.spread_pins import spread_pins
-from tfctl.graphs.passes.for_runs.unoptimized_call import unoptimized_call
 from tfctl.graphs.passes.pruning.cut import copy_for_cut, cut, name_stand_ins
 from tfctl.runtime.builder import Dims, Type, Types
 from tfctl.runtime.capi import encode

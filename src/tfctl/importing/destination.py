@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from tfctl.converting.new_names import check_new_name
 from tfctl.findings import Exit, Finding, TfctlError, error, usage
 from tfctl.graphs.analysis.checking.diagnosis import import_or_explain
 from tfctl.graphs.analysis.checking.faults import MOST_SUGGESTIONS, Subject
@@ -15,7 +14,7 @@ from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.names import Names, Side
 from tfctl.importing.naming import Named
 from tfctl.importing.options import ImportRequest
-from tfctl.notation import Namer, did_you_mean, flag
+from tfctl.notation import Namer, check_new_name, did_you_mean, flag
 from tfctl.runtime import dtypes, protos
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, Ref, TensorSpec

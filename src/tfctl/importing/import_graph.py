@@ -24,14 +24,13 @@ from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.loading import expect_checkpoint, load_model, load_models
 from tfctl.graphs.names import Names, Side
-from tfctl.graphs.passes.mending.colocation import mend_colocation
+from tfctl.graphs.passes.mending.nodes import mend_colocation
 from tfctl.graphs.passes.pruning.cut import cut
 from tfctl.graphs.passes.pruning.drop_shape_notes import drop_shape_notes
 from tfctl.importing.destination import Destination, can_cast
 from tfctl.importing.naming import Named, find_names
 from tfctl.importing.options import ImportRequest
-from tfctl.importing.original_nodes import restore_nodes, restore_producer
-from tfctl.importing.parts import Part, loosen_joined, set_apart
+from tfctl.importing.parts import Part, loosen_joined, restore_nodes, restore_producer, set_apart
 from tfctl.notation import Shape, compatible, count, flag, listing
 from tfctl.process.context import Context
 from tfctl.runtime import constants, dtypes

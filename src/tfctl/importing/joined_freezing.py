@@ -24,10 +24,9 @@ from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.passes.bake_assets import bake_assets, name_tables
 from tfctl.graphs.passes.change import Pass, run_passes
 from tfctl.graphs.passes.freeze import freeze
-from tfctl.graphs.passes.pruning.bypass_identities import bypass_identities
 from tfctl.graphs.passes.pruning.cut import cut, name_stand_ins
-from tfctl.graphs.passes.pruning.drop_idle_waits import drop_idle_waits
 from tfctl.graphs.passes.pruning.drop_unread_writes import drop_unread_writes
+from tfctl.graphs.passes.pruning.inlined_calls import bypass_identities, drop_idle_waits
 from tfctl.importing.naming import Named
 from tfctl.importing.options import ImportRequest
 from tfctl.importing.parts import Part, inlined_nodes, loosen_joined

@@ -6,11 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfctl.converting.new_names import check_new_name
 from tfctl.findings import usage
 from tfctl.graphs.loading import LoadOptions
 from tfctl.graphs.names import Side
-from tfctl.notation import parse_shape, split_assignment
+from tfctl.notation import check_new_name, parse_shape, split_assignment
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from tfctl.findings import Finding, TfctlError, as_warnings, note
 from tfctl.graphs.analysis.dataflow import value_sources
+from tfctl.graphs.analysis.features import Feature, parsed_features
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, dtype_attribute, text_attribute
@@ -15,6 +17,27 @@ from tfctl.graphs.passes.inline import inlined
 from tfctl.inspecting.flops import count_flops
 from tfctl.runtime import constants, dtypes
 from tfctl.runtime.graph import Ref
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputFeature(Feature):
+    #: The tensor that takes the Examples. None if the graph reads them by itself.
+    input: str | None
+
+
+def input_features(model: Model, inputs: Iterable[Ref]) -> list[InputFeature]:
+    """Those of the likely inputs and of every signature's, or failing these, all that the graph parses."""
+    index = model.index
+    if not index.has_op(traits.EXAMPLE_PARSERS):
+        return []
+    keyed = (Ref.parse(spec.name) for signature in model.signatures.values() for spec in signature.inputs.values())
+    # Signatures often take the same Examples, each through an input of its own. The first stands for them all.
+    first_input: dict[tuple[Feature, ...], str | None] = {}
+    for ref in dict.fromkeys([*inputs, *keyed]):
+        if features := parsed_features(index, ref):
+            first_input.setdefault(tuple(features), str(ref))
+    found = first_input or {tuple(parsed_features(index, None)): None}
+    return [InputFeature(**vars(feature), input=name) for features, name in found.items() for feature in features]
 
 
 def elements_of(scope: Scope, name: str) -> int:

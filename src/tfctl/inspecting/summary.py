@@ -27,8 +27,7 @@ from tfctl.graphs.ir.attributes import attribute, dtype_attribute, text_attribut
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.loading import LoadOptions, load_model
 from tfctl.graphs.passes.inline import inlined
-from tfctl.inspecting.description import Description, elements_of
-from tfctl.inspecting.features import InputFeature, input_features
+from tfctl.inspecting.description import Description, InputFeature, elements_of, input_features
 from tfctl.inspecting.layers import Layer, layers_of
 from tfctl.inspecting.nodes import NodeDetail, NodeLine, node_detail, node_line
 from tfctl.inspecting.picture.boxes import picture_of

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,6 @@ from itertools import chain
 
 from tfctl.files.outputs import FileOutput
 from tfctl.findings import Exit, Finding, TfctlError, error, usage
-from tfctl.memory.crash_reporter import understudy
 from tfctl.memory.events import LOG_MODULES, MAX_REQUEST_BYTES, Event, from_native_log, names_gpu_allocator, write_log
 from tfctl.notation import MIB, listing, show_size
 from tfctl.runtime import native_log, settings
@@ -20,6 +20,36 @@ from tfctl.runtime.session import Session
 
 _NO_LIMIT_MIB = 2**24
 _CHUNK_BYTES = 256
+
+
+@contextmanager
+def understudy(explain: Callable[[], TfctlError | None]) -> Iterator[None]:
+    """Forks a copy of this process, which finishes the command should TensorFlow crash in a way that can be
+    explained.
+
+    If this process dies inside the block, a copy from before the block raises what `explain` gives it.
+
+    With no explanation the copy ends, and the supervisor reports the crash. TensorFlow must not be loaded yet,
+    since a fork keeps none of its threads.
+    """
+    if not hasattr(os, "fork"):
+        yield
+        return
+    waiting, held_open = os.pipe()
+    copy = os.fork()
+    if copy == 0:
+        os.close(held_open)
+        is_dismissed = os.read(waiting, 1)
+        if is_dismissed or (failure := explain()) is None:
+            os._exit(0)
+        raise failure
+    try:
+        yield
+    finally:
+        os.write(held_open, b".")
+        os.waitpid(copy, 0)
+        os.close(waiting)
+        os.close(held_open)
 
 
 @dataclass(frozen=True)

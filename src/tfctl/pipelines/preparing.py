@@ -14,8 +14,7 @@ from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.ir.traits import Role
 from tfctl.graphs.ir.walk import walk
 from tfctl.notation import count, flag, listing
-from tfctl.pipelines.collections import initializers
-from tfctl.pipelines.layout import Layout
+from tfctl.pipelines.layout import Layout, initializers
 from tfctl.runtime.graph import CONTROL, Ref
 
 

@@ -3,27 +3,95 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from tfctl.buffers.observing.explanation import DeadlockError
+from tfctl.buffers.observing.explanation import Blocked, DeadlockError
 from tfctl.buffers.observing.probes import SCOPE as PROBES
 from tfctl.execution import profiles
-from tfctl.execution.placement import Placement, gpu_placement
 from tfctl.execution.plan import Plan
 from tfctl.execution.runner import Runner, Step
 from tfctl.files.npy import Array
 from tfctl.findings import Finding, TfctlError, note
 from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
 from tfctl.memory.usage import MemoryUse, Watch, memory_use
 from tfctl.notation import listing
+from tfctl.running.classes import Top
 from tfctl.running.options import RunRequest
-from tfctl.running.results import StuckReport
 from tfctl.runtime import protos
+from tfctl.runtime.device_names import DeviceName
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Ref
 from tfctl.runtime.session import placed_on
+from tfctl.runtime.tensor_report import TensorReport
+
+if TYPE_CHECKING:
+    from tfctl.execution.blame.repro import Repro
+    from tfctl.running.find_nan import FirstNan
+_ANY_GPU = DeviceName(type="GPU")
+
+
+@dataclass(frozen=True)
+class Output(TensorReport):
+    key: str | None
+
+
+@dataclass(frozen=True)
+class RankedOutput(Output):
+    top: Top
+
+
+@dataclass(frozen=True)
+class RunReport:
+    device: str
+    #: On a GPU, the nodes that worked on the CPU.
+    host_nodes: list[str] | None
+    outputs: list[Output]
+    latency: profiles.Latency | None
+    profile: profiles.Profile | None
+    findings: list[Finding]
+    memory: MemoryUse | None
+    first_nan: FirstNan | None
+    repro: Repro | None
+    blocked: list[Blocked] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class StuckReport:
+    blocked: list[Blocked]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    device: str
+    #: The nodes that worked on a CPU. None if no GPU was asked for.
+    host_nodes: list[str] | None
+    findings: list[Finding]
+
+
+def _is_on_gpu(step: profiles.Step) -> bool:
+    return _ANY_GPU.overlaps(DeviceName.parse(step.device))
+
+
+def gpu_placement(ran: Sequence[profiles.Step], place: Place) -> Placement:
+    """Holding a constant or passing a tensor on is no work, unless the run did nothing else."""
+    nodes = [step for step in ran if not step.is_gpu_kernel and not step.is_plumbing]
+    work = [step for step in nodes if step.op not in traits.CARRIERS] or nodes
+    on_host = [step for step in work if not _is_on_gpu(step)]
+    host_nodes = sorted({step.name for step in on_host})
+    if gpus := Counter(step.device for step in work if _is_on_gpu(step)):
+        device = place.device if place.device in gpus else gpus.most_common(1)[0][0]
+        return Placement(device=device, host_nodes=host_nodes, findings=[])
+    if not on_host:
+        return Placement(device=place.device, host_nodes=[], findings=[])
+    message = f"nothing ran on the GPU: {listing(sorted({step.op for step in on_host}))} stayed on the CPU"
+    hint = "A node stays there if it has no GPU kernel for its dtype, or is pinned there. --clear-devices removes pins."
+    findings = [note("ran-on-cpu", message, hint, place.device)]
+    return Placement(device=on_host[0].device, host_nodes=host_nodes, findings=findings)
 
 
 @dataclass(frozen=True)

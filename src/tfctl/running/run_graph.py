@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -10,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from tfctl.execution import profiles
 from tfctl.execution.fed_failures import explaining_fed_failures
-from tfctl.execution.feeds.other_batch import rebatching_hint
 from tfctl.execution.feeds.unused import refuse_unused_feeds
 from tfctl.execution.feeds.values import Feeding, has_made_up_shape, parse_feeds, takes_normalization
 from tfctl.execution.permissions import permit
@@ -23,25 +23,63 @@ from tfctl.files.perfetto import tracing
 from tfctl.files.suffixes import ALLOCATION_LOG, ARRAYS, TRACE
 from tfctl.findings import Finding, note, usage
 from tfctl.graphs.analysis.features import with_features
+from tfctl.graphs.formats.companions import own_prefix
+from tfctl.graphs.ir import traits
 from tfctl.graphs.loading import load_model
-from tfctl.graphs.passes.for_runs.keep_apart import keep_apart
-from tfctl.graphs.passes.for_runs.lower_control_flow import lower_control_flow
+from tfctl.graphs.passes.for_runs.optimizer_marks import keep_apart, lower_control_flow
 from tfctl.graphs.passes.for_runs.seed_random_ops import seed_random_ops
 from tfctl.memory.usage import Watch, watching_allocations
-from tfctl.notation import listing
+from tfctl.notation import Namer, flag, listing, show_shape
 from tfctl.process.context import Context
 from tfctl.running.classes import Top, best_classes, read_class_names, require_scores
-from tfctl.running.measuring import Runs, cold_note, execute, memory_of_last_run, placement_of, unmeasured_on_gpu
+from tfctl.running.measuring import (
+    Output,
+    RankedOutput,
+    RunReport,
+    Runs,
+    cold_note,
+    execute,
+    memory_of_last_run,
+    placement_of,
+    unmeasured_on_gpu,
+)
 from tfctl.running.one_order import run_in_one_order
 from tfctl.running.options import RunRequest
-from tfctl.running.results import Output, RankedOutput, RunReport
 from tfctl.runtime import devices, protos
 from tfctl.runtime.devices import Place
-from tfctl.runtime.graph import Ref
+from tfctl.runtime.graph import Ref, TensorSpec
 from tfctl.runtime.tensor_report import report_tensor
 
 if TYPE_CHECKING:
     from tfctl.running.find_nan import NanSearch
+
+
+def rebatching_hint(resolved: Resolved, given: Mapping[Ref, TensorSpec]) -> list[str]:
+    """`given` has the inputs whose values differ in the first axis only, as they would have to be."""
+    model, index = resolved.model, resolved.model.original.index
+    if not resolved.tensors or any(ref.node not in index.nodes for ref in given):
+        return []
+    needed = model.index.needed_by([ref for ref, _ in resolved.tensors], resolved.feeds)
+    has_state = bool(model.index.run_by(needed, traits.VARIABLES | traits.TABLES) or own_prefix(model.path))
+    namer, names = Namer(index.nodes), []
+    words = [flag("tfctl import", model.path)]
+    for ref, spec in given.items():
+        names.append(namer.claim("new_" + re.sub(r"\W", "_", ref.node, flags=re.ASCII)))
+        words.append(flag("--placeholder", f"{names[-1]}:{spec.dtype}:{show_shape(spec.shape)}"))
+        words.append(flag("--input-map", f"{ref}={names[-1]}"))
+    init = resolved.init
+    if has_state:
+        words += [*(flag("--return-tensor", ref) for ref, _ in resolved.tensors), "--freeze"]
+        if resolved.checkpoint:
+            words.append(flag("--checkpoint", resolved.checkpoint))
+        # What sets variables is frozen in. The rest, such as what fills a queue, is kept and run again.
+        setting = [name for name in init if model.index.run_by(model.index.ancestors([name]), traits.VARIABLE_WRITES)]
+        init = [name for name in init if name not in setting]
+        words += [*(flag("--init", name) for name in setting), *(flag("--return-node", name) for name in init)]
+    command = " ".join([*words, "-o rebatched.pb"])
+    again = " with " + " ".join(flag("--init", name) for name in init) if init else ""
+    then = f"Then run rebatched.pb{again}, and feed {listing(names, len(names))}."
+    return [f"To change the batch size: {command}", then]
 
 
 def _refuse_gpu_options(place: Place) -> None:

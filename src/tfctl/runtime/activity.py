@@ -1,4 +1,6 @@
-"""What the process is doing: in words, for a timeout's message, and whether any thread is at work."""
+"""What the process is doing: in words for a timeout's message, whether any thread is at work, and work in the
+background.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +9,28 @@ import os
 import threading
 import time
 from collections.abc import Callable, Container
+from concurrent.futures import Future
 from contextlib import suppress
+from typing import TypeVar
 
 #: Told of each new phase. The supervisor listens, since only it is left to speak after a timeout.
 listeners: list[Callable[[str], None]] = []
 _MOST_IDLE_CPU_SHARE = 0.2
+T = TypeVar("T")
+
+
+def start(work: Callable[[], T]) -> Future[T]:
+    """For work that may never end, in a thread that the process does not wait for. An executor would wait for it."""
+    future: Future[T] = Future()
+
+    def attempt() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as problem:
+            future.set_exception(problem)
+
+    Worker(target=attempt, daemon=True).start()
+    return future
 
 
 def announce(doing: str) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from tfctl.findings import Exit, TfctlError, error, usage
+from tfctl.findings import Exit, Finding, TfctlError, error, note, usage
 from tfctl.notation import MIB, listing
 from tfctl.runtime import protos, registry, settings, wheel
 from tfctl.runtime.capi import TensorFlowError, checked, tf
@@ -202,3 +202,19 @@ def choose_device(device: str, names: Sequence[str], target: str) -> str:
         reason, cure = why_no_gpu()
         hint = [cure, "Or use --device cpu."]
     raise TfctlError(Exit.UNAVAILABLE, error("no-device", f"there is no device '{device}': {reason}", hint, device))
+
+
+@dataclass(frozen=True)
+class DevicesReport:
+    tensorflow: str
+    devices: list[Device]
+    findings: list[Finding]
+
+
+def list_devices(target: str = "") -> DevicesReport:
+    devices = remote_devices(target) if target else local_devices()
+    findings = []
+    if not target and not any(device.type == "GPU" for device in devices):
+        reason, cure = why_no_gpu()
+        findings.append(note("no-device", f"there is no GPU: {reason}", cure))
+    return DevicesReport(tensorflow=registry.version(), devices=devices, findings=findings)

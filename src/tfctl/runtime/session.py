@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tfctl.findings import Exit, TfctlError, error
 from tfctl.runtime import protos, settings
+from tfctl.runtime.activity import start
 from tfctl.runtime.capi import Handle, Output, OwnedBuffer, TensorFlowError, borrow, checked, decode, encode, tf
 from tfctl.runtime.graph import Graph, Ref
 from tfctl.runtime.tensors import Tensor
@@ -99,9 +100,7 @@ class Session:
             return work()
         from concurrent.futures import wait
 
-        from tfctl.runtime import background
-
-        future = background.start(work)
+        future = start(work)
         if not wait([future], seconds).done:
             self.abandon()
             raise no_server(self.target, f"no answer in {seconds:g} s")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
 
 from tfctl.findings import as_warnings, usage
 from tfctl.staging.meter import Meter
 from tfctl.staging.one_area import Pipeline, run_once
-from tfctl.staging.ranking import by_size, choose
 from tfctl.staging.report import FEWEST_ITEMS_TO_JUDGE, StageReport, SweepRow
 
 _FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 3, 5, 30
@@ -18,6 +19,45 @@ _BUDGET_SECONDS = 20.0
 
 #: Each capacity's runs so far. A deadlock is its last.
 _Runs = dict[int, list[StageReport]]
+#: A capacity with this share of the best speed is as good as the best.
+_GOOD_ENOUGH = 0.95
+#: The chance that a true median lies beyond one end of its interval. Three rounds can just reach it.
+_DOUBT = 1 / 8
+#: A sweep asks after every round whether it may stop, so luck has many chances to rule a capacity out.
+_DOUBT_TO_STOP = 1 / 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    capacity: int
+    #: Whether it is shown to be as good as the best, and every smaller one to be clearly worse.
+    settled: bool
+
+
+def by_size(capacity: int) -> float:
+    return capacity or math.inf
+
+
+def _median_interval(values: Sequence[float], doubt: float) -> tuple[float, float]:
+    """The sign test's interval. It assumes no distribution, and more rounds let it leave out more outliers."""
+    ordered, total = sorted(values), len(values)
+    outliers = 0
+    while sum(math.comb(total, fewer) for fewer in range(outliers + 2)) <= doubt * 2**total:
+        outliers += 1
+    return ordered[outliers], ordered[-1 - outliers]
+
+
+def choose(speeds: Mapping[int, Sequence[float]]) -> Choice:
+    """The smallest capacity that is about as fast as the best. `speeds` has each one's speed in every round."""
+    best = max(speeds, key=lambda capacity: median(speeds[capacity]))
+    smaller_are_out = True
+    for capacity in sorted(speeds, key=by_size):
+        shares = [mine / theirs for mine, theirs in zip(speeds[capacity], speeds[best], strict=True)]
+        low, high = _median_interval(shares, _DOUBT)
+        if high >= _GOOD_ENOUGH:
+            break
+        smaller_are_out &= _median_interval(shares, _DOUBT_TO_STOP)[1] < _GOOD_ENOUGH
+    return Choice(capacity=capacity, settled=smaller_are_out and low >= _GOOD_ENOUGH)
 
 
 def _typical(runs: Sequence[StageReport]) -> StageReport:

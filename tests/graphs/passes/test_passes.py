@@ -10,12 +10,10 @@ from tfctl.findings import TfctlError
 from tfctl.graphs.passes.bake_assets import bake_assets
 from tfctl.graphs.passes.clear_devices import clear_devices
 from tfctl.graphs.passes.for_runs.fix_order import fix_order
-from tfctl.graphs.passes.for_runs.unoptimized_call import unoptimized_call
+from tfctl.graphs.passes.for_runs.optimizer_marks import unoptimized_call
 from tfctl.graphs.passes.freeze import freeze
-from tfctl.graphs.passes.mending.attributes import mend_attributes
-from tfctl.graphs.passes.mending.colocation import mend_colocation
-from tfctl.graphs.passes.mending.references import mend_references
-from tfctl.graphs.passes.mending.resource_reads import mend_resource_reads
+from tfctl.graphs.passes.mending.nodes import mend_attributes, mend_colocation
+from tfctl.graphs.passes.mending.references import mend_references, mend_resource_reads
 from tfctl.graphs.passes.pruning.cut import cut, name_stand_ins
 from tfctl.runtime.graph import Ref, TensorSpec
 

@@ -17,7 +17,7 @@ from warming import eventually, warmed
 
 from tfctl.cli import VERBS
 from tfctl.process.warm import VARIABLE
-from tfctl.process.warm.process_tree import family, is_running
+from tfctl.process.warm.host import family, is_running
 
 SAMPLES = {
     "import": ("import", CLASSIFIER, "-m", "nope=new", "-t", "probs"),

@@ -14,7 +14,8 @@ from tfctl.buffers.observing.probes import Probe, Probes
 from tfctl.graphs.analysis.resources import Buffer
 from tfctl.graphs.ir import io_ops, traits
 from tfctl.notation import listing
-from tfctl.runtime import activity, background, protos
+from tfctl.runtime import activity, protos
+from tfctl.runtime.activity import start
 from tfctl.runtime.graph import Ref
 from tfctl.runtime.session import Call, Session
 
@@ -150,7 +151,7 @@ class Watchdog:
 
         `may_go_on` gets the number of threads at the most crowded blocked op, and says whether another may yet come.
         """
-        future = background.start(work)
+        future = start(work)
         is_idle = activity.IdleTest()
         quiet_polls = 0
         last_progress: list[tuple[int, int]] = []

@@ -8,7 +8,7 @@ from tfctl.display.console import say, table
 from tfctl.notation import show_size
 
 if TYPE_CHECKING:
-    from tfctl.runtime.device_report import DevicesReport
+    from tfctl.runtime.devices import DevicesReport
 
 _DEFAULT = "/job:localhost/replica:0/task:0/device:CPU:0"
 

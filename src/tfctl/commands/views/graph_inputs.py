@@ -9,7 +9,7 @@ from tfctl.display.console import say, table
 from tfctl.notation import count, listing, show_shape
 
 if TYPE_CHECKING:
-    from tfctl.inspecting.features import InputFeature
+    from tfctl.inspecting.description import InputFeature
     from tfctl.inspecting.pipelines import DatasetStage, GraphDataset, GraphQueue
 
 _MOST = 6

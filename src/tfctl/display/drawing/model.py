@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import html
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import metadata
 from typing import TYPE_CHECKING
 
 from tfctl.display.drawing.columns import columns_of, runs_across
-from tfctl.display.drawing.fonts import FAMILIES, fonts_of_matplotlib
 from tfctl.files.outputs import FileOutput
+from tfctl.files.scratch import scratch_folder
 from tfctl.files.suffixes import picture_format
 from tfctl.findings import printable
 from tfctl.notation import Shape, count, show_shape
@@ -40,10 +43,37 @@ _SHAPES = {
     "input": "style=filled",
     "output": "style=filled",
 }
+#: The first three have the same widths, so an SVG fits its boxes on a machine that has any of them.
+FAMILIES = "Helvetica,Arial,Liberation Sans,DejaVu Sans,sans-serif"
 _FONT = f'fontname="{FAMILIES}"'
 _LONGEST_LINE, _LONGEST_TITLE, _MOST_LINES = 44, 100, 6
 #: The characters that a box's list of ops may take.
 _OPS_WIDTH = 30
+_SETTING = "FONTCONFIG_FILE"
+
+
+@contextmanager
+def fonts_of_matplotlib() -> Iterator[None]:
+    """Graphviz draws every letter as an empty box on a machine that has no fonts.
+
+    Adds them to the machine's own, for a library that first looks for fonts within this block.
+    """
+    fonts = metadata.distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf")
+    before = os.environ.get(_SETTING)
+    with scratch_folder() as folder:
+        path = os.path.join(folder, "tfctl.conf")
+        with open(path, "w", encoding="utf-8", errors="replace") as file:
+            file.write(
+                f'<fontconfig><include ignore_missing="yes">{html.escape(before or "fonts.conf")}</include>'
+                f"<dir>{html.escape(str(fonts))}</dir></fontconfig>"
+            )
+        os.environ[_SETTING] = path
+        try:
+            yield
+        finally:
+            del os.environ[_SETTING]
+            if before is not None:
+                os.environ[_SETTING] = before
 
 
 def _text(text: str, size: float, colour: str, *, bold: bool = False, longest: int = _LONGEST_LINE) -> str:

@@ -18,7 +18,7 @@ from tfctl.files.npy import Array
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.passes.for_runs.disarm import disarm
-from tfctl.graphs.passes.for_runs.lower_control_flow import lower_control_flow
+from tfctl.graphs.passes.for_runs.optimizer_marks import lower_control_flow
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Attr, Dims, Type, Types
 from tfctl.runtime.devices import Place

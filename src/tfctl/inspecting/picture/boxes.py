@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os.path
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
 from tfctl.findings import Finding
@@ -19,7 +19,6 @@ from tfctl.inspecting.picture.elements import Box, Kind, Link, Picture
 from tfctl.inspecting.picture.focus import find_scope
 from tfctl.inspecting.picture.folding import Group
 from tfctl.inspecting.picture.grouping import Grouping
-from tfctl.inspecting.picture.kinds import importance, kind_of, tf1_control_flow
 from tfctl.inspecting.picture.selection import Selection
 from tfctl.inspecting.picture.steps import Step, Tensor
 from tfctl.inspecting.picture.thinning import Sketch
@@ -29,6 +28,52 @@ from tfctl.runtime.graph import Ref
 
 _FOLLOWERS = (Kind.NORMALIZATION, Kind.ACTIVATION, Kind.OTHER)
 _FEW_OPS = 3
+_CONVOLUTIONS = traits.CONVOLUTIONS | traits.DEPTHWISE_CONVOLUTIONS | traits.TRANSPOSED_CONVOLUTIONS
+#: The first kind that has one of a box's ops is the box's.
+_KINDS: list[tuple[Kind, Collection[str]]] = [
+    (Kind.FLOW, traits.FUNCTIONAL_CONTROL),
+    (Kind.CONVOLUTION, _CONVOLUTIONS),
+    (Kind.DENSE, traits.PRODUCTS),
+    (Kind.TRAINING, traits.LOSSES - {"SquaredDifference"}),
+    (Kind.NORMALIZATION, traits.NORMALIZATIONS),
+    (Kind.POOLING, traits.POOLS),
+    (Kind.ACTIVATION, traits.ACTIVATIONS),
+    (Kind.DATA, traits.READS | traits.DECODERS),
+]
+#: Any other op says less about a box than these do.
+_TELLING = [*(ops for _, ops in _KINDS), traits.ROW_GATHERS]
+
+
+def importance(op: str) -> int:
+    """Lowest for the op that says most about a box."""
+    for number, ops in enumerate(_TELLING):
+        if op in ops:
+            return number
+    if op in traits.CARRIERS or op in traits.PASS_THROUGH:
+        return len(_TELLING) + 2
+    return len(_TELLING) + 1 if op in traits.REARRANGEMENTS else len(_TELLING)
+
+
+def tf1_control_flow(ops: Collection[str]) -> str:
+    """What these ops hold, since TF1 has no one op for "a loop" or "a branch". Empty if neither."""
+    if traits.MERGES.isdisjoint(ops):
+        return ""
+    if not traits.BACK_EDGES.isdisjoint(ops):
+        return "a loop"
+    return "" if traits.SWITCHES.isdisjoint(ops) else "a branch"
+
+
+def kind_of(ops: Collection[str], ops_on_weights: Collection[str], parameters: int) -> Kind:
+    for kind, telling in _KINDS:
+        if any(op in telling for op in ops):
+            return kind
+    if any(map(traits.handles_dataset, ops)):
+        return Kind.DATA
+    if "Rsqrt" in ops or "Rsqrt" in ops_on_weights:  # a normalisation that is written out
+        return Kind.NORMALIZATION
+    if parameters > 1 and not traits.ROW_GATHERS.isdisjoint(ops):  # an embedding
+        return Kind.DENSE
+    return Kind.POOLING if set(ops) == {"Mean"} else Kind.OTHER
 
 
 class _Describer:

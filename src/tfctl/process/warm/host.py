@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,7 +20,6 @@ from dataclasses import dataclass
 from tfctl.findings import TfctlError, error
 from tfctl.process.supervisor import timed_out
 from tfctl.process.warm import VARIABLE, is_possible, protocol
-from tfctl.process.warm.process_tree import family, is_running
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127  # as in a shell
 _GRACE_SECONDS = 0.6
@@ -31,6 +31,30 @@ from tfctl.__main__ import command
 from tfctl.process.warm.server import serve
 serve(command, int(listener), int(lifeline), folder)
 """
+
+
+def _state_and_parent(process: int) -> tuple[bytes, int]:
+    try:
+        with open(f"/proc/{process}/stat", "rb") as file:
+            state, parent, *_ = file.read().rpartition(b")")[2].split()
+    except (OSError, ValueError):  # it has ended meanwhile
+        return b"X", 0
+    return state, int(parent)
+
+
+def is_running(process: int) -> bool:
+    return _state_and_parent(process)[0] not in (b"X", b"Z")
+
+
+def family(process: int) -> list[int]:
+    """The process and its descendants, parents first."""
+    children = defaultdict(list)
+    for each in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        children[_state_and_parent(each)[1]].append(each)
+    members = [process]
+    for member in members:
+        members += children[member]
+    return members
 
 
 @dataclass(frozen=True)

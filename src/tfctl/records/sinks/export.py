@@ -11,8 +11,7 @@ from tfctl.files.outputs import FileOutput
 from tfctl.files.suffixes import OutputKind, split_suffix
 from tfctl.findings import usage
 from tfctl.records.layout import Field
-from tfctl.records.sinks.destination import Destination
-from tfctl.records.sinks.sink import Sink, Write
+from tfctl.records.sinks.sink import Destination, Sink, Write
 from tfctl.records.sinks.table import RAW, SINKS, TFRECORD
 
 _EXPORT = OutputKind(

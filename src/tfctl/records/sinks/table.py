@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
-from tfctl.records.sinks import to_csv, to_jsonl, to_numpy, to_parquet, to_raw, to_tfrecord
-from tfctl.records.sinks.sink import Sink
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-RAW = Sink(name="raw", suffixes=(".bin", ".raw", ".dat"), open=to_raw.writer, parses=False)
+from tfctl.records.layout import Field
+from tfctl.records.sinks import to_csv, to_jsonl, to_numpy, to_parquet, to_tfrecord
+from tfctl.records.sinks.sink import Destination, Sink, Write
+
+
+@contextmanager
+def _raw_writer(output: Destination, fields: Sequence[Field]) -> Iterator[Write]:
+    """The records' own bytes, end to end. Nothing is decoded."""
+    with output.open() as file:
+        yield lambda block: file.write(block.joined())
+
+
+RAW = Sink(name="raw", suffixes=(".bin", ".raw", ".dat"), open=_raw_writer, parses=False)
 TFRECORD = Sink(
     name="tfrecord",
     suffixes=(".tfrecord", ".tfrecords", ".record", ".records", ".tfrec", ".tfr"),

@@ -15,8 +15,7 @@ import numpy as np
 from tfctl.files.npy import Array, storable
 from tfctl.notation import KIB
 from tfctl.records.layout import Field
-from tfctl.records.sinks.destination import Destination
-from tfctl.records.sinks.sink import Write, bytes_as_text
+from tfctl.records.sinks.sink import Destination, Write, bytes_as_text
 from tfctl.records.sinks.to_jsonl import json_values
 from tfctl.records.sources.source import Block
 from tfctl.runtime.tensor_report import to_lists

@@ -12,8 +12,7 @@ import numpy as np
 
 from tfctl.files.npy import Array, storable
 from tfctl.records.layout import Field
-from tfctl.records.sinks.destination import Destination
-from tfctl.records.sinks.sink import PIECE_BYTES, Write, bytes_as_text
+from tfctl.records.sinks.sink import PIECE_BYTES, Destination, Write, bytes_as_text
 from tfctl.records.sources.source import Block, Columns
 from tfctl.runtime.tensor_report import to_lists
 

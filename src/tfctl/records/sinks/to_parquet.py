@@ -13,8 +13,7 @@ import numpy as np
 from tfctl.files.npy import Array, storable
 from tfctl.notation import MIB
 from tfctl.records.layout import Field
-from tfctl.records.sinks.destination import Destination
-from tfctl.records.sinks.sink import Write
+from tfctl.records.sinks.sink import Destination, Write
 from tfctl.records.sources.source import Block, Columns
 
 #: A row group is held in memory, with several bytes of bookkeeping for each value of a list.

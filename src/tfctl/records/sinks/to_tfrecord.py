@@ -17,8 +17,7 @@ from tfctl.findings import Finding, bad_file, note
 from tfctl.notation import flag
 from tfctl.records import features
 from tfctl.records.layout import Field
-from tfctl.records.sinks.destination import Destination
-from tfctl.records.sinks.sink import PIECE_BYTES, Write
+from tfctl.records.sinks.sink import PIECE_BYTES, Destination, Write
 from tfctl.records.sources.source import Block, Columns
 from tfctl.runtime import protos
 

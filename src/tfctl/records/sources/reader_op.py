@@ -17,8 +17,7 @@ from tfctl.notation import KIB, MIB
 from tfctl.records.layout import Layout
 from tfctl.records.sources.lanes import Stopwatch, in_turns, lanes_for, turns_of
 from tfctl.records.sources.record_data import Segment
-from tfctl.runtime import resources
-from tfctl.runtime.builder import Builder, Type, Types
+from tfctl.runtime.builder import Builder, Type, Types, check_names
 from tfctl.runtime.capi import Code, TensorFlowError, encode
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Graph, Ref
@@ -118,7 +117,7 @@ class Reader:
     """Each run of records gets a session of its own. On a large plain file, several reader ops take turns."""
 
     def __init__(self, place: Place, container: str = "", shared_name: str = "") -> None:
-        resources.check_names(container, shared_name)
+        check_names(container, shared_name)
         self._place, self._container, self._shared_name = place, container, shared_name
         self.is_on_server = bool(place.target)
         self._moved = place.device != place.host

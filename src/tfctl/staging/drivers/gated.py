@@ -7,6 +7,8 @@ wish can be met) and not timed out, and a server is never left with a blocked op
 from __future__ import annotations
 
 import heapq
+import math
+import random
 import threading
 import time
 from collections import Counter
@@ -16,16 +18,25 @@ from functools import partial
 
 from tfctl.buffers.area_ops import Area
 from tfctl.files.perfetto import Trace
-from tfctl.staging.drivers.delays import delays
 from tfctl.staging.drivers.single_ops import SingleOps
-from tfctl.staging.drivers.spans import trace_op
-from tfctl.staging.drivers.threads import run_all
+from tfctl.staging.drivers.threads import run_all, trace_op
 from tfctl.staging.items.source import Item
 from tfctl.staging.meter import Meter
 from tfctl.staging.outputs.results import Deliver
 from tfctl.staging.report import Workers
 
 _POLL_SECONDS = 0.0005
+
+
+def delays(mean: float, jitter: float, seed: int, side: str) -> Iterator[float]:
+    """Log-normal times with this mean, whose standard deviation is `jitter` times the mean.
+
+    Each `side` has a sequence of its own, or producers and consumers would be slow on the same items.
+    """
+    generator = random.Random(f"{side} {seed}")
+    variance = math.log1p(jitter**2)
+    while True:
+        yield mean * generator.lognormvariate(-variance / 2, math.sqrt(variance)) if jitter else mean
 
 
 @dataclass(frozen=True)

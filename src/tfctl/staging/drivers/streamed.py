@@ -17,8 +17,7 @@ from tfctl.buffers.area_ops import device_of_area
 from tfctl.files.perfetto import Trace
 from tfctl.runtime.session import Call, Session
 from tfctl.staging.drivers.single_ops import PipelineGraph
-from tfctl.staging.drivers.spans import trace_op
-from tfctl.staging.drivers.threads import run_all
+from tfctl.staging.drivers.threads import run_all, trace_op
 from tfctl.staging.items.source import Item
 from tfctl.staging.meter import Meter
 from tfctl.staging.outputs.results import Deliver

@@ -24,9 +24,7 @@ from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Call, Session
-from tfctl.staging.drivers.key_waits import KeyWaits
-from tfctl.staging.drivers.spans import trace_op
-from tfctl.staging.drivers.threads import run_all
+from tfctl.staging.drivers.threads import run_all, trace_op
 from tfctl.staging.items.generated import add_filled
 from tfctl.staging.items.source import Supply
 from tfctl.staging.meter import Meter
@@ -35,6 +33,31 @@ from tfctl.staging.report import Workers
 _MOST_STEPS, _MOST_RUN_BYTES = 128, 4 * MIB
 #: An op that takes this many times as long as the quick ones of its run was waiting.
 _WAITING_FACTOR = 3
+
+
+class KeyWaits:
+    """Keeps four numbers an item. It is only needed for keys out of order, most of which the area has to hold too."""
+
+    def __init__(self) -> None:
+        self._keys: list[Array] = []
+        self._arrivals: list[Array] = []
+        self._asked: list[Array] = []
+        self._waits: list[Array] = []
+
+    def put(self, keys: Array, arrivals: Array) -> None:
+        self._keys.append(keys)
+        self._arrivals.append(arrivals)
+
+    def took(self, asked: Array, waits: Array) -> None:
+        self._asked.append(asked)
+        self._waits.append(waits)
+
+    def seconds(self) -> float:
+        """After j takes, the area is empty until put number j. From then on it holds items, if not the one awaited."""
+        arrivals = np.concatenate(self._arrivals)
+        awaited_came = arrivals[np.argsort(np.concatenate(self._keys))]
+        others_ready = np.maximum(arrivals, np.concatenate(self._asked))
+        return float(np.clip(awaited_came - others_ready, 0.0, np.concatenate(self._waits)).sum())
 
 
 def _pack(builder: Builder, tensors: list[str], dtype: str) -> str:

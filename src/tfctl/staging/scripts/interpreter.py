@@ -7,22 +7,68 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from tfctl.buffers.area_model import AreaModel, charge, empty_models, identity
-from tfctl.buffers.area_ops import device_of_area
+from tfctl.buffers.area_ops import Area, AreaOps, device_of_area
 from tfctl.files.npy import Array
+from tfctl.files.suffixes import GRAPH
 from tfctl.findings import Exit, Finding, TfctlError, error, note, usage, warning
+from tfctl.graphs.formats.write_graph_def import save_graph
 from tfctl.notation import GIB, count, listing, show_size
+from tfctl.process.context import Context
+from tfctl.runtime.builder import Builder
 from tfctl.runtime.capi import Code, TensorFlowError
-from tfctl.runtime.devices import Place
+from tfctl.runtime.devices import Place, resolve
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
 from tfctl.runtime.tensor_report import SHOWN_VALUES
-from tfctl.staging.guard import borrowed
+from tfctl.staging.guard import Guard, borrowed
+from tfctl.staging.options import ScriptRequest
 from tfctl.staging.scripts.hangs import explain_hang
-from tfctl.staging.scripts.parser import Script, Step
+from tfctl.staging.scripts.parser import Script, Step, read_script
 from tfctl.staging.scripts.results import MAX_LISTED_ELEMENTS, ScriptReport, StepResult, ValueLister
-from tfctl.staging.scripts.script_graph import AreaNodes, ScriptGraph
 
 MAX_HELD_BYTES = 4 * GIB
+
+
+class AreaNodes:
+    """Those ops on one area that its steps use."""
+
+    def __init__(self, ops: AreaOps, steps: Sequence[Step], key: str, values: Sequence[str]) -> None:
+        self.guard = Guard(steps[-1].area, ops)
+        used = {step.op for step in steps}
+        #: By op. A pop's first tensor is the key.
+        self.fetches: dict[str, list[str]] = {}
+        if "get" in used:
+            self.fetches["get"] = ops.outputs(ops.get(key))
+        if "peek" in used:
+            self.fetches["peek"] = ops.outputs(ops.peek(key))
+        if "pop" in used:
+            pop = ops.pop()
+            self.fetches["pop"] = [pop, *ops.outputs(pop, first=1)]
+        #: By the numbers of the tensors that they put.
+        self.puts: dict[tuple[int, ...], str] = {}
+        for step in steps:
+            numbers = tuple(step.sizes)
+            if step.op == "put" and numbers not in self.puts:
+                self.puts[numbers] = ops.put(key, [values[number] for number in numbers], numbers)
+
+
+class ScriptGraph:
+    def __init__(self, script: Script, device: str) -> None:
+        builder = Builder(device=device)
+        self.graph_def = builder.graph_def
+        self.key = builder.placeholder("key", "int64", ())
+        self.values = [
+            builder.placeholder(f"value_{number}", tensor.dtype, tensor.shape)
+            for number, tensor in enumerate(script.tensors)
+        ]
+        steps_by_area: dict[Area, list[Step]] = {}
+        for step in script.steps:
+            steps_by_area.setdefault(identity(step.area), []).append(step)
+        #: By the area's identity.
+        self.areas: dict[Area, AreaNodes] = {}
+        for known_as, steps in steps_by_area.items():
+            ops = AreaOps(builder, steps[-1].area, [tensor.dtype for tensor in script.tensors])
+            self.areas[known_as] = AreaNodes(ops, steps, self.key, self.values)
 
 
 def check_memory(script: Script) -> None:
@@ -149,3 +195,14 @@ def run_script(script: Script, place: Place, *, shared: bool = False) -> ScriptR
         for step in script.steps:
             interpreter.run(step)
     return interpreter.report
+
+
+def stage_script(request: ScriptRequest, context: Context) -> ScriptReport:
+    site = request.site
+    script = read_script(request.path, site.area, request.tensors)
+    context.files.reads([request.path, *script.files])
+    check_memory(script)
+    place = resolve(site.device, site.target)
+    if graph_file := context.files.file(request.emit_graph, GRAPH, evidence=True):
+        save_graph(ScriptGraph(script, place.portable).graph_def, graph_file)
+    return run_script(script, place, shared=site.shared)

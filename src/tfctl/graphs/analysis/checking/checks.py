@@ -11,11 +11,10 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, colocated_with, mentioned_functions, unknown_attributes_of
 from tfctl.graphs.ir.index import Scope
 from tfctl.graphs.ir.packages import Package, package_of
-from tfctl.notation import MIB, count, flag, listing, nearest
+from tfctl.notation import MIB, NODE_NAME, count, flag, listing, nearest
 from tfctl.runtime import constants, dtypes, protos, registry
 from tfctl.runtime.graph import CONTROL, Ref
 
-NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\-/>]*")
 _LARGE_CONSTANT_BYTES = 64 * MIB
 #: A message smaller than this is taken to list a few values, of which the last fills the rest of the shape.
 _MOST_LISTED_BYTES = 4096

@@ -11,9 +11,18 @@ from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.passes.change import Change
 from tfctl.notation import Namer
-from tfctl.runtime import protos
+from tfctl.runtime import dtypes, protos
 from tfctl.runtime.builder import Dims, Type
 from tfctl.runtime.graph import Ref, TensorSpec
+
+
+def name_outputs(editor: Editor, *, names: Mapping[str, Ref]) -> list[Change]:
+    """Each name must be free."""
+    changes = []
+    for name, ref in names.items():
+        editor.add("Identity", name, [ref], T=Type(dtypes.name(editor.index.type_of(ref))))
+        changes.append(Change("named", name, f"stands for {ref}"))
+    return changes
 
 
 def name_stand_ins(

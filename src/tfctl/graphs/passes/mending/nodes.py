@@ -1,13 +1,37 @@
-"""Mending lists of inputs that were edited by hand."""
+"""Mending a node's own fields: its list of inputs, its colocation and its attributes."""
 
 from __future__ import annotations
 
 from tfctl.graphs.ir import traits
-from tfctl.graphs.ir.editor import Editor
+from tfctl.graphs.ir.attributes import unknown_attributes_of
+from tfctl.graphs.ir.editor import Editor, drop_colocation
 from tfctl.graphs.passes.change import Change
-from tfctl.runtime import dtypes
+from tfctl.notation import listing
+from tfctl.runtime import dtypes, registry
 from tfctl.runtime.builder import Type
 from tfctl.runtime.graph import CONTROL, Ref
+
+
+def mend_colocation(editor: Editor) -> list[Change]:
+    changes = []
+    for name, node in editor.index.nodes.items():
+        if stale := drop_colocation(node, keep=editor.index.nodes):
+            changes.append(Change("stale-colocation", name, f"dropped the colocation with {listing(stale)}"))
+    return changes
+
+
+def mend_attributes(editor: Editor) -> list[Change]:
+    changes = []
+    for scope in editor.graph.scopes:
+        definitions = [definition for op in scope.by_op if (definition := registry.op_def(op))]
+        known = {definition.name: {attr.name for attr in definition.attr} for definition in definitions}
+        for name in scope.with_op(known):
+            node = scope.nodes[name]
+            for key in unknown_attributes_of(node, known[node.op]):
+                del node.attr[key]
+                text = f"dropped the attribute '{key}', which a newer TensorFlow may have used"
+                changes.append(Change("unknown-attr", scope.label(name), text, changes_behaviour=True))
+    return changes
 
 
 def mend_input_order(editor: Editor) -> list[Change]:
