@@ -17,7 +17,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfctl.display.drawing.model import save_model_picture
 from tfctl.files.outputs import FileOutput
-from tfctl.inspecting.picture.elements import Box, Kind, Link, Picture
+from tfctl.inspecting.picture.elements import Box, BoxKind, Link, Picture
 
 v1 = tf.compat.v1
 SVG = "{http://www.w3.org/2000/svg}"
@@ -263,7 +263,9 @@ def test_any_graph_stays_small(kind):
 def test_frames_that_take_turns_are_laid_out():
     chance, size = random.Random(0), 60
     frames = [tuple(f"s{chance.randrange(4)}" for _ in range(chance.randrange(4))) for _ in range(size)]
-    blank = Box(name="", kind=Kind.OTHER, frames=(), ops={}, details=[], shape=None, parameters=0, findings={}, row=0)
+    blank = Box(
+        name="", kind=BoxKind.OTHER, frames=(), ops={}, details=[], shape=None, parameters=0, findings={}, row=0
+    )
     boxes = [replace(blank, name=f"n{number}", frames=around) for number, around in enumerate(frames)]
     ends = {(chance.randrange(target), target) for target in range(1, size) for _ in range(3)}
     links = [Link(source=source, target=target, shapes=[(2, 3)]) for source, target in sorted(ends)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from tfctl.buffers.area_ops import Area
-from tfctl.staging.scripts.parser import Script, Step
+from tfctl.staging.scripts.parser import Script, ScriptStep
 
 _WRAP = 2**64  # TensorFlow's count is unsigned, and refunds can take it below zero
 
@@ -22,7 +22,7 @@ def identity(area: Area) -> Area:
     return replace(area, container=area.container or "localhost")
 
 
-def charge(step: Step) -> int:
+def charge(step: ScriptStep) -> int:
     """A put is charged for its last tensor only."""
     return list(step.sizes.values())[-1]
 
@@ -39,7 +39,7 @@ class AreaModel:
     #: Why `counted` has drifted from the truth, each reason once.
     miscounts: dict[str, None] = field(default_factory=dict)
 
-    def waits_for(self, step: Step) -> Wait | None:
+    def waits_for(self, step: ScriptStep) -> Wait | None:
         """None if the step would return, if only with an error."""
         if step.op == "pop" and not self.held:
             return Wait.KEY
@@ -56,7 +56,7 @@ class AreaModel:
             return Wait.MEMORY
         return None
 
-    def apply(self, step: Step) -> bool:
+    def apply(self, step: ScriptStep) -> bool:
         """Returns whether a duplicate key's value was dropped."""
         key = step.key or 0
         if step.op == "put":
@@ -78,7 +78,7 @@ class AreaModel:
         self.true_bytes -= size
         self.counted -= size
 
-    def _put(self, key: int, step: Step) -> bool:
+    def _put(self, key: int, step: ScriptStep) -> bool:
         item = step.sizes
         self.true_bytes += step.bytes
         self.counted += charge(step)

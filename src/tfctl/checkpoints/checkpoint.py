@@ -109,11 +109,11 @@ def _export_all(saved: Checkpoint, output: FileOutput) -> None:
         raise usage(f"-o {output.path}: all the tensors go in an .npz file", hint, "-o")
     if opaque := [name for name, entry in saved.tensors.items() if entry.dtype in dtypes.OPAQUE]:
         drops = " ".join(flag("--drop", f"{object_of(name)}*") for name in opaque[:10])
-        cure = [
+        advice = [
             "Write a copy without them, and export that:",
             f"{flag('tfctl checkpoint', saved.prefix)} {drops} -o {unused_prefix('plain')}",
         ]
-        raise bad_file("not-exported", f"NumPy cannot hold the variant tensors {listing(opaque)}", cure, opaque[0])
+        raise bad_file("not-exported", f"NumPy cannot hold the variant tensors {listing(opaque)}", advice, opaque[0])
     with Reader(saved) as reader:
         save_arrays(output, list(saved.tensors), map(reader.read, saved.tensors.values()))
 

@@ -47,7 +47,7 @@ def _weights(trial: Trial, side: int) -> dict[str, Array]:
             elif dtypes.is_float(dtype) and scope.ops[name] in traits.VARIABLES and not scope.function:
                 types[name] = dtype
     if types:
-        values = read_variables(types, model=model, checkpoint=None, init=(), clear=trial.permit)
+        values = read_variables(types, model=model, checkpoint=None, init=(), permit=trial.permit)
         weights.update(zip(types, values, strict=True))
     return {name: each.reshape(len(each), -1) for name, each in weights.items() if each.ndim and each.size}
 

@@ -22,7 +22,7 @@ _OPTIMISERS = "They agree when each node runs as it is written, so TensorFlow's 
 
 
 @dataclass(frozen=True)
-class Verdict:
+class OutputVerdict:
     outputs: list[OutputDifference]
     findings: list[Finding]
     first_difference: FirstDifference | None = None
@@ -40,25 +40,27 @@ def _different(trial: Trial, apart: Sequence[str], hint: str) -> Finding:
     return error("different", message, hint, ", ".join(apart))
 
 
-def _disagreement(trial: Trial, comparison: Comparison, repro: ReproFolder | None) -> Verdict:
+def _disagreement(trial: Trial, comparison: Comparison, repro: ReproFolder | None) -> OutputVerdict:
     outputs, randomness = comparison.worst, check_randomness(trial, comparison)
     findings = [_other_shape(output) for output in outputs if output.shape_a != output.shape_b]
     findings += randomness.findings
     if not trial.request.locate:
-        return Verdict(outputs=outputs, findings=[*findings, _different(trial, comparison.apart, _OFFER_SEARCH)])
+        return OutputVerdict(outputs=outputs, findings=[*findings, _different(trial, comparison.apart, _OFFER_SEARCH)])
     located = locate(trial, comparison, randomness.seeds, repro)
     if repro:
         findings += repro.findings
     findings.append(_different(trial, comparison.apart, "" if located else _OPTIMISERS))
-    return Verdict(outputs=outputs, findings=findings, first_difference=located, repro=repro.result if repro else None)
+    return OutputVerdict(
+        outputs=outputs, findings=findings, first_difference=located, repro=repro.result if repro else None
+    )
 
 
-def _verdict(trial: Trial, repro: ReproFolder | None) -> Verdict:
+def _verdict(trial: Trial, repro: ReproFolder | None) -> OutputVerdict:
     comparison = run_both(trial)
     if comparison.apart:
         verdict = _disagreement(trial, comparison, repro)
     else:
-        verdict = Verdict(outputs=comparison.worst, findings=list(weak_evidence(trial, comparison)))
+        verdict = OutputVerdict(outputs=comparison.worst, findings=list(weak_evidence(trial, comparison)))
     signature = trial.request.signature
     outputs = [replace(each, signature=signature, key=trial.pairing.key_of(each.name)) for each in verdict.outputs]
     return replace(verdict, outputs=outputs)
@@ -75,10 +77,10 @@ def _other_interface(differences: Sequence[str]) -> list[Finding]:
     return [error("different", message, "To compare only the values of what both have, add: --values-only")]
 
 
-def compare_outputs(models: Sequence[Model], request: TrialRequest, context: Context) -> Verdict:
+def compare_outputs(models: Sequence[Model], request: TrialRequest, context: Context) -> OutputVerdict:
     """The search for the first difference runs in the first signature that has one."""
     repro = context.files.writes(ReproFolder(request.repro), evidence=True) if request.repro else None
-    requests, total = trials_of(models, request), Verdict(outputs=[], findings=[])
+    requests, total = trials_of(models, request), OutputVerdict(outputs=[], findings=[])
     differences = list(key_differences(models, request))
     for own in requests:
         try:

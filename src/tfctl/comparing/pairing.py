@@ -15,7 +15,7 @@ from tfctl.graphs.formats.model import NO_SIGNATURE, Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.walk import walk
 from tfctl.graphs.names import Names, Side
-from tfctl.graphs.passes.pruning.inlined_calls import loosen
+from tfctl.graphs.passes.pruning.inlined_calls import prune_inlined_calls
 from tfctl.notation import listing
 from tfctl.runtime.graph import CONTROL, Ref
 
@@ -236,7 +236,7 @@ class Pairing:
         model, fed = self.models[side], set(self.tensors(self.inputs, side).values())
         wanted = list(self.tensors(self.outputs, side).values())
         if any(model.is_inner(ref.node) for ref in fed):
-            loosen(model, wanted, fed)
+            prune_inlined_calls(model, wanted, fed)
         return unfed(model.index, model.index.needed_by(wanted, fed), fed)
 
     def _add_inputs(self, pairs: Iterable[Pair]) -> None:

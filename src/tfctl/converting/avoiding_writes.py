@@ -23,7 +23,7 @@ _MOST_FLAGS = 8
 
 
 @dataclass(frozen=True)
-class Use:
+class Wanted:
     """What a command wants of a model."""
 
     model: Model
@@ -38,7 +38,7 @@ class Use:
     flag_start: str = "--"
 
 
-def _writes_left(use: Use, flags: Mapping[Ref, bool]) -> float:
+def _writes_left(use: Wanted, flags: Mapping[Ref, bool]) -> float:
     """How many writes would stand in the way with these inputs set."""
     index = use.model.index
     outputs = [ref for ref in use.outputs if index.has(ref)]
@@ -52,7 +52,7 @@ def _writes_left(use: Use, flags: Mapping[Ref, bool]) -> float:
     return len(editor.graph.run_by(editor.graph.needed_by(outputs, use.given), traits.VARIABLE_WRITES))
 
 
-def _deciding_inputs(use: Use) -> dict[Ref, str]:
+def _deciding_inputs(use: Wanted) -> dict[Ref, str]:
     """The inputs that could choose a branch, with their dtypes."""
     index = use.model.index
     needed = index.needed_by([ref for ref in use.outputs if index.has(ref)], use.given)
@@ -63,14 +63,14 @@ def _deciding_inputs(use: Use) -> dict[Ref, str]:
     return {ref: dtypes.name(index.type_of(ref)) for ref in free}
 
 
-def _modes(use: Use) -> list[str]:
+def _modes(use: Wanted) -> list[str]:
     """Scalar strings and integers, whose values cannot be guessed."""
     specs = Specs(use.model)
     inputs = _deciding_inputs(use).items()
     return [ref.node for ref, dtype in inputs if dtype in ("string", "int32", "int64") and specs[ref].shape == ()]
 
 
-def _training_flags(use: Use, writes: float) -> dict[Ref, bool]:
+def _training_flags(use: Wanted, writes: float) -> dict[Ref, bool]:
     """The fewest boolean inputs, and their values, that avoid the most writes. They are found by trying them."""
     booleans = [ref for ref, dtype in _deciding_inputs(use).items() if dtype == "bool"]
     off = dict.fromkeys(booleans[:_MOST_FLAGS], False)
@@ -85,7 +85,7 @@ def _training_flags(use: Use, writes: float) -> dict[Ref, bool]:
     return flags
 
 
-def _would_do(use: Use, signature: Signature) -> bool:
+def _would_do(use: Wanted, signature: Signature) -> bool:
     """Whether it writes nothing, and the command's names are its keys."""
     model = use.model.original
     outputs = [ref for ref in keys_by_tensor(signature.outputs) if model.index.has(ref)]
@@ -96,7 +96,7 @@ def _would_do(use: Use, signature: Signature) -> bool:
     return not model.index.run_by(needed, traits.VARIABLE_WRITES | traits.MUTABLE_TABLES)
 
 
-def _cures(uses: Sequence[Use]) -> Iterator[str]:
+def _advice(uses: Sequence[Wanted]) -> Iterator[str]:
     writing = [(use, writes) for use in uses if (writes := _writes_left(use, {}))]
     settings, signatures, advice = [], [], []
     for use, writes in writing:
@@ -117,6 +117,9 @@ def _cures(uses: Sequence[Use]) -> Iterator[str]:
         yield f"The model carries state from one run to the next, which a constant cannot. Keep {kept}."
 
 
-def with_cures_for_writes(findings: Sequence[Finding], uses: Sequence[Use]) -> list[Finding]:
-    cures = list(_cures(uses)) if any(finding.code == "variable-write" for finding in findings) else []
-    return [each.with_hint([*each.hint_lines, *cures]) if each.code == "variable-write" else each for each in findings]
+def with_advice_on_writes(findings: Sequence[Finding], uses: Sequence[Wanted]) -> list[Finding]:
+    advice_lines = list(_advice(uses)) if any(finding.code == "variable-write" for finding in findings) else []
+    return [
+        each.with_hint([*each.hint_lines, *advice_lines]) if each.code == "variable-write" else each
+        for each in findings
+    ]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tfctl.converting.avoiding_writes import Use, with_cures_for_writes
+from tfctl.converting.avoiding_writes import Wanted, with_advice_on_writes
 from tfctl.converting.ends import End, Ends, choose_ends, is_used
 from tfctl.converting.options import ConvertRequest
 from tfctl.converting.settings import find_settings, parse_settings, refuse_unused_settings, split_setting
@@ -30,7 +30,7 @@ from tfctl.graphs.passes.freeze import freeze
 from tfctl.graphs.passes.inline import inline, inlined
 from tfctl.graphs.passes.pruning.cut import copy_for_cut, cut, name_outputs, name_stand_ins
 from tfctl.graphs.passes.pruning.drop_unread_writes import drop_unread_writes
-from tfctl.graphs.passes.pruning.inlined_calls import bypass_identities, drop_idle_waits, loosen
+from tfctl.graphs.passes.pruning.inlined_calls import bypass_identities, drop_idle_waits, prune_inlined_calls
 from tfctl.graphs.passes.set_values import set_values
 from tfctl.notation import Namer, listing
 from tfctl.process.context import Context
@@ -103,7 +103,7 @@ class _Extraction:
         self._changes = []
         self._entries = [end.ref for end in ends.entries]
         if request.inputs or request.outputs or request.settings:
-            self._changes = loosen(self.model, self._outputs, self._points)
+            self._changes = prune_inlined_calls(self.model, self._outputs, self._points)
         self._needed = self.model.index.needed_by(self._outputs, self._points)
         self._initializers = fillers_of(self.model, self._needed)
         self._kept = [*self._outputs, *self._initializers, *self._entries]
@@ -172,7 +172,7 @@ class _Extraction:
         ]
         clear = partial(permit, context=self._context, keeps_values=True)
         values = partial(
-            read_variables, model=model, checkpoint=self._request.checkpoint, init=self._ends.init, clear=clear
+            read_variables, model=model, checkpoint=self._request.checkpoint, init=self._ends.init, permit=clear
         )
         passes: list[Pass] = [partial(drop_unread_writes, outputs=outputs)]
         if model.inlined_from:
@@ -216,8 +216,8 @@ class _Extraction:
         if not self._request.inputs:  # a placeholder that is only cut by default can still be set
             given = [ref for ref in given if self.model.index.ops.get(ref.node) not in traits.PLACEHOLDERS]
             given += self._ends.settings
-        use = Use(model=self.model, outputs=self._outputs, given=given, typed=typed, settings=self._ends.settings)
-        return [_with_origin(self.model, finding) for finding in with_cures_for_writes(findings, [use])]
+        use = Wanted(model=self.model, outputs=self._outputs, given=given, typed=typed, settings=self._ends.settings)
+        return [_with_origin(self.model, finding) for finding in with_advice_on_writes(findings, [use])]
 
     def result(self) -> Result:
         model = self.model

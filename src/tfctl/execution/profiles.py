@@ -68,7 +68,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Step:
+class KernelRun:
     name: str
     op: str
     device: str
@@ -117,7 +117,7 @@ def identify(model: Model, traced: str) -> Kernel:
     return Kernel(path + rest, scope.ops[rest], is_glue=model.is_glue(rest, scope))
 
 
-def steps(metadata: protos.RunMetadata, model: Model) -> list[Step]:
+def steps(metadata: protos.RunMetadata, model: Model) -> list[KernelRun]:
     """Each kernel that ran for a node of the model."""
     found, kernel_of = [], cache(partial(identify, model))
     devices = metadata.step_stats.dev_stats
@@ -133,7 +133,7 @@ def steps(metadata: protos.RunMetadata, model: Model) -> list[Step]:
             kernel = kernel_of(name)
             if kernel.name.startswith("_") or PROBES in stats.node_name or kernel.is_glue:
                 continue
-            step = Step(
+            step = KernelRun(
                 name=kernel.name,
                 op=kernel.op or op,
                 device=device.device,
@@ -147,9 +147,9 @@ def steps(metadata: protos.RunMetadata, model: Model) -> list[Step]:
     return found
 
 
-def profile(ran: Sequence[Step]) -> Profile:
+def profile(ran: Sequence[KernelRun]) -> Profile:
     """A loop's or a branch's own time is that of its plumbing. What is inside it is listed apart."""
-    by_node: dict[tuple[str, str], list[Step]] = defaultdict(list)
+    by_node: dict[tuple[str, str], list[KernelRun]] = defaultdict(list)
     for step in ran:
         by_node[step.name, step.op].append(step)
     by_op: dict[str, list[NodeTime]] = defaultdict(list)
@@ -165,7 +165,7 @@ def profile(ran: Sequence[Step]) -> Profile:
     return Profile(ops=sorted(ops, key=lambda op: -op.seconds), nodes=sorted(nodes, key=lambda node: -node.seconds))
 
 
-def write_trace(ran: Sequence[Step], trace: Trace) -> None:
+def write_trace(ran: Sequence[KernelRun], trace: Trace) -> None:
     origin = min((step.start for step in ran), default=0.0)
     busy_until: dict[str, list[float]] = {}
     for step in sorted(ran, key=lambda step: step.start):

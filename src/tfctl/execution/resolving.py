@@ -12,7 +12,7 @@ from tfctl.graphs.formats.model import NO_SIGNATURE, Model, keys_by_tensor
 from tfctl.graphs.ir import traits
 from tfctl.graphs.names import Names, Side
 from tfctl.graphs.passes.inline import inlined
-from tfctl.graphs.passes.pruning.inlined_calls import loosen
+from tfctl.graphs.passes.pruning.inlined_calls import prune_inlined_calls
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
 
@@ -80,5 +80,5 @@ def resolve(model: Model, request: ModelRequest, *, inline: bool = False, takes_
     specs = Specs(model)
     feeds = {ref: (specs[ref], text) for ref, text in fed.items()}
     if any(model.is_inner(ref.node) for ref in given):
-        loosen(model, wanted, given)
+        prune_inlined_calls(model, wanted, given)
     return Resolved(model=model, feeds=feeds, fetches=fetches, init=init, checkpoint=request.checkpoint)

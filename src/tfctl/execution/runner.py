@@ -80,7 +80,7 @@ def import_plan(plan: Plan, device: str, host: Host | None = None) -> tuple[Grap
 
 
 @dataclass(frozen=True)
-class Step:
+class PreparedRun:
     """One kind of run, looked up once. Threads may share it."""
 
     call: Call
@@ -188,14 +188,14 @@ class Runner:
 
     def step(
         self, wanted: Sequence[Ref], values: Mapping[Ref, Array], options: protos.RunOptions | None = None
-    ) -> Step:
+    ) -> PreparedRun:
         """`wanted` are tensors and nodes of the plan's graph."""
         fed = [self._plan.feeds[ref] for ref in values]
         probes = self.probes_of(wanted, fed)
         fetches = [f"{self._scope}{ref}" for ref in wanted if ref.index != CONTROL]
         targets = [self._scope + ref.node for ref in wanted if ref.index == CONTROL] + self.targets(probes)
         call = Call(self.session, fetches, [f"{self._scope}{ref}" for ref in fed], targets, options)
-        return Step(call=call, inputs=call.prepare(list(values.values())), probes=probes)
+        return PreparedRun(call=call, inputs=call.prepare(list(values.values())), probes=probes)
 
     def watch(
         self,
@@ -221,7 +221,7 @@ class Runner:
             self.session.abandon()  # the work may still be running
             raise
 
-    def setup_step(self, nodes: Sequence[str]) -> Step:
+    def setup_step(self, nodes: Sequence[str]) -> PreparedRun:
         """Only placeholders are fed to it. Any other fed tensor that the set-up needs has to be itself there."""
         ops, needed = self._plan.model.index.ops, self._plan.setup_nodes
         values = {ref: v for ref, v in self._values.items() if ref.node in needed and ops[ref.node] in traits.INPUTS}

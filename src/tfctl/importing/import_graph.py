@@ -30,7 +30,7 @@ from tfctl.graphs.passes.pruning.drop_shape_notes import drop_shape_notes
 from tfctl.importing.destination import Destination, can_cast
 from tfctl.importing.naming import Named, find_names
 from tfctl.importing.options import ImportRequest
-from tfctl.importing.parts import Part, loosen_joined, restore_nodes, restore_producer, set_apart
+from tfctl.importing.parts import Part, prune_joined_calls, restore_nodes, restore_producer, set_apart
 from tfctl.notation import Shape, compatible, count, flag, listing
 from tfctl.process.context import Context
 from tfctl.runtime import constants, dtypes
@@ -283,7 +283,7 @@ class _Import:
         editor = Editor(GraphIndex(graph_def))
         if request.prune and not request.freezes:
             kept = [*results.tensors, *(Ref(name, CONTROL) for name in asked)]
-            loosen_joined(editor, self.parts(results), kept)
+            prune_joined_calls(editor, self.parts(results), kept)
             cut(editor, stand_ins={}, outputs=kept)
         if not request.validate_colocation:
             mend_colocation(editor)
@@ -317,7 +317,7 @@ class _Import:
     ) -> list[Finding]:
         from tfctl.converting.convert import write_result
         from tfctl.converting.ends import End
-        from tfctl.importing.joined_freezing import frozen, with_cures
+        from tfctl.importing.joined_freezing import frozen, with_advice
 
         tensors = [End(ref, text) for (text, _), ref in zip(self._tensors, results.tensors, strict=True)]
         nodes = [End(Ref(name, CONTROL)) for name in results.nodes[: len(self._nodes)]]
@@ -332,7 +332,7 @@ class _Import:
                 context=context,
             )
         except TfctlError as failure:
-            raise with_cures(failure, self._named, self._request, parts) from None
+            raise with_advice(failure, self._named, self._request, parts) from None
         return write_result(result, [part.model for part in parts], output, context).findings
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tfctl.converting.avoiding_writes import Use, with_cures_for_writes
+from tfctl.converting.avoiding_writes import Wanted, with_advice_on_writes
 from tfctl.converting.ends import End, is_used
 from tfctl.converting.extraction import Result, fillers_of, flattened, leftovers
 from tfctl.execution.permissions import permit
@@ -29,7 +29,7 @@ from tfctl.graphs.passes.pruning.drop_unread_writes import drop_unread_writes
 from tfctl.graphs.passes.pruning.inlined_calls import bypass_identities, drop_idle_waits
 from tfctl.importing.naming import Named
 from tfctl.importing.options import ImportRequest
-from tfctl.importing.parts import Part, inlined_nodes, loosen_joined
+from tfctl.importing.parts import Part, inlined_nodes, prune_joined_calls
 from tfctl.process.context import Context
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
 
@@ -59,21 +59,21 @@ def _in_own_words(finding: Finding, part: Part) -> Finding:
     return finding.with_hint([flags.sub(part.flag(r"\1"), line) for line in finding.hint_lines])
 
 
-def with_cures(failure: TfctlError, named: Named, request: ImportRequest, parts: Sequence[Part]) -> TfctlError:
+def with_advice(failure: TfctlError, named: Named, request: ImportRequest, parts: Sequence[Part]) -> TfctlError:
     """A refusal to freeze a write, with what each side offers as a way out."""
     targets = [str(target) for target in request.input_map.values() if isinstance(target, Ref)]
     own = [*map(str, request.input_map), *(text for text, _ in request.return_tensors), *request.return_nodes]
     of_graph, of_base = _outputs(named, request)
-    uses = [Use(model=named.model, outputs=of_graph, given=list(named.input_map), typed=own)]
+    uses = [Wanted(model=named.model, outputs=of_graph, given=list(named.input_map), typed=own)]
     if named.base:
-        uses.append(Use(model=named.base, outputs=of_base, typed=targets, flag_start=parts[0].flag_start))
-    return TfctlError(failure.status, *with_cures_for_writes(failure.findings, uses))
+        uses.append(Wanted(model=named.base, outputs=of_base, typed=targets, flag_start=parts[0].flag_start))
+    return TfctlError(failure.status, *with_advice_on_writes(failure.findings, uses))
 
 
 def _read_part(part: Part, types: Mapping[str, str], context: Context) -> list[Array]:
     clear, earlier = partial(permit, context=context, keeps_values=True), len(context.findings)
     try:
-        return read_variables(types, model=part.model, checkpoint=part.checkpoint, init=part.init, clear=clear)
+        return read_variables(types, model=part.model, checkpoint=part.checkpoint, init=part.init, permit=clear)
     except TfctlError as failure:
         raise TfctlError(failure.status, *(_in_own_words(each, part) for each in failure.findings)) from None
     finally:
@@ -183,7 +183,7 @@ def frozen(
     ends = list(dict.fromkeys([*ends, *(end for _, own in whole.values() for end in own)]))
     outputs, entries = [end.ref for end in ends], [end.ref for own, _ in whole.values() for end in own]
     points = {} if whole else _cut_points(index, parts, outputs, list(input_map.values()))
-    loosen_joined(editor, parts, outputs, points)
+    prune_joined_calls(editor, parts, outputs, points)
     initializers = _initializers(index, parts, outputs, list(points))
     stand_ins = name_stand_ins(index, points, [*outputs, *initializers])
     cut(editor, stand_ins=stand_ins, outputs=[*outputs, *initializers, *entries])

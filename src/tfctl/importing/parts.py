@@ -78,7 +78,9 @@ def inlined_nodes(parts: Iterable[Part]) -> set[str]:
     }
 
 
-def loosen_joined(editor: Editor, parts: Sequence[Part], outputs: Sequence[Ref], fed: Collection[Ref] = ()) -> None:
+def prune_joined_calls(
+    editor: Editor, parts: Sequence[Part], outputs: Sequence[Ref], fed: Collection[Ref] = ()
+) -> None:
     """Have `outputs` need only what they really do of inlined calls. The rest no longer imports, so this comes last."""
     if inlined := inlined_nodes(parts):
         calls = {new for part in parts for old, new in part.new_names.items() if part.model.is_glue(old)}

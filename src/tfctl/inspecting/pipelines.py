@@ -99,7 +99,7 @@ def datasets_of(index: GraphIndex) -> Iterator[GraphDataset]:
         )
 
 
-def with_suppliers(index: GraphIndex, needed: set[str]) -> set[str]:
+def with_producers(index: GraphIndex, needed: set[str]) -> set[str]:
     """These nodes, and those that fill the queues, areas and iterators that they read, as far as the files."""
     if result := serialized_dataset(index):
         return needed | index.ancestors([result])

@@ -32,7 +32,7 @@ from tfctl.inspecting.layers import Layer, layers_of
 from tfctl.inspecting.nodes import NodeDetail, NodeLine, node_detail, node_line
 from tfctl.inspecting.picture.boxes import picture_of
 from tfctl.inspecting.picture.elements import Picture
-from tfctl.inspecting.pipelines import GraphDataset, GraphQueue, datasets_of, queues_of, with_suppliers
+from tfctl.inspecting.pipelines import GraphDataset, GraphQueue, datasets_of, queues_of, with_producers
 from tfctl.notation import listing
 from tfctl.process.context import Context
 from tfctl.runtime import dtypes, protos, registry
@@ -129,7 +129,7 @@ def _denied(subject: Subject, ops: Sequence[str]) -> list[Finding]:
 def _side_effects(model: Model, outputs: Sequence[Ref]) -> list[SideEffect]:
     """Of the outputs and the set-up. That a restore op reads a checkpoint goes without saying."""
     index = model.index
-    needed = with_suppliers(index, index.needed_by(outputs))
+    needed = with_producers(index, index.needed_by(outputs))
     running = needed | index.ancestors(model.main_op() or table_initializers(index, needed))
     restoring = index.ancestors([Ref.parse(model.meta.saver_def.restore_op_name).node] if model.meta else [])
     while_restoring = side_effects(index, restoring - running, assets(model), most=MOST_LISTED)

@@ -23,7 +23,7 @@ _CHUNK_BYTES = 256
 
 
 @contextmanager
-def understudy(explain: Callable[[], TfctlError | None]) -> Iterator[None]:
+def _crash_reporter(explain: Callable[[], TfctlError | None]) -> Iterator[None]:
     """Forks a copy of this process, which finishes the command should TensorFlow crash in a way that can be
     explained.
 
@@ -187,7 +187,7 @@ def _explaining_shortage(watch: Watch, caps_cpu: bool) -> Iterator[None]:
         """oneDNN's kernels crash when they are refused memory."""
         return _explained(watch) if watch.ran_out() else None
 
-    with understudy(explain_crash) if caps_cpu else nullcontext():
+    with _crash_reporter(explain_crash) if caps_cpu else nullcontext():
         try:
             yield
         except TfctlError as failure:

@@ -19,7 +19,7 @@ class Stage:
     #: Whether tf.data chose the parallelism.
     autotuned: bool = False
     #: What to change if this stage is the bottleneck, as a sentence.
-    cure: str = field(default="", metadata=NOT_IN_JSON)
+    advice: str = field(default="", metadata=NOT_IN_JSON)
     #: Whether a buffer lies between it and the model, so that it can work while the model does.
     runs_ahead: bool = field(default=True, metadata=NOT_IN_JSON)
 

@@ -20,10 +20,10 @@ from tfctl.notation import flag, listing
 from tfctl.pipelines.batch import products_with_weights
 from tfctl.pipelines.chain import Stage
 from tfctl.pipelines.feeders import Feeders
-from tfctl.pipelines.layout import Layout, Link
 from tfctl.pipelines.sampler import Sampler
 from tfctl.pipelines.tf_data.measuring import DatasetMeter
-from tfctl.pipelines.timing import Part, Timer, reader_stage, stages_of
+from tfctl.pipelines.timing import PutWork, Timer, reader_stage, stages_of
+from tfctl.pipelines.topology import Link, Topology
 from tfctl.runtime.capi import Code, TensorFlowError
 from tfctl.runtime.graph import CONTROL, Ref
 
@@ -37,7 +37,7 @@ def _warm_up(links: list[Link]) -> list[str]:
     return [put for last in range(len(puts)) for put in reversed(puts[: last + 1])]
 
 
-def no_overlap(index: GraphIndex, layout: Layout, sizes: Mapping[str, int]) -> Iterator[Finding]:
+def no_overlap(index: GraphIndex, layout: Topology, sizes: Mapping[str, int]) -> Iterator[Finding]:
     """`sizes` is what each buffer holds before the first step."""
     staged, cold = [], []
     for link in layout.links:
@@ -61,11 +61,11 @@ def no_overlap(index: GraphIndex, layout: Layout, sizes: Mapping[str, int]) -> I
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class GraphPipeline:
     """All that is known before it runs."""
 
     model: Model
-    layout: Layout
+    layout: Topology
     values: Mapping[Ref, Array]
     init: Sequence[str]
     #: By the iterator's name.
@@ -86,12 +86,12 @@ class Pipeline:
 class Driver:
     """`run` takes the steps. Any other thread may read the figures so far."""
 
-    def __init__(self, runner: Runner, pipeline: Pipeline, trace: Trace | None) -> None:
+    def __init__(self, runner: Runner, pipeline: GraphPipeline, trace: Trace | None) -> None:
         self._runner, self._pipeline = runner, pipeline
         index, layout, values = pipeline.model.index, pipeline.layout, pipeline.values
         self._step = runner.step(layout.step, values)
         puts = [put for link in layout.links for put in link.in_step]
-        parts = {put: Part(index.needed_by([Ref(put, CONTROL)], values) - pipeline.model_nodes) for put in puts}
+        parts = {put: PutWork(index.needed_by([Ref(put, CONTROL)], values) - pipeline.model_nodes) for put in puts}
         self._timer = Timer(self._step, pipeline.model, parts, pipeline.model_nodes)
         self.sampler = Sampler(runner, layout, pipeline.meters, trace)
         self.feeders = Feeders(runner, pipeline.model, layout, values, self.sampler.note_run)

@@ -13,8 +13,8 @@ from tfctl.files.npy import Array
 from tfctl.graphs.analysis.resources import Kind
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir.traits import Role
-from tfctl.pipelines.layout import Layout, Link
-from tfctl.pipelines.timing import Part, Timer
+from tfctl.pipelines.timing import PutWork, Timer
+from tfctl.pipelines.topology import Link, Topology
 from tfctl.runtime.activity import Worker
 from tfctl.runtime.capi import Code, TensorFlowError
 from tfctl.runtime.graph import CONTROL, Ref
@@ -40,7 +40,7 @@ class Feeder:
 
 class Feeders:
     def __init__(
-        self, runner: Runner, model: Model, layout: Layout, values: Mapping[Ref, Array], listener: Listener
+        self, runner: Runner, model: Model, layout: Topology, values: Mapping[Ref, Array], listener: Listener
     ) -> None:
         self._runner, self._listener = runner, listener
         self._lock, self._is_started, self._is_stopped = threading.Lock(), False, False
@@ -54,7 +54,7 @@ class Feeders:
                 needed, step = model.index.needed_by(wanted, values), runner.step(wanted, values)
                 is_area = link.buffer.kind is Kind.AREA
                 room = threading.Semaphore(link.buffer.capacity or UNBOUNDED_AREA_ROOM) if is_area else None
-                timer = Timer(step, model, {node: Part(needed)})
+                timer = Timer(step, model, {node: PutWork(needed)})
                 self.all.append(Feeder(node, link, needed, timer, step.probes, room, runs=[0] * threads))
 
     def rooms_freed_by(self, needed: Collection[str]) -> list[threading.Semaphore]:

@@ -19,7 +19,7 @@ from tfctl.files.scratch import scratch_folder
 from tfctl.findings import Finding, TfctlError, bad_file, note, usage
 from tfctl.notation import count, listing
 from tfctl.pipelines.chain import Stage
-from tfctl.pipelines.driver import Driver, Pipeline
+from tfctl.pipelines.driver import Driver, GraphPipeline
 from tfctl.pipelines.files import data_files
 from tfctl.pipelines.options import PipelineRequest
 from tfctl.pipelines.planning import plan_pipeline, session_config
@@ -62,7 +62,7 @@ def _explained(plan: Plan, problem: TensorFlowError, runner_node: str = "") -> T
 
 class _Run:
     def __init__(
-        self, request: PipelineRequest, plan: Plan, pipeline: Pipeline, runner: Runner, driver: Driver
+        self, request: PipelineRequest, plan: Plan, pipeline: GraphPipeline, runner: Runner, driver: Driver
     ) -> None:
         self._request, self._plan, self._pipeline, self._runner, self._driver = request, plan, pipeline, runner, driver
         self._stop_error: TfctlError | None = None

@@ -23,13 +23,13 @@ from tfctl.graphs.loading import load_model
 from tfctl.graphs.names import Names
 from tfctl.notation import listing
 from tfctl.pipelines.batch import bind_feedable_iterators, default_step, with_pipeline_in_view
-from tfctl.pipelines.driver import Pipeline
+from tfctl.pipelines.driver import GraphPipeline
 from tfctl.pipelines.files import point_at, require_files
-from tfctl.pipelines.layout import Layout, bound_queues, lay_out
 from tfctl.pipelines.options import PipelineRequest
 from tfctl.pipelines.preparing import Preparation, prepare
 from tfctl.pipelines.tf_data.measuring import DatasetMeter
 from tfctl.pipelines.tf_data.serialized import with_iterator
+from tfctl.pipelines.topology import Topology, bound_queues, lay_out
 from tfctl.process.context import Context
 from tfctl.runtime import dtypes, protos
 from tfctl.runtime.devices import Place
@@ -65,13 +65,15 @@ def _refuse_unfed_names(model: Model, nodes: Sequence[str], fed: Collection[Ref]
             raise usage(f"{ref} has no value, and names the data files", hint, str(ref), code="missing-feed")
 
 
-def _meters(plan: Plan, layout: Layout, preparation: Preparation) -> dict[str, DatasetMeter]:
+def _meters(plan: Plan, layout: Topology, preparation: Preparation) -> dict[str, DatasetMeter]:
     iterators = [link.buffer for link in layout.links if link.buffer.kind is Kind.ITERATOR]
     names = [buffer.title for buffer in iterators if buffer.title in plan.editor.graph.nodes]
     return {name: DatasetMeter(plan.editor, Ref(name, 0), preparation.of_iterators.get(name)) for name in names}
 
 
-def plan_pipeline(request: PipelineRequest, place: Place, cache_folder: str, context: Context) -> tuple[Plan, Pipeline]:
+def plan_pipeline(
+    request: PipelineRequest, place: Place, cache_folder: str, context: Context
+) -> tuple[Plan, GraphPipeline]:
     model = with_iterator(load_model(request.graph, request.loading, context, request.checkpoint))
     model, step, init, texts = _resolve(with_pipeline_in_view(model), request)
     context.findings += bind_feedable_iterators(model, init)
@@ -108,12 +110,14 @@ def plan_pipeline(request: PipelineRequest, place: Place, cache_folder: str, con
 
     bound_queues(plan.editor, layout)
     layout = replace(layout, step=plan.fetches[: len(step)])
-    pipeline = Pipeline(model=model, layout=layout, values=values, init=init, meters=_meters(plan, layout, preparation))
+    pipeline = GraphPipeline(
+        model=model, layout=layout, values=values, init=init, meters=_meters(plan, layout, preparation)
+    )
     # An initialiser may need the queue runners, so the driver runs those that the user named.
     return replace(plan, setup=replace(plan.setup, user_init=[])), pipeline
 
 
-def session_config(plan: Plan, pipeline: Pipeline, place: Place) -> protos.ConfigProto:
+def session_config(plan: Plan, pipeline: GraphPipeline, place: Place) -> protos.ConfigProto:
     """A step that only takes from an iterator runs in the caller's thread, as in Python, and saves two hand-overs.
 
     That executor knows one device, and neither control flow nor references. The dataset keeps its own threads.

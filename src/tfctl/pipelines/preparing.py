@@ -14,7 +14,7 @@ from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.ir.traits import Role
 from tfctl.graphs.ir.walk import walk
 from tfctl.notation import count, flag, listing
-from tfctl.pipelines.layout import Layout, initializers
+from tfctl.pipelines.topology import Topology, initializers
 from tfctl.runtime.graph import CONTROL, Ref
 
 
@@ -72,7 +72,7 @@ def _grouped(model: Model, of_variables: dict[str, str]) -> list[str]:
     return [editor.add("NoOp", "tfctl/initial_values", group) for group in (first, later) if group]
 
 
-def _prepare_iterators(layout: Layout, in_init: set[str], preparation: Preparation) -> None:
+def _prepare_iterators(layout: Topology, in_init: set[str], preparation: Preparation) -> None:
     for link in layout.links:
         choices = link.buffer.roots_that(Role.FILL) if link.buffer.kind is Kind.ITERATOR else []
         if given := [node for node in choices if node in in_init or node in layout.needed]:
@@ -88,7 +88,7 @@ def _prepare_iterators(layout: Layout, in_init: set[str], preparation: Preparati
 
 
 def prepare(
-    model: Model, layout: Layout, init: Sequence[str], fed: Collection[Ref], *, has_checkpoint: bool
+    model: Model, layout: Topology, init: Sequence[str], fed: Collection[Ref], *, has_checkpoint: bool
 ) -> Preparation:
     """It may add nodes to the model."""
     index, preparation = model.index, Preparation()

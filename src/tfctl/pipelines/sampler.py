@@ -12,8 +12,8 @@ from tfctl.buffers.observing.watchdog import Count
 from tfctl.execution.runner import Runner
 from tfctl.files.perfetto import Trace
 from tfctl.pipelines.chain import Chain, Level, Stage
-from tfctl.pipelines.layout import Layout, Link
 from tfctl.pipelines.tf_data.measuring import DatasetMeter
+from tfctl.pipelines.topology import Link, Topology
 from tfctl.runtime import protos
 from tfctl.runtime.session import Call
 
@@ -24,7 +24,9 @@ _REST = 50
 class Sampler:
     """Any thread may use it."""
 
-    def __init__(self, runner: Runner, layout: Layout, meters: Mapping[str, DatasetMeter], trace: Trace | None) -> None:
+    def __init__(
+        self, runner: Runner, layout: Topology, meters: Mapping[str, DatasetMeter], trace: Trace | None
+    ) -> None:
         self._watchdog, self._layout, self._trace = runner.watchdog, layout, trace
         self._meters = {name: meter for name, meter in meters.items() if meter.fetch}
         options = protos.RunOptions(inter_op_thread_pool=-1)

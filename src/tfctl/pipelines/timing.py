@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from tfctl.buffers.observing.probes import Probe
 from tfctl.buffers.observing.watchdog import Count
 from tfctl.execution import profiles
-from tfctl.execution.runner import Step
+from tfctl.execution.runner import PreparedRun
 from tfctl.graphs.analysis.resources import Kind
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.notation import count
 from tfctl.pipelines.chain import Stage
-from tfctl.pipelines.layout import Link
+from tfctl.pipelines.topology import Link
 from tfctl.runtime.tensors import Tensor
 
 _WAITS = traits.BLOCKING | traits.PIPELINE_ENDS
@@ -30,7 +30,7 @@ _FIRST_TRACED = 4
 _REST = 50
 
 
-def _covered(kernels: Iterable[profiles.Step]) -> float:
+def _covered(kernels: Iterable[profiles.KernelRun]) -> float:
     """For how long at least one of them was running."""
     total = until = 0.0
     for kernel in sorted(kernels, key=lambda kernel: kernel.start):
@@ -40,12 +40,12 @@ def _covered(kernels: Iterable[profiles.Step]) -> float:
     return total
 
 
-def _end(kernels: Iterable[profiles.Step]) -> float:
+def _end(kernels: Iterable[profiles.KernelRun]) -> float:
     return max((kernel.start + kernel.seconds for kernel in kernels), default=0.0)
 
 
 @dataclass
-class Part:
+class PutWork:
     """The nodes of a run that lead to one put, and their time over the traced runs."""
 
     nodes: Collection[str]
@@ -53,7 +53,7 @@ class Part:
     own: float = 0.0
     by_node: Counter[tuple[str, str]] = field(default_factory=Counter)
 
-    def add(self, ran: Sequence[profiles.Step]) -> None:
+    def add(self, ran: Sequence[profiles.KernelRun]) -> None:
         kernels = [kernel for kernel in ran if _is_among(kernel.name, self.nodes)]
         start = min((kernel.start for kernel in kernels), default=0.0)
         self.own += max(0.0, _end(kernels) - start - _covered(kernel for kernel in kernels if kernel.op in _WAITS))
@@ -94,7 +94,7 @@ def _is_among(name: str, nodes: Collection[str]) -> bool:
 class Timer:
     """Runs a step, and traces it now and then. Threads may share it."""
 
-    def __init__(self, step: Step, model: Model, parts: dict[str, Part], rest: Collection[str] = ()) -> None:
+    def __init__(self, step: PreparedRun, model: Model, parts: dict[str, PutWork], rest: Collection[str] = ()) -> None:
         """`rest` are the working nodes that lead to no put."""
         self._step, self._model, self.parts, self._rest = step, model, parts, rest
         self.traced = 0
@@ -111,9 +111,9 @@ class Timer:
         self._next_trace = now + _REST * (now - started)
         return tensors
 
-    def _add(self, ran: Sequence[profiles.Step]) -> None:
+    def _add(self, ran: Sequence[profiles.KernelRun]) -> None:
         if self.traced == 1:  # the first run sets up its kernels, so it counts only while there is no other
-            self.parts = {put: Part(part.nodes) for put, part in self.parts.items()}
+            self.parts = {put: PutWork(part.nodes) for put, part in self.parts.items()}
             self._whole = self._after_rest = 0.0
         for part in self.parts.values():
             part.add(ran)
@@ -133,27 +133,27 @@ class Timer:
         return self._after_rest / self._whole if self._whole else 0.0
 
 
-def _cure(link: Link, put: str, part: Part) -> str:
+def _advice_for(link: Link, put: str, part: PutWork) -> str:
     cores = os.cpu_count() or 1
     if part.only_hands_on:
         return "It only hands items on, so its time is the cost of a run. Larger batches need fewer runs."
     if put in link.in_step:
-        cure = "It runs inside the step. Give it a queue or a tf.data stage with threads, or make it cheaper."
+        advice = "It runs inside the step. Give it a queue or a tf.data stage with threads, or make it cheaper."
     elif link.buffer.kind is Kind.AREA:
-        cure = "Move its work into a parallel map before the area, or make it cheaper."
+        advice = "Move its work into a parallel map before the area, or make it cheaper."
     elif (threads := sum(link.feeders.values())) < cores:
-        cure = f"Its queue has {count(threads, 'thread')}. Give it more threads (num_threads), or make it cheaper."
+        advice = f"Its queue has {count(threads, 'thread')}. Give it more threads (num_threads), or make it cheaper."
     else:
-        cure = f"Its queue has {count(threads, 'thread')} on {count(cores, 'core')} already, so make it cheaper."
+        advice = f"Its queue has {count(threads, 'thread')} on {count(cores, 'core')} already, so make it cheaper."
     if costliest := part.costliest():
         name, share = costliest
-        cure += f" {share:.0%} of its work is in {name}."
-    return cure
+        advice += f" {share:.0%} of its work is in {name}."
+    return advice
 
 
 def reader_stage(name: str, op: str, reads: int, seconds: float, threads: int = 1) -> Stage:
-    cure = "Read more at once (read_up_to), or with more readers (batch_join), or from a faster disk."
-    return Stage(name=name, op=op, elements=reads, seconds=seconds, parallelism=threads, cure=cure)
+    advice = "Read more at once (read_up_to), or with more readers (batch_join), or from a faster disk."
+    return Stage(name=name, op=op, elements=reads, seconds=seconds, parallelism=threads, advice=advice)
 
 
 def stages_of(link: Link, put: str, timer: Timer, runs: int, counts: Mapping[Probe, Count]) -> list[Stage]:
@@ -166,8 +166,8 @@ def stages_of(link: Link, put: str, timer: Timer, runs: int, counts: Mapping[Pro
     batched = [counts[probe] for probe in own if probe.op in traits.BATCH_ENQUEUES and counts[probe].begun]
     each_run = (batched[0].detail or 0) / batched[0].begun if batched else 1
     op = own[-1].op if own else link.buffer.family
-    elements, cure = round(runs * each_run), _cure(link, put, part)
+    elements, advice = round(runs * each_run), _advice_for(link, put, part)
     return [
         *stages,
-        Stage(name=put, op=op, elements=elements, seconds=part.own * scale, parallelism=threads, cure=cure),
+        Stage(name=put, op=op, elements=elements, seconds=part.own * scale, parallelism=threads, advice=advice),
     ]

@@ -56,13 +56,13 @@ def _of_input(stages: Sequence[Stage], seconds: float, input_wait: float, has_mo
     if not any(stage.seconds for stage in stages):
         return Verdict(None, f"{waits}No stage was timed, so none can be named.")
     slowest = max(stages, key=_busy_seconds)
-    cures = [slowest.cure]
+    advice_lines = [slowest.advice]
     if sum(map(_busy_seconds, stages)) < _MOSTLY_IDLE * input_wait * seconds:
         return Verdict(slowest.name, f"{waits}Even the slowest stage, {slowest.name}, is mostly idle. {_OVERHEAD}")
     if has_model and not slowest.runs_ahead:
-        cures.insert(0, _PREFETCH)
+        advice_lines.insert(0, _PREFETCH)
     named = slowest.name if slowest.name == slowest.op else f"{slowest.name} ({slowest.op})"
-    return Verdict(slowest.name, f"{waits}The bottleneck is {named}. {' '.join(cures)}".strip())
+    return Verdict(slowest.name, f"{waits}The bottleneck is {named}. {' '.join(advice_lines)}".strip())
 
 
 def _of_model(evidence: str) -> Verdict:

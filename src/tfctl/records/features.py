@@ -40,7 +40,7 @@ VALUELESS = Key("valueless", "", "")
 
 
 @dataclass(frozen=True)
-class Feature:
+class FoundFeature:
     name: str
     dtype: str
     #: None stands for a size that varies.
@@ -153,7 +153,7 @@ class Schema:
         #: Whether no record has a feature. Then the one field is `data`, a record's bytes.
         self.is_opaque = self._tallies.keys() <= {PAYLOAD}
         self._names = Namer()
-        self.features: list[Feature] = []
+        self.features: list[FoundFeature] = []
         self._fields: dict[Key, Field] = {}
         if self.is_opaque:
             self._add_payload_field()
@@ -243,7 +243,7 @@ class Schema:
         first_odd = tally.first_odd
         if first_odd is None and tally.records < self.records:
             first_odd = tally.records
-        feature = Feature(
+        feature = FoundFeature(
             name=key.name,
             dtype=key.dtype,
             shape=shape,

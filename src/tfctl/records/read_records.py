@@ -13,7 +13,7 @@ from tfctl.files.suffixes import GRAPH
 from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, usage
 from tfctl.notation import GIB, MIB, show_size
 from tfctl.process.context import Context
-from tfctl.records.features import Feature
+from tfctl.records.features import FoundFeature
 from tfctl.records.head import HeadRecord, check_head, head_records
 from tfctl.records.layout import Field, Layout, LayoutRequest
 from tfctl.records.sample import Sample
@@ -83,7 +83,7 @@ class RecordsReport:
     #: For TFRecords, `record_bytes` is the size of the largest.
     layout: Layout
     fields: tuple[Field, ...]
-    features: list[Feature] | None
+    features: list[FoundFeature] | None
     #: How many records were parsed to find the features.
     parsed_records: int | None
     records: int

@@ -13,7 +13,7 @@ from tfctl.buffers.observing.explanation import Blocked, DeadlockError
 from tfctl.buffers.observing.probes import SCOPE as PROBES
 from tfctl.execution import profiles
 from tfctl.execution.plan import Plan
-from tfctl.execution.runner import Runner, Step
+from tfctl.execution.runner import PreparedRun, Runner
 from tfctl.files.npy import Array
 from tfctl.findings import Finding, TfctlError, note
 from tfctl.graphs.formats.model import Model
@@ -73,11 +73,11 @@ class Placement:
     findings: list[Finding]
 
 
-def _is_on_gpu(step: profiles.Step) -> bool:
+def _is_on_gpu(step: profiles.KernelRun) -> bool:
     return _ANY_GPU.overlaps(DeviceName.parse(step.device))
 
 
-def gpu_placement(ran: Sequence[profiles.Step], place: Place) -> Placement:
+def gpu_placement(ran: Sequence[profiles.KernelRun], place: Place) -> Placement:
     """Holding a constant or passing a tensor on is no work, unless the run did nothing else."""
     nodes = [step for step in ran if not step.is_gpu_kernel and not step.is_plumbing]
     work = [step for step in nodes if step.op not in traits.CARRIERS] or nodes
@@ -117,7 +117,7 @@ def execute(
     if not runs_again and request.wants_warm_run and not plan.state_changes():
         runs_again = 1
 
-    def run_all(step: Step) -> Runs:
+    def run_all(step: PreparedRun) -> Runs:
         seconds = []
         traced = partial(step.call.traced, *step.inputs, gpu_kernels=place.is_gpu and request.times_nodes)
         tensors, metadata = traced()
@@ -157,13 +157,13 @@ def memory_of_last_run(watch: Watch, model: Model) -> MemoryUse:
     return memory_use([replace(event, node=names[event.node]) for event in events])
 
 
-def placement_of(metadata: protos.RunMetadata, ran: Sequence[profiles.Step], place: Place) -> Placement:
+def placement_of(metadata: protos.RunMetadata, ran: Sequence[profiles.KernelRun], place: Place) -> Placement:
     if place.is_gpu:
         return gpu_placement(ran, place)
     return Placement(device=placed_on(metadata) or place.device, host_nodes=None, findings=[])
 
 
-def unmeasured_on_gpu(request: RunRequest, ran: Sequence[profiles.Step], watch: Watch | None) -> Iterator[Finding]:
+def unmeasured_on_gpu(request: RunRequest, ran: Sequence[profiles.KernelRun], watch: Watch | None) -> Iterator[Finding]:
     if request.times_nodes and not any(step.is_gpu_kernel for step in ran):
         message = "the GPU did not time its kernels, so a node's time there is only that of its launch"
         yield note("not-measured", message, "TensorFlow times kernels on NVIDIA GPUs only. --repeat times whole runs.")

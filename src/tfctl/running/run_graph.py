@@ -142,7 +142,7 @@ def _explaining_failures(
     )
 
 
-def _save_trace(trace: FileOutput | None, steps: Sequence[profiles.Step]) -> None:
+def _save_trace(trace: FileOutput | None, steps: Sequence[profiles.KernelRun]) -> None:
     with tracing(trace) as events:
         if events:
             profiles.write_trace(steps, events)

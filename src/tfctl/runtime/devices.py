@@ -131,7 +131,7 @@ def exists_here(pin: str) -> bool:
 
 
 def why_no_gpu() -> tuple[str, str]:
-    """The likeliest reason, and its cure."""
+    """The likeliest reason, and its advice."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return "CUDA_VISIBLE_DEVICES hides every GPU", "Unset CUDA_VISIBLE_DEVICES."
     if "GPU" not in registry.kernel_devices("MatMul"):
@@ -199,8 +199,8 @@ def choose_device(device: str, names: Sequence[str], target: str) -> str:
             return found[0]
     reason, hint = f"{target or 'this machine'} has {listing(names, 8)}", ["Name one of those."]
     if not target and wanted.type == "GPU" and not any("GPU" in name for name in names):
-        reason, cure = why_no_gpu()
-        hint = [cure, "Or use --device cpu."]
+        reason, advice = why_no_gpu()
+        hint = [advice, "Or use --device cpu."]
     raise TfctlError(Exit.UNAVAILABLE, error("no-device", f"there is no device '{device}': {reason}", hint, device))
 
 
@@ -215,6 +215,6 @@ def list_devices(target: str = "") -> DevicesReport:
     devices = remote_devices(target) if target else local_devices()
     findings = []
     if not target and not any(device.type == "GPU" for device in devices):
-        reason, cure = why_no_gpu()
-        findings.append(note("no-device", f"there is no GPU: {reason}", cure))
+        reason, advice = why_no_gpu()
+        findings.append(note("no-device", f"there is no GPU: {reason}", advice))
     return DevicesReport(tensorflow=registry.version(), devices=devices, findings=findings)

@@ -9,7 +9,7 @@ from tfctl.buffers.area_ops import Area
 from tfctl.findings import Finding, note, warning
 from tfctl.notation import MIB, count, listing, show_size
 from tfctl.staging.deadlocks import room_needed, show_keys
-from tfctl.staging.items.source import Supply
+from tfctl.staging.items.source import ItemSource
 from tfctl.staging.meter import Meter
 from tfctl.staging.report import Workers
 
@@ -17,12 +17,12 @@ from tfctl.staging.report import Workers
 _MANY_BYTES, _MANY_ITEMS = 4 * MIB, 10_000
 
 
-def memory_limit_miscount(area: Area, supply: Supply) -> list[Finding]:
+def memory_limit_miscount(area: Area, source: ItemSource) -> list[Finding]:
     if not area.memory_limit:
         return []
-    if len(supply.dtypes) > 1:
+    if len(source.dtypes) > 1:
         reason = "charges a put for its last tensor only, but refunds all"
-    elif supply.keys.has_duplicates:
+    elif source.keys.has_duplicates:
         reason = "never refunds a duplicate key's bytes"
     else:
         return []
@@ -39,7 +39,7 @@ def producer_race(area: Area, workers: Workers, room: int) -> list[Finding]:
     return [note("producer-race", message, hint, area.shared_name)]
 
 
-def unbounded_growth(area: Area, workers: Workers, supply: Supply, meter: Meter) -> list[Finding]:
+def unbounded_growth(area: Area, workers: Workers, source: ItemSource, meter: Meter) -> list[Finding]:
     if area.capacity or area.memory_limit or workers.fill_first:
         return []
     enough = 2 * max(workers.producers, workers.consumers, 2)
@@ -47,7 +47,7 @@ def unbounded_growth(area: Area, workers: Workers, supply: Supply, meter: Meter)
     if not is_large or meter.peak_size <= max(enough, meter.staged / 2):
         return []
     held = f"{meter.peak_size:,} of the {meter.staged:,} items ({show_size(meter.peak_bytes)})"
-    if (room_needed(workers, supply) or 0) > enough:
+    if (room_needed(workers, source) or 0) > enough:
         hint = f"This key order needs the room. To do without it, use --take smallest --capacity {enough}"
     else:
         hint = f"Its memory grows with the input, and the consumers gain nothing. Bound it, as with --capacity {enough}"

@@ -1,4 +1,4 @@
-"""Explaining a deadlock: who waits for what, what the area holds, and the cure."""
+"""Explaining a deadlock: who waits for what, what the area holds, and the advice."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from tfctl.buffers.area_ops import Area
 from tfctl.findings import Finding, error
 from tfctl.notation import listing, show_size
 from tfctl.staging.drivers.gated import Deadlock
-from tfctl.staging.items.source import Supply
+from tfctl.staging.items.source import ItemSource
 from tfctl.staging.report import Workers
 
 
 @dataclass(frozen=True)
 class Explanation:
     finding: Finding
-    #: What would cure the deadlock; None where the present value is enough.
+    #: What would end the deadlock; None where the present value is enough.
     needed_capacity: int | None
     needed_memory_limit: int | None
 
@@ -38,14 +38,14 @@ def show_keys(keys: Iterable[int]) -> str:
     return f"{noun} {listing(words, 10)}"
 
 
-def room_needed(workers: Workers, supply: Supply) -> int | None:
+def room_needed(workers: Workers, source: ItemSource) -> int | None:
     """The fewest items that the area must hold for the pipeline to finish. None while a pipe's length is unknown."""
-    keys = supply.keys
+    keys = source.keys
     if not workers.fill_first:
         return keys.room_to_take_in_order() if workers.in_order else 1
     if keys.listed:
         return len(set(keys.listed[:-1])) + 1  # a duplicate is dropped, but only once there is room for it
-    return supply.total
+    return source.total
 
 
 def _message(deadlock: Deadlock, area: Area, workers: Workers) -> str:
@@ -64,20 +64,20 @@ def _message(deadlock: Deadlock, area: Area, workers: Workers) -> str:
     return f"deadlock: the area is full ({fill}, {show_keys(deadlock.held)}), {producers}, and {consumers}"
 
 
-def explain(deadlock: Deadlock, area: Area, workers: Workers, supply: Supply) -> Explanation:
-    room = room_needed(workers, supply) or 0
+def explain(deadlock: Deadlock, area: Area, workers: Workers, source: ItemSource) -> Explanation:
+    room = room_needed(workers, source) or 0
     capacity = memory_limit = None
     flags = []
     if 0 < area.capacity < room:
         capacity = room
         flags.append(f"--capacity {capacity}")
-    if 0 < area.memory_limit < room * supply.largest_item:
-        memory_limit = room * supply.largest_item
+    if 0 < area.memory_limit < room * source.largest_item:
+        memory_limit = room * source.largest_item
         flags.append(f"--memory-limit {memory_limit}")
-    cure = " ".join(flags) or "an unbounded area"
+    advice = " ".join(flags) or "an unbounded area"
     if workers.fill_first:
-        hint = f"Filling first needs {cure}, or leave out --fill-first."
+        hint = f"Filling first needs {advice}, or leave out --fill-first."
     else:
-        hint = f"This key order needs {cure}, or use --take smallest."
+        hint = f"This key order needs {advice}, or use --take smallest."
     finding = error("deadlock", _message(deadlock, area, workers), hint, area.shared_name)
     return Explanation(finding=finding, needed_capacity=capacity, needed_memory_limit=memory_limit)

@@ -20,7 +20,7 @@ from tfctl.staging.drivers.single_ops import PipelineGraph, SingleOps
 from tfctl.staging.drivers.streamed import Streamed
 from tfctl.staging.drivers.unrolled import Unrolled
 from tfctl.staging.guard import borrowed
-from tfctl.staging.items.source import Item, Supply
+from tfctl.staging.items.source import Item, ItemSource
 from tfctl.staging.meter import KEYS_KEPT, Meter
 from tfctl.staging.outputs.results import Deliver, Results
 from tfctl.staging.report import StageReport, Workers
@@ -35,9 +35,9 @@ _BATCHES_TO_KEEP_BUSY = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pipeline:
+class StageSetup:
     area: Area
-    supply: Supply
+    source: ItemSource
     workers: Workers
     place: Place
     splice: Splice | None = None
@@ -49,23 +49,23 @@ class Pipeline:
     @property
     def room(self) -> int:
         """The most items that fit, by either limit; 0 if unbounded."""
-        limit, largest = self.area.memory_limit, self.supply.largest_item
+        limit, largest = self.area.memory_limit, self.source.largest_item
         by_memory = max(1, limit // largest) if limit and largest else 0
         return min((items for items in (self.area.capacity, by_memory) if items), default=0)
 
     @property
     def area_in_tensorflow(self) -> Area:
         """TensorFlow miscounts an item of several tensors, so it gets the capacity that the limit comes to."""
-        if len(self.supply.dtypes) == 1 or not self.area.memory_limit:
+        if len(self.source.dtypes) == 1 or not self.area.memory_limit:
             return self.area
-        varies = "string" in self.supply.dtypes  # then only the gate can keep the limit
+        varies = "string" in self.source.dtypes  # then only the gate can keep the limit
         return replace(self.area, memory_limit=0, capacity=self.area.capacity if varies else self.room)
 
     def graph(self, to_save: bool = False) -> PipelineGraph:
         # With a model the get runs outside the gate's lock, so it must name its key.
         by_key = self.workers.in_order or (self.splice is not None and not to_save)
         return PipelineGraph(
-            self.area_in_tensorflow, self.supply, self.place, self.splice, by_key=by_key, to_save=to_save
+            self.area_in_tensorflow, self.source, self.place, self.splice, by_key=by_key, to_save=to_save
         )
 
     def graph_def(self) -> protos.GraphDef:
@@ -73,34 +73,34 @@ class Pipeline:
 
     def is_doomed(self) -> bool:
         """Whether it is sure to deadlock. It is still run, so that the report shows TensorFlow's real area."""
-        supply = self.supply
-        if supply.keys.has_duplicates or "string" in supply.dtypes or not self.room:
+        source = self.source
+        if source.keys.has_duplicates or "string" in source.dtypes or not self.room:
             return False
-        short_items = 1 if supply.batch_size else 0  # a last batch that is short may fit as well
-        return self.room + short_items < (deadlocks.room_needed(self.workers, supply) or 0)
+        short_items = 1 if source.batch_size else 0  # a last batch that is short may fit as well
+        return self.room + short_items < (deadlocks.room_needed(self.workers, source) or 0)
 
     def can_unroll(self) -> bool:
         """Whether the fast driver, whose ops really block, is sure to finish and to measure rightly."""
-        supply, workers = self.supply, self.workers
-        if self.splice or self.place.target or not supply.made_from_key:
+        source, workers = self.source, self.workers
+        if self.splice or self.place.target or not source.made_from_key:
             return False
         if self.place.is_gpu:  # its clocks would cross to the host at each op, and a GPU may have few threads to block
             return False
-        if "string" in supply.dtypes or supply.keys.has_duplicates:
+        if "string" in source.dtypes or source.keys.has_duplicates:
             return False
         if workers.has_delay:
             return False
-        if self.room and self.room < (deadlocks.room_needed(workers, supply) or 0):
+        if self.room and self.room < (deadlocks.room_needed(workers, source) or 0):
             return False  # the gate proves the deadlock
         if workers.consumers > 1 or workers.fill_first or workers.in_order:
             # The order of several consumers' takes is only known from their clocks there, and a wait is estimated.
-            return supply.keys.count > KEYS_KEPT
-        return supply.keys.count > 0
+            return source.keys.count > KEYS_KEPT
+        return source.keys.count > 0
 
     def can_stream(self) -> bool:
         """Whether the driver for batches, whose puts really block, is sure to finish."""
         workers = self.workers
-        if not self.supply.batch_size or self.place.target or self.place.is_gpu:
+        if not self.source.batch_size or self.place.target or self.place.is_gpu:
             return False
         if workers.producers > 1 or workers.fill_first or workers.has_delay:
             return False
@@ -109,7 +109,7 @@ class Pipeline:
     @property
     def threads_per_op(self) -> int:
         """1 if the consumers keep every core busy, since sharing out an op would then only add work. Otherwise 0."""
-        consumers, total = self.workers.consumers, self.supply.total
+        consumers, total = self.workers.consumers, self.source.total
         is_long = total is None or total >= _BATCHES_TO_KEEP_BUSY * consumers
         return 1 if is_long and consumers >= (os.cpu_count() or 1) else 0
 
@@ -124,29 +124,29 @@ class _Outcome:
     copy_seconds: float | None = None
 
 
-def _check_item_fits(pipeline: Pipeline, size: int) -> None:
-    area, largest = pipeline.area, pipeline.supply.largest_item
+def _check_item_fits(pipeline: StageSetup, size: int) -> None:
+    area, largest = pipeline.area, pipeline.source.largest_item
     if 0 < area.memory_limit < size:
         message = f"an item takes {size:,} bytes, more than the memory limit of {area.memory_limit:,}"
         hint = f"It can never be staged. A limit of {show_size(largest)} fits every item: --memory-limit {largest}"
         raise TfctlError(Exit.FAILED, error("item-too-large", message, hint, area.shared_name))
 
 
-def _fitting_items(pipeline: Pipeline) -> Iterator[Item]:
-    for item in pipeline.supply.items():
+def _fitting_items(pipeline: StageSetup) -> Iterator[Item]:
+    for item in pipeline.source.items():
         _check_item_fits(pipeline, item.bytes)
         yield item
 
 
-def _run_unrolled(pipeline: Pipeline, meter: Meter, trace: Trace | None) -> _Outcome:
-    driver = Unrolled(pipeline.area_in_tensorflow, pipeline.supply, pipeline.workers, pipeline.place, meter, trace)
+def _run_unrolled(pipeline: StageSetup, meter: Meter, trace: Trace | None) -> _Outcome:
+    driver = Unrolled(pipeline.area_in_tensorflow, pipeline.source, pipeline.workers, pipeline.place, meter, trace)
     driver.run(pipeline.room)
     return _Outcome(device=driver.device)
 
 
-def _run_streamed(pipeline: Pipeline, meter: Meter, results: Results, trace: Trace | None) -> _Outcome:
-    supply, consumers = pipeline.supply, pipeline.workers.consumers
-    graph = PipelineGraph(pipeline.area_in_tensorflow, supply, pipeline.place, pipeline.splice, by_key=True, timed=True)
+def _run_streamed(pipeline: StageSetup, meter: Meter, results: Results, trace: Trace | None) -> _Outcome:
+    source, consumers = pipeline.source, pipeline.workers.consumers
+    graph = PipelineGraph(pipeline.area_in_tensorflow, source, pipeline.place, pipeline.splice, by_key=True, timed=True)
     with graph.session(private=True, consumers=consumers, threads_per_op=pipeline.threads_per_op) as session:
         results.expect(graph.fetch_dtypes, graph.check_shapes)
         driver = Streamed(
@@ -158,14 +158,14 @@ def _run_streamed(pipeline: Pipeline, meter: Meter, results: Results, trace: Tra
             deliver=results.add,
             trace=trace,
         )
-        meter.start(pipeline.room, supply.total)
+        meter.start(pipeline.room, source.total)
         graph.watch(driver.run, may_go_on=lambda waiting: False)
         meter.stop()
     return _Outcome(device=driver.device or pipeline.place.device)
 
 
-def _run_gated(pipeline: Pipeline, meter: Meter, results: Results, trace: Trace | None) -> _Outcome:
-    place, splice, supply = pipeline.place, pipeline.splice, pipeline.supply
+def _run_gated(pipeline: StageSetup, meter: Meter, results: Results, trace: Trace | None) -> _Outcome:
+    place, splice, source = pipeline.place, pipeline.splice, pipeline.source
     graph = pipeline.graph()
     with (
         graph.session(private=not pipeline.shared, consumers=pipeline.workers.consumers) as session,
@@ -185,15 +185,15 @@ def _run_gated(pipeline: Pipeline, meter: Meter, results: Results, trace: Trace 
             area=pipeline.area,
             workers=pipeline.workers,
             items=results.noted(_fitting_items(pipeline)),
-            ascending=supply.keys.ascending(),
+            ascending=source.keys.ascending(),
             meter=meter,
             deliver=results.add,
             trace=trace,
         )
-        meter.start(pipeline.room, supply.total)
+        meter.start(pipeline.room, source.total)
         # Inside a model, one consumer's run may free another's, once it has an item.
         graph.watch(
-            gate.run, may_go_on=lambda waiting: waiting < pipeline.workers.consumers and meter.unstaged != supply.total
+            gate.run, may_go_on=lambda waiting: waiting < pipeline.workers.consumers and meter.unstaged != source.total
         )
         meter.stop()
     return _Outcome(
@@ -204,24 +204,24 @@ def _run_gated(pipeline: Pipeline, meter: Meter, results: Results, trace: Trace 
     )
 
 
-def _findings(pipeline: Pipeline, meter: Meter, results: Results, outcome: _Outcome) -> list[Finding]:
-    findings = list(pipeline.supply.findings)
+def _findings(pipeline: StageSetup, meter: Meter, results: Results, outcome: _Outcome) -> list[Finding]:
+    findings = list(pipeline.source.findings)
     if pipeline.splice:
         findings += pipeline.splice.findings
     if results.scorer:
         findings += results.scorer.findings
-    findings += advice.memory_limit_miscount(pipeline.area, pipeline.supply)
+    findings += advice.memory_limit_miscount(pipeline.area, pipeline.source)
     findings += advice.producer_race(pipeline.area, pipeline.workers, pipeline.room)
-    findings += advice.duplicate_keys(pipeline.supply.keys.listed or (), outcome.dropped)
-    findings += advice.unbounded_growth(pipeline.area, pipeline.workers, pipeline.supply, meter)
-    findings += copies.stays_on_host(pipeline.place, pipeline.supply.dtypes)
+    findings += advice.duplicate_keys(pipeline.source.keys.listed or (), outcome.dropped)
+    findings += advice.unbounded_growth(pipeline.area, pipeline.workers, pipeline.source, meter)
+    findings += copies.stays_on_host(pipeline.place, pipeline.source.dtypes)
     return findings
 
 
-def _report(pipeline: Pipeline, meter: Meter, results: Results, outcome: _Outcome) -> StageReport:
+def _report(pipeline: StageSetup, meter: Meter, results: Results, outcome: _Outcome) -> StageReport:
     blocked, starved = meter.shares(pipeline.workers)
     bottleneck, verdict = judge(meter, pipeline.workers)
-    has_records = pipeline.supply.batch_size > 0
+    has_records = pipeline.source.batch_size > 0
     report = StageReport(
         device=outcome.device,
         area=pipeline.area,
@@ -250,7 +250,7 @@ def _report(pipeline: Pipeline, meter: Meter, results: Results, outcome: _Outcom
     )
     if outcome.deadlock is None:
         return report
-    explanation = deadlocks.explain(outcome.deadlock, pipeline.area, pipeline.workers, pipeline.supply)
+    explanation = deadlocks.explain(outcome.deadlock, pipeline.area, pipeline.workers, pipeline.source)
     return replace(
         report,
         bottleneck="none",
@@ -261,14 +261,16 @@ def _report(pipeline: Pipeline, meter: Meter, results: Results, outcome: _Outcom
     )
 
 
-def run_once(pipeline: Pipeline, meter: Meter, save: Deliver | None = None, trace: Trace | None = None) -> StageReport:
+def run_once(
+    pipeline: StageSetup, meter: Meter, save: Deliver | None = None, trace: Trace | None = None
+) -> StageReport:
     """A deadlock is in the report, not raised."""
-    supply = pipeline.supply
-    if supply.largest_is_exact and supply.total != 0:
-        _check_item_fits(pipeline, supply.largest_item)
+    source = pipeline.source
+    if source.largest_is_exact and source.total != 0:
+        _check_item_fits(pipeline, source.largest_item)
     if pipeline.is_doomed():  # the delays would only put the answer off
         pipeline = replace(pipeline, workers=replace(pipeline.workers, produce_seconds=0.0, consume_seconds=0.0))
-    results = Results(supply, pipeline.splice, pipeline.new_scorer() if pipeline.new_scorer else None, save)
+    results = Results(source, pipeline.splice, pipeline.new_scorer() if pipeline.new_scorer else None, save)
     try:
         if pipeline.can_unroll() and save is None:
             outcome = _run_unrolled(pipeline, meter, trace)

@@ -23,7 +23,7 @@ from tfctl.runtime.graph import Ref, TensorSpec
 from tfctl.staging.adapting import Adapting, adapt
 
 if TYPE_CHECKING:
-    from tfctl.staging.items.source import Supply
+    from tfctl.staging.items.source import ItemSource
 
 _SCOPE = "model"
 _RECORD = re.compile(r"record(?:\.(.+))?")
@@ -87,15 +87,15 @@ class Splice:
             self._failure_hint = f"The input is {describe(target)}: try --batch-size {target.shape[0]}."
         return tensor
 
-    def add_labels(self, builder: Builder, supply: Supply, taken: Sequence[str]) -> list[str]:
+    def add_labels(self, builder: Builder, source: ItemSource, taken: Sequence[str]) -> list[str]:
         """The tensor of a batch's labels, one for each record, if they are wanted."""
         if not self.label:
             return []
-        column = supply.add_part(builder, taken, self.label)
+        column = source.add_part(builder, taken, self.label)
         shape = [dim or 1 for dim in column.shape or ()]
         return [builder.reshape("label", column.name, column.dtype, [-1, *shape])]
 
-    def host(self, builder: Builder, supply: Supply, taken: Sequence[str]) -> Host:
+    def host(self, builder: Builder, source: ItemSource, taken: Sequence[str]) -> Host:
         """The builder's graph, with what turns the tensors in `taken` into the model's inputs."""
         sources = {}
         self.findings = list(self._feeding.findings)  # a sweep builds the graph many times
@@ -103,9 +103,9 @@ class Splice:
             sources[ref] = builder.constant("input/value", value, self._specs[ref].dtype)
         ranks = set()
         for ref, part in self._parts.items():
-            column = supply.add_part(builder, taken, part)
+            column = source.add_part(builder, taken, part)
             ranks.add(len(column.shape or ()))
-            sources[ref] = self._adapt(builder, column, self._specs[ref], supply.batch_size)
+            sources[ref] = self._adapt(builder, column, self._specs[ref], source.batch_size)
         if self._adapting.channels_last and 3 not in ranks:
             hint = "Give the field a shape of channels, height and width, such as 3x32x32."
             raise usage("--channels-last needs records of three dimensions", hint, "--channels-last")

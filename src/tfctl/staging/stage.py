@@ -16,9 +16,9 @@ from tfctl.notation import listing
 from tfctl.process.context import Context
 from tfctl.runtime.devices import resolve
 from tfctl.staging.items.generated import Generated
-from tfctl.staging.items.source import Supply
+from tfctl.staging.items.source import ItemSource
 from tfctl.staging.meter import Meter
-from tfctl.staging.one_area import Pipeline, run_once
+from tfctl.staging.one_area import StageSetup, run_once
 from tfctl.staging.options import GeneratedItems, ModelBehind, PipelineRequest, RecordItems
 from tfctl.staging.outputs.collector import Collector
 from tfctl.staging.report import StageReport
@@ -28,7 +28,7 @@ from tfctl.staging.sweep import sweep
 
 
 @contextmanager
-def _open_supply(request: PipelineRequest, context: Context) -> Iterator[Supply]:
+def _open_items(request: PipelineRequest, context: Context) -> Iterator[ItemSource]:
     items = request.items
     if isinstance(items, GeneratedItems):
         yield Generated(items.tensors, items.keys)
@@ -58,7 +58,7 @@ def _has_label_file(request: PipelineRequest) -> bool:
     return isinstance(request.items, RecordItems) and request.items.labels is not None
 
 
-def _with_model(pipeline: Pipeline, behind: ModelBehind, saves_labels: bool, context: Context) -> Pipeline:
+def _with_model(pipeline: StageSetup, behind: ModelBehind, saves_labels: bool, context: Context) -> StageSetup:
     from tfctl.execution.feeds.unused import refuse_unused_feeds
     from tfctl.execution.permissions import permit
     from tfctl.graphs.analysis.shapes import Specs
@@ -67,28 +67,28 @@ def _with_model(pipeline: Pipeline, behind: ModelBehind, saves_labels: bool, con
     from tfctl.staging.outputs.scoring import Scorer, class_count, scored_output
     from tfctl.staging.splice import Splice
 
-    supply = pipeline.supply
-    label = supply.label_name() if isinstance(supply, Batches) and (behind.accuracy or saves_labels) else ""
-    feed = supply.likely_feed if isinstance(supply, Batches) else "record"
+    source = pipeline.source
+    label = source.label_name() if isinstance(source, Batches) and (behind.accuracy or saves_labels) else ""
+    feed = source.likely_feed if isinstance(source, Batches) else "record"
     model = load_model(behind.path, behind.loading, context, behind.request.checkpoint)
     adapting = Adapting(normalization=behind.normalize, channels_last=behind.channels_last, casts_anyway=behind.cast)
     splice = Splice(model, behind.request, pipeline.place, adapting, label, feed)
     refuse_unused_feeds(splice.plan)
     permit(splice.plan, context, deny_ops=behind.deny_ops)
-    if not (behind.accuracy and isinstance(supply, Batches)):
+    if not (behind.accuracy and isinstance(source, Batches)):
         return replace(pipeline, splice=splice)
     specs = Specs(splice.plan.model)
     number = 0 if behind.request.fetches else scored_output(splice.names, [specs[ref] for ref, _ in splice.fetches])
     classes = class_count(splice.plan.model, splice.fetches[number][0], splice.names[number])
-    new_scorer = partial(Scorer, splice.names[number], number, classes, supply.batch_size, supply.number_of)
+    new_scorer = partial(Scorer, splice.names[number], number, classes, source.batch_size, source.number_of)
     return replace(pipeline, splice=splice, new_scorer=new_scorer)
 
 
-def _saved_names(request: PipelineRequest, pipeline: Pipeline, output: FileOutput) -> list[str]:
+def _saved_names(request: PipelineRequest, pipeline: StageSetup, output: FileOutput) -> list[str]:
     """The labels come last, and an .npy file has no room for them."""
     splice, has_room = pipeline.splice, output.suffix == ".npz"
     if splice is None:
-        names = pipeline.supply.names
+        names = pipeline.source.names
         return names[:-1] if _has_label_file(request) and not has_room else names
     if not (splice.label and has_room):
         return splice.names
@@ -96,13 +96,13 @@ def _saved_names(request: PipelineRequest, pipeline: Pipeline, output: FileOutpu
 
 
 def _run(
-    request: PipelineRequest, pipeline: Pipeline, meter: Meter, output: FileOutput | None, trace: Trace | None
+    request: PipelineRequest, pipeline: StageSetup, meter: Meter, output: FileOutput | None, trace: Trace | None
 ) -> StageReport:
     if output is None:
         return run_once(pipeline, meter, trace=trace)
     names = _saved_names(request, pipeline, output)
     with temporary_file() as spool:
-        collector = Collector(output, names, joined=pipeline.supply.batch_size > 0, spool=spool)
+        collector = Collector(output, names, joined=pipeline.source.batch_size > 0, spool=spool)
         report = run_once(pipeline, meter, collector.add, trace)
         if not report.deadlocked:
             collector.save()
@@ -123,9 +123,9 @@ def stage_pipeline(
     output = context.files.file(request.output, ARRAYS)
     trace_file = context.files.file(request.trace, TRACE, evidence=True)
     graph_file = context.files.file(request.emit_graph, GRAPH, evidence=True)
-    with _open_supply(request, context) as supply:
+    with _open_items(request, context) as source:
         place = resolve(site.device, site.target)
-        pipeline = Pipeline(area=site.area, supply=supply, workers=request.workers, place=place, shared=site.shared)
+        pipeline = StageSetup(area=site.area, source=source, workers=request.workers, place=place, shared=site.shared)
         if request.model:
             pipeline = _with_model(pipeline, request.model, _has_label_file(request) and output is not None, context)
         if graph_file:

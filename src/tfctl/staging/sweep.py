@@ -10,7 +10,7 @@ from statistics import median
 
 from tfctl.findings import as_warnings, usage
 from tfctl.staging.meter import Meter
-from tfctl.staging.one_area import Pipeline, run_once
+from tfctl.staging.one_area import StageSetup, run_once
 from tfctl.staging.report import FEWEST_ITEMS_TO_JUDGE, StageReport, SweepRow
 
 _FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 3, 5, 30
@@ -102,7 +102,7 @@ def _is_enough(runs: _Runs, rounds: int, seconds: float) -> bool:
     return rounds >= _USUAL_ROUNDS and choose(speeds).settled
 
 
-def _measure(pipeline: Pipeline, capacities: Sequence[int], meter: Meter) -> _Runs:
+def _measure(pipeline: StageSetup, capacities: Sequence[int], meter: Meter) -> _Runs:
     runs: _Runs = {capacity: [] for capacity in capacities}
     order = list(capacities)
     started = time.monotonic()
@@ -130,9 +130,9 @@ def _recommend(runs: _Runs) -> tuple[int, str]:
     return choice.capacity, reason
 
 
-def sweep(pipeline: Pipeline, capacities: Sequence[int], meter: Meter) -> StageReport:
+def sweep(pipeline: StageSetup, capacities: Sequence[int], meter: Meter) -> StageReport:
     """The report is that of a typical run at the recommended capacity, with the table added."""
-    if not pipeline.supply.repeatable:
+    if not pipeline.source.repeatable:
         message = "a sweep reads the records several times for each capacity, which a pipe does not allow"
         raise usage(message, "Save them to a file first.", "--sweep-capacity")
     runs = _measure(pipeline, capacities, meter)

@@ -70,7 +70,7 @@ def _add_queue_probe(builder: Builder, watched: Watched) -> list[str]:
     return [size, builder.add("QueueIsClosed", "queue/closed", [handle, "^" + size], device)]
 
 
-class Probe:
+class SizeReader:
     """Reads every kind that one name may stand for on one device."""
 
     def __init__(self, session: Session, fetches: Sequence[tuple[Watched, list[str]]]) -> None:
@@ -113,7 +113,7 @@ class Probe:
 
 
 @contextmanager
-def open_probes(candidates: Sequence[Watched], place: Place) -> Iterator[list[Probe]]:
+def open_probes(candidates: Sequence[Watched], place: Place) -> Iterator[list[SizeReader]]:
     """A probe for each name and device. Nothing is run until one is used."""
     builder = Builder()
 
@@ -123,4 +123,4 @@ def open_probes(candidates: Sequence[Watched], place: Place) -> Iterator[list[Pr
 
     groups = [list(map(add, group)) for group in _by_name(candidates, place)]
     with Session(Graph(builder.graph_def), place.config(private=False), place.target) as session:
-        yield [Probe(session, group) for group in groups]
+        yield [SizeReader(session, group) for group in groups]

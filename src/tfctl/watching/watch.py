@@ -18,7 +18,7 @@ from tfctl.notation import did_you_mean, flag, listing
 from tfctl.process.context import Context
 from tfctl.runtime.devices import resolve
 from tfctl.watching.history import History
-from tfctl.watching.probes import Probe, open_probes
+from tfctl.watching.probes import SizeReader, open_probes
 from tfctl.watching.samples import ANY_QUEUE, AREA_KINDS, Sample, Summary, Watched
 
 #: A watch with no end says after this many samples that a name may be wrong.
@@ -112,7 +112,7 @@ def _every_kind(described: DescribedArea) -> list[Watched]:
     return [Watched(area=described.area, dtypes=described.dtypes, kind=kind, guessed=True) for kind in kinds]
 
 
-def _require_attributes(described: DescribedArea, probe: Probe) -> None:
+def _require_attributes(described: DescribedArea, probe: SizeReader) -> None:
     """A look at an area that the job has not yet touched would fix its attributes. A queue needs none."""
     if not described.defaulted:
         return
@@ -163,7 +163,7 @@ def _report(samples: list[Sample], histories: Sequence[History]) -> WatchReport:
 
 
 def _sample(
-    probes: Sequence[Probe], request: WatchRequest, context: Context, show: Callable[[list[Sample]], None] | None
+    probes: Sequence[SizeReader], request: WatchRequest, context: Context, show: Callable[[list[Sample]], None] | None
 ) -> WatchReport:
     samples: list[Sample] = []
     histories = [History() for _ in probes]

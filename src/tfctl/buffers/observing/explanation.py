@@ -1,4 +1,4 @@
-"""Putting a standstill into words: which node waits on which buffer, why that cannot end, and the cure."""
+"""Putting a standstill into words: which node waits on which buffer, why that cannot end, and the advice."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tfctl.buffers.area_faults import survey
 from tfctl.buffers.observing.probes import Probe
-from tfctl.buffers.observing.watchdog import Fill, Standstill
+from tfctl.buffers.observing.watchdog import Holding, Standstill
 from tfctl.findings import Exit, Finding, TfctlError, error
 from tfctl.graphs.analysis.resources import Buffer, Kind, Use, find_buffers
 from tfctl.graphs.ir import traits
@@ -97,7 +97,7 @@ class _Case:
             return f"Run {puts[0]} {times:,} more times first, or let tfctl pipeline keep it running."
         return "Run it first, by adding: " + " ".join(flag("--init", node) for node in nodes * times)
 
-    def _cure_for_no_item(self, free: Sequence[str], times: int) -> str:
+    def _advice_for_no_item(self, free: Sequence[str], times: int) -> str:
         (total, each_run), capacity = self._items_put(), self._buffer.capacity
         if not free:
             return "It needs a put that does not depend on this node."
@@ -129,8 +129,8 @@ class _Case:
         if blocked:
             reason = f"{_names(blocked)} would fill it, but is blocked too."
         elif unbegun and not free:
-            cure = "It needs a warm-up: a put that does not depend on this node, run once before the first step."
-            return [f"{_names(unbegun)} would fill it, but only runs after this node.", cure]
+            advice = "It needs a warm-up: a put that does not depend on this node, run once before the first step."
+            return [f"{_names(unbegun)} would fill it, but only runs after this node.", advice]
         elif any(self._counts[p].ended for p in self._partners):
             ran = [p for p in self._partners if self._counts[p].ended]
             reason = f"{_names(ran)} ran {count(sum(self._counts[p].ended for p in ran), 'time')}, which is not enough."
@@ -139,9 +139,9 @@ class _Case:
         else:
             nobody = "No step" if self._each_step else "No node of this run"
             reason = f"{nobody} fills it; {listing(free or [use.label for use in in_graph], 3)} would."
-        return [reason, self._cure_for_no_item(free, times)]
+        return [reason, self._advice_for_no_item(free, times)]
 
-    def _absent_key(self, fill: Fill) -> tuple[str, list[str]]:
+    def _absent_key(self, fill: Holding) -> tuple[str, list[str]]:
         keys = {p: self._counts[p].detail for p in self._partners if self._counts[p].ended}
         wanted = "an item" if self._detail is None else f"key {self._detail}"
         state = self._holds()

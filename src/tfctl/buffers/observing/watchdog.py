@@ -39,7 +39,7 @@ class Count:
 
 
 @dataclass(frozen=True)
-class Fill:
+class Holding:
     size: int
     incomplete: int
     closed: bool
@@ -53,7 +53,7 @@ class Standstill:
     #: Those of the runs that are under way, whether or not they have begun.
     active: set[Probe]
     counts: Mapping[Probe, Count]
-    fills: Mapping[Buffer, Fill]
+    fills: Mapping[Buffer, Holding]
 
 
 class StuckError(Exception):
@@ -101,11 +101,11 @@ class Watchdog:
             counts[probe] = Count(int(begun), int(ended), seconds=clocks + (begun - ended) * now, detail=detail)
         return counts
 
-    def fills(self) -> dict[Buffer, Fill]:
+    def fills(self) -> dict[Buffer, Holding]:
         values, fills = self._read_fills(), {}
         for gauge in self.probes.gauges:
             size, incomplete, closed = (values.get(ref, [0])[0] for ref in (gauge.size, gauge.incomplete, gauge.closed))
-            fills[gauge.buffer] = Fill(size=int(size), incomplete=int(incomplete), closed=bool(closed))
+            fills[gauge.buffer] = Holding(size=int(size), incomplete=int(incomplete), closed=bool(closed))
         return fills
 
     def close(self, title: str) -> None:

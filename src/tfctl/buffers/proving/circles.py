@@ -48,7 +48,7 @@ class _Needs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Supply:
+class GetsAndPuts:
     """Gets, and the only puts that can give them an item."""
 
     gets: Sequence[Use]
@@ -58,9 +58,9 @@ class Supply:
 class _Events:
     """Which events must come before which. All the calls of a function count as one, the one that waits least."""
 
-    def __init__(self, graph: GraphIndex, supplies: Sequence[Supply]) -> None:
-        self._graph, self._supplies = graph, supplies
-        self._supply_of = {(get.scope, get.node): number for number, each in enumerate(supplies) for get in each.gets}
+    def __init__(self, graph: GraphIndex, groups: Sequence[GetsAndPuts]) -> None:
+        self._graph, self._groups = graph, groups
+        self._group_of = {(get.scope, get.node): number for number, each in enumerate(groups) for get in each.gets}
 
     def _body(self, scope: Scope, name: str) -> Scope | None:
         function = callee(self._graph, scope.nodes[name]) if name in scope.nodes else None
@@ -91,8 +91,8 @@ class _Events:
         events = self._made(scope, scope.inputs[name])
         if scope.function:
             events.append(_Event(_Kind.BODY, scope))
-        if (scope, name) in self._supply_of:
-            events.append(_Event(_Kind.ITEM, self._graph, number=self._supply_of[scope, name]))
+        if (scope, name) in self._group_of:
+            events.append(_Event(_Kind.ITEM, self._graph, number=self._group_of[scope, name]))
         return _Needs(events)
 
     def needs(self, event: _Event) -> _Needs:
@@ -110,7 +110,7 @@ class _Events:
                 body = self._body(scope, name)
                 return _Needs(self._made(body, body.results()[number : number + 1]) if body else [])
             case _Kind.ITEM:
-                puts = self._supplies[number].puts
+                puts = self._groups[number].puts
                 return _Needs([_Event(_Kind.NODE, put.scope, put.node) for put in puts], is_one_enough=True)
 
 
@@ -134,10 +134,10 @@ def _never_happening(events: _Events, roots: Iterable[_Event]) -> dict[_Event, _
     return {event: before for event, before in needs.items() if event not in happening}
 
 
-def circular_waits(graph: GraphIndex, supplies: Sequence[Supply]) -> Iterator[list[tuple[int, Use]]]:
-    """Each circle of gets whose puts all wait for the next, with each get's position in `supplies`."""
-    gets = {_Event(_Kind.NODE, get.scope, get.node): get for supply in supplies for get in supply.gets}
-    stuck, seen = _never_happening(_Events(graph, supplies), gets), set[_Event]()
+def circular_waits(graph: GraphIndex, groups: Sequence[GetsAndPuts]) -> Iterator[list[tuple[int, Use]]]:
+    """Each circle of gets whose puts all wait for the next, with each get's position in `groups`."""
+    gets = {_Event(_Kind.NODE, get.scope, get.node): get for group in groups for get in group.gets}
+    stuck, seen = _never_happening(_Events(graph, groups), gets), set[_Event]()
 
     def cause(event: _Event) -> list[_Event]:
         return [before for before in stuck[event].events if before in stuck][:1]

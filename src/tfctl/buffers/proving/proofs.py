@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from tfctl.buffers.proving.circles import Supply, circular_waits
+from tfctl.buffers.proving.circles import GetsAndPuts, circular_waits
 from tfctl.buffers.proving.counts import ItemsBefore
 from tfctl.buffers.proving.facts import (
     Facts,
@@ -35,10 +35,10 @@ def _labels(uses: Sequence[Use]) -> str:
     return listing(use.label for use in uses)
 
 
-def _finding(buffer: Buffer, get: Use, message: str, cure: str) -> Finding:
+def _finding(buffer: Buffer, get: Use, message: str, advice: str) -> Finding:
     if has_other_users(buffer):
-        return note("deadlock", message, [cure, "All is well if another process sees to it."], get.label)
-    return warning("deadlock", message, cure, get.label)
+        return note("deadlock", message, [advice, "All is well if another process sees to it."], get.label)
+    return warning("deadlock", message, advice, get.label)
 
 
 def _unfilled(facts: Facts, buffer: Buffer) -> Finding | None:
@@ -55,8 +55,8 @@ def _unfilled(facts: Facts, buffer: Buffer) -> Finding | None:
             is_certain = get.node in facts.before_puts or ([get.node] == outputs and not closes_of(buffer))
         if is_certain:
             message = f"{get.label} waits for ever, because nothing in the graph fills {_title(buffer)}"
-            cure = "Add an enqueue op, or give the queue a shared_name if another process is to fill it."
-            return warning("deadlock", message, cure, get.label)
+            advice = "Add an enqueue op, or give the queue a shared_name if another process is to fill it."
+            return warning("deadlock", message, advice, get.label)
     return None
 
 
@@ -68,11 +68,11 @@ def _no_room(facts: Facts, buffer: Buffer) -> Finding | None:
     if minimum < capacity:
         return None
     message = f"{gets[0].label} can never get an item, because {_title(buffer)} has a capacity of {capacity}"
-    cure = f"Raise its capacity above {minimum}."
+    advice = f"Raise its capacity above {minimum}."
     if minimum:
         message += f" and must keep {minimum} (min_after_dequeue)"
-        cure += " TensorFlow refuses to make such a queue."
-    return warning("deadlock", message, cure, gets[0].label)
+        advice += " TensorFlow refuses to make such a queue."
+    return warning("deadlock", message, advice, gets[0].label)
 
 
 def _too_many_to_sort(facts: Facts, buffer: Buffer) -> Finding | None:
@@ -112,8 +112,10 @@ def _wrong_key(facts: Facts, buffer: Buffer) -> Finding | None:
     for get in gets_of(buffer):
         if get.op in traits.KEYED_GETS and (wanted := facts.integers(get, 0)) and not wanted & staged:
             message = f"{get.label} waits for ever for key {min(wanted)}, which nothing puts in {_title(buffer)}"
-            cure = f"Get a key that is staged by {_labels(puts)} ({listing(sorted(staged))}), or put key {min(wanted)}."
-            return _finding(buffer, get, message, cure)
+            advice = (
+                f"Get a key that is staged by {_labels(puts)} ({listing(sorted(staged))}), or put key {min(wanted)}."
+            )
+            return _finding(buffer, get, message, advice)
     return None
 
 
@@ -137,8 +139,8 @@ def _incomplete_item(facts: Facts, buffer: Buffer) -> Finding | None:
                 f"{get.label} waits for ever on an incomplete item of {_title(buffer)}: "
                 f"of its {count(size, 'tensor')}, no put supplies index {listing(missing)}"
             )
-            cure = f"Stage the rest under the same key, in {_labels(puts)} or in a new put."
-            return _finding(buffer, get, message, cure)
+            advice = f"Stage the rest under the same key, in {_labels(puts)} or in a new put."
+            return _finding(buffer, get, message, advice)
     return None
 
 
@@ -156,19 +158,21 @@ def _overfilled(facts: Facts, buffer: Buffer, items_before: ItemsBefore) -> Find
         f"{gets[0].label} waits for {count(items, 'item')} to be put in {_title(buffer)}, "
         f"whose capacity is {capacity}, and no get can make room before that"
     )
-    cure = f"Raise the capacity to {items}, or drop the get's control dependency on {_labels(puts_of(buffer))}."
-    return _finding(buffer, gets[0], message, cure)
+    advice = f"Raise the capacity to {items}, or drop the get's control dependency on {_labels(puts_of(buffer))}."
+    return _finding(buffer, gets[0], message, advice)
 
 
 def _circles(facts: Facts, buffers: Sequence[Buffer]) -> Iterator[Finding]:
     buffers = [buffer for buffer in buffers if puts_of(buffer) and facts.is_all_known(buffer)]
-    supplies = [Supply(gets=list(filter(facts.has_one_buffer, gets_of(each))), puts=puts_of(each)) for each in buffers]
-    for circle in circular_waits(facts.index, supplies):
+    groups = [
+        GetsAndPuts(gets=list(filter(facts.has_one_buffer, gets_of(each))), puts=puts_of(each)) for each in buffers
+    ]
+    for circle in circular_waits(facts.index, groups):
         members, gets = [buffers[number] for number, _ in circle], [get for _, get in circle]
         waited_for = f"{_labels(gets[1:])}, and so for it" if gets[1:] else "it"
         message = f"{gets[0].label} waits for ever, because every put to {_title(members[0])} waits for {waited_for}"
-        cure = f"Add a put that needs no get, and run it before {_labels(puts_of(members[0]))}."
-        yield _finding(max(members, key=has_other_users), gets[0], message, cure)
+        advice = f"Add a put that needs no get, and run it before {_labels(puts_of(members[0]))}."
+        yield _finding(max(members, key=has_other_users), gets[0], message, advice)
 
 
 def _misnamed(facts: Facts) -> Iterator[Finding]:
@@ -180,8 +184,10 @@ def _misnamed(facts: Facts) -> Iterator[Finding]:
         is_explained = buffer.name in names  # as an unshared area
         if buffer.kind in kinds and (gets := gets_of(buffer)) and not puts_of(buffer) and not is_explained:
             message = f"{gets[0].label} waits until another graph or process fills {_title(buffer)}"
-            cure = f"This graph fills {_title(kinds[buffer.kind])} and never drains it. If they are one, use one name."
-            yield note("deadlock", message, cure, gets[0].label)
+            advice = (
+                f"This graph fills {_title(kinds[buffer.kind])} and never drains it. If they are one, use one name."
+            )
+            yield note("deadlock", message, advice, gets[0].label)
 
 
 def proved_hangs(index: GraphIndex, endpoints: Endpoints) -> list[Finding]:

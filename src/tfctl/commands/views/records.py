@@ -13,7 +13,7 @@ from tfctl.records.layout import Field, Layout
 from tfctl.records.suggestions import Suggestions
 
 if TYPE_CHECKING:
-    from tfctl.records.features import Feature
+    from tfctl.records.features import FoundFeature
     from tfctl.records.head import HeadRecord
     from tfctl.records.moments import ColumnStats
     from tfctl.records.read_records import RecordsReport
@@ -48,7 +48,7 @@ def _tfrecord_layout(report: RecordsReport) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _show_features(features: list[Feature], parsed: int, records: int) -> None:
+def _show_features(features: list[FoundFeature], parsed: int, records: int) -> None:
     rows = []
     for feature in features:
         dtype = feature.dtype if feature.content in (None, "text") else f"{feature.dtype} ({feature.content})"

@@ -15,7 +15,7 @@ from tfctl.graphs.ir.attributes import functions_in
 from tfctl.runtime import protos
 
 
-class Kind(Enum):
+class CauseKind(Enum):
     RANDOM = "random"
     OP = "op"
     ATTRIBUTE = "attribute"
@@ -25,7 +25,7 @@ class Kind(Enum):
 
 
 class Cause(NamedTuple):
-    kind: Kind
+    kind: CauseKind
     text: str
     #: For a weight, the input that it is.
     position: int | None = None
@@ -54,10 +54,10 @@ class Causes:
 
     def _of_node(self, site: Site, other: Site) -> Iterator[Cause]:
         if _family(site.op) != _family(other.op):
-            yield Cause(Kind.OP, f"the op is {site.op} in A and {other.op} in B")
+            yield Cause(CauseKind.OP, f"the op is {site.op} in A and {other.op} in B")
         elif site.op == other.op:
             for gap in compare_attributes(_settings(site), _settings(other), site.scope.definition(site.op)):
-                yield Cause(Kind.ATTRIBUTE, f"the attribute {gap.text}")
+                yield Cause(CauseKind.ATTRIBUTE, f"the attribute {gap.text}")
 
     def _weight(self, site: Site, other: Site) -> str:
         mine, theirs = self._a.flow.holder_of(site), self._b.flow.holder_of(other)
@@ -71,7 +71,7 @@ class Causes:
         a, b = self._a, self._b
         has_run = a.sketches[site].has_run and b.sketches[other].has_run
         if has_run and (a.is_weight(site) or b.is_weight(other)) and not self._are_identical(site, other):
-            yield Cause(Kind.WEIGHT, f"{self._weight(site, other)} differs", position)
+            yield Cause(CauseKind.WEIGHT, f"{self._weight(site, other)} differs", position)
 
     def _of_strangers(self, position: int, site: Site, other: Site) -> Iterator[Cause]:
         """Two tensors that are taken at one position, but are not partners."""
@@ -79,7 +79,7 @@ class Causes:
             yield from self._of_weight(position, site, other)
         elif not self._are_identical(site, other):
             sources = f"{site.label} ({site.op}) in A, and {other.label} ({other.op}) in B"
-            yield Cause(Kind.INPUTS, f"input {position} comes from {sources}")
+            yield Cause(CauseKind.INPUTS, f"input {position} comes from {sources}")
 
     def _of_input(self, position: int, mine: list[Site], theirs: list[Site]) -> Iterator[Cause]:
         paired = [site for site in mine if self._partners.get(site) in theirs]
@@ -94,7 +94,9 @@ class Causes:
         inputs = zip(a.inputs(site)[1:], b.inputs(other)[1:], strict=False)
         keys = (pair for mine, theirs in inputs for pair in zip(mine, theirs, strict=False))
         if all(self._are_identical(mine, theirs) for mine, theirs in keys):
-            yield Cause(Kind.WEIGHT, f"{self._weight(site.inputs[0], other.inputs[0])} differs in what is read of it")
+            yield Cause(
+                CauseKind.WEIGHT, f"{self._weight(site.inputs[0], other.inputs[0])} differs in what is read of it"
+            )
 
     def of(self, site: Site, other: Site) -> list[Cause]:
         """The likeliest first. Empty if the two nodes only hand on a difference."""
@@ -104,14 +106,16 @@ class Causes:
         if site in a.flow.fed or other in b.flow.fed:
             return list(self._of_node(site, other))
         if a.is_weight(site) or b.is_weight(other):
-            return [Cause(Kind.WEIGHT, f"{self._weight(site, other)} differs")]
+            return [Cause(CauseKind.WEIGHT, f"{self._weight(site, other)} differs")]
         if _looks_up(site, other) or _looks_up(other, site):
             return list(self._of_lookup(site, other))
         if site.op == other.op and site.op in traits.RANDOM:
-            return [Cause(Kind.RANDOM, "it draws random numbers")]
+            return [Cause(CauseKind.RANDOM, "it draws random numbers")]
         causes = list(self._of_node(site, other))
         for position, (mine, theirs) in enumerate(zip(a.inputs(site), b.inputs(other), strict=False)):
             causes += self._of_input(position, mine, theirs)
         if not causes and len(site.inputs) != len(other.inputs):
-            causes.append(Cause(Kind.INPUTS, f"it has {len(site.inputs)} inputs in A, and {len(other.inputs)} in B"))
+            causes.append(
+                Cause(CauseKind.INPUTS, f"it has {len(site.inputs)} inputs in A, and {len(other.inputs)} in B")
+            )
         return causes

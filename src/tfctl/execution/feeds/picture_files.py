@@ -14,7 +14,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from tfctl.execution.feeds.picture_layout import Layout
+from tfctl.execution.feeds.picture_layout import PictureLayout
 from tfctl.files.inputs import label
 from tfctl.files.npy import Array
 from tfctl.findings import TfctlError, bad_file
@@ -45,9 +45,9 @@ class Picture:
     wants_turn: bool
 
     @property
-    def own_layout(self) -> Layout:
+    def own_layout(self) -> PictureLayout:
         channels = 1 if self.image.mode in _GREY_MODES else 3
-        return Layout(height=self.image.height, width=self.image.width, channels=channels, axes="HWC")
+        return PictureLayout(height=self.image.height, width=self.image.width, channels=channels, axes="HWC")
 
     @property
     def has_range(self) -> bool:

@@ -10,7 +10,7 @@ from tfctl.notation import Shape
 
 
 @dataclass(frozen=True)
-class Layout:
+class PictureLayout:
     """A size is None where the input leaves it open."""
 
     height: int | None
@@ -30,9 +30,9 @@ class Layout:
         return pixels[None] if self.axes.startswith("N") else pixels
 
 
-def _with_channels(first: int | None, middle: int | None, last: int | None) -> Layout | None:
-    channels_last = Layout(height=first, width=middle, channels=last, axes="HWC")
-    channels_first = Layout(height=middle, width=last, channels=first, axes="CHW")
+def _with_channels(first: int | None, middle: int | None, last: int | None) -> PictureLayout | None:
+    channels_last = PictureLayout(height=first, width=middle, channels=last, axes="HWC")
+    channels_first = PictureLayout(height=middle, width=last, channels=first, axes="CHW")
     for usual in ((3, 1), (4, 2), (None,)):
         for layout in (channels_last, channels_first):
             is_square_side = layout is channels_first and first == middle and last is None
@@ -41,7 +41,7 @@ def _with_channels(first: int | None, middle: int | None, last: int | None) -> L
     return None
 
 
-def _flat(size: int | None, own: Layout) -> Layout | None:
+def _flat(size: int | None, own: PictureLayout) -> PictureLayout | None:
     """The picture's own size if that fills the row, or else a square."""
     if size is None:
         return replace(own, axes="F")
@@ -51,16 +51,16 @@ def _flat(size: int | None, own: Layout) -> Layout | None:
     for channels in (1, 3):
         side = math.isqrt(size // channels)
         if side * side * channels == size:
-            return Layout(height=side, width=side, channels=channels, axes="F")
+            return PictureLayout(height=side, width=side, channels=channels, axes="F")
     return None
 
 
-def _batched(layout: Layout | None) -> Layout | None:
+def _batched(layout: PictureLayout | None) -> PictureLayout | None:
     return layout and replace(layout, axes="N" + layout.axes)
 
 
-def _of_two_axes(rows: int | None, columns: int | None, own: Layout) -> Layout | None:
-    grey = Layout(height=rows, width=columns, channels=1, axes="HW")
+def _of_two_axes(rows: int | None, columns: int | None, own: PictureLayout) -> PictureLayout | None:
+    grey = PictureLayout(height=rows, width=columns, channels=1, axes="HW")
     if columns is None or (rows, columns) == (own.height, own.width):
         return _batched(_flat(None, own)) if rows == 1 else grey
     if rows in (None, 1):
@@ -69,18 +69,18 @@ def _of_two_axes(rows: int | None, columns: int | None, own: Layout) -> Layout |
     return (_batched(_flat(columns, own)) if is_long else None) or grey
 
 
-def _of_three_axes(first: int | None, middle: int | None, last: int | None) -> Layout | None:
-    greys = Layout(height=middle, width=last, channels=1, axes="NHW")
+def _of_three_axes(first: int | None, middle: int | None, last: int | None) -> PictureLayout | None:
+    greys = PictureLayout(height=middle, width=last, channels=1, axes="NHW")
     if first in (None, 1) and middle is not None and middle == last:
         return greys
     layout = _with_channels(first, middle, last)
     return greys if layout is None or (layout.axes == "CHW" and first is None) else layout
 
 
-def layout_for(shape: Shape, own: Layout) -> Layout | None:
+def layout_for(shape: Shape, own: PictureLayout) -> PictureLayout | None:
     """`own` has the picture's sizes. None if no picture fits."""
     if shape is None:
-        return Layout(height=None, width=None, channels=None, axes="NHWC")
+        return PictureLayout(height=None, width=None, channels=None, axes="NHWC")
     if 0 in shape:
         return None
     match len(shape):

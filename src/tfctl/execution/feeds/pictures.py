@@ -7,7 +7,7 @@ from PIL import Image
 
 from tfctl.execution.feeds.normalization import Normalization, normalized
 from tfctl.execution.feeds.picture_files import Picture, decode, resize
-from tfctl.execution.feeds.picture_layout import Layout, layout_for
+from tfctl.execution.feeds.picture_layout import PictureLayout, layout_for
 from tfctl.files.npy import Array
 from tfctl.findings import Finding, note, usage
 from tfctl.notation import show_shape
@@ -18,7 +18,7 @@ _CHANNELS = {1: "grey", 2: "grey with alpha", 3: "RGB", 4: "RGBA"}
 _MOST_PIXELS = 100_000_000
 
 
-def _size(image: Image.Image, layout: Layout) -> tuple[int, int]:
+def _size(image: Image.Image, layout: PictureLayout) -> tuple[int, int]:
     """Width and height. If the input fixes only one, the picture keeps its proportions."""
     scale = layout.height / image.height if layout.height else (layout.width or image.width) / image.width
     return layout.width or max(round(image.width * scale), 1), layout.height or max(round(image.height * scale), 1)

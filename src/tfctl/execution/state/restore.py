@@ -28,7 +28,7 @@ from tfctl.runtime.graph import Ref
 
 _PIECE = re.compile(r"([0-9]{1,18} +)+[-0-9,:]+")
 _SEED = re.compile(r"(^|/)seed_generator_state(_[0-9]+)?$")
-_MOST_CURES = 4
+_MOST_RENAMES = 4
 #: For each variable, the keys and shape-and-slice strings under which a graph looks for it.
 Traced = dict[str, list[tuple[str, str]]]
 
@@ -328,7 +328,7 @@ def restored_keys(model: Model, restore: Restore, nodes: Collection[str]) -> set
     return keys
 
 
-def _is_cure(renames: Renames, checkpoint: Checkpoint, plan: Callable[[Checkpoint], Restore]) -> bool:
+def _would_restore(renames: Renames, checkpoint: Checkpoint, plan: Callable[[Checkpoint], Restore]) -> bool:
     try:
         plan(as_if_renamed(checkpoint, renames))
     except TfctlError:
@@ -336,13 +336,13 @@ def _is_cure(renames: Renames, checkpoint: Checkpoint, plan: Callable[[Checkpoin
     return True
 
 
-def _renaming_hint(checkpoint: Checkpoint, cures: Sequence[Renames]) -> list[str]:
+def _renaming_hint(checkpoint: Checkpoint, working: Sequence[Renames]) -> list[str]:
     copy = unused_prefix("renamed")
-    if len(cures) == 1:
+    if len(working) == 1:
         hint = ["It has them under another scope. Write a copy with the graph's names:"]
     else:
         hint = ["It has them under several other scopes. Choose one, and write a copy with the graph's names:"]
-    for renames in cures:
+    for renames in working:
         flags = " ".join(flag("--rename", f"{old}={new}") for old, new in renames.items())
         hint.append(f"{flag('tfctl checkpoint', checkpoint.prefix)} {flags} -o {copy}")
     return [*hint, f"Then use that: --checkpoint {copy}"]
@@ -357,7 +357,7 @@ def plan_restore(
     except _LackingError as lack:
         unsaved = _left_out_by_saver(model.index, _traced(model.index), model.index.with_op(traits.VARIABLES))
         plan = partial(_plan, model, needed=needed, initialized=initialized.union(unsaved), is_own=False)
-        guesses = islice(likely_renames(checkpoint, lack.wanted, lack.used), _MOST_CURES)
-        if cures := [renames for renames in guesses if _is_cure(renames, checkpoint, plan)]:
-            raise TfctlError(Exit.BAD_FILE, lack.findings[0].with_hint(_renaming_hint(checkpoint, cures))) from None
+        guesses = islice(likely_renames(checkpoint, lack.wanted, lack.used), _MOST_RENAMES)
+        if working := [renames for renames in guesses if _would_restore(renames, checkpoint, plan)]:
+            raise TfctlError(Exit.BAD_FILE, lack.findings[0].with_hint(_renaming_hint(checkpoint, working))) from None
         raise

@@ -35,11 +35,11 @@ def read_variables(
     model: Model,
     checkpoint: str | None,
     init: Sequence[str],
-    clear: Callable[[Plan], None],
+    permit: Callable[[Plan], None],
 ) -> list[Array]:
     """The variables with these names and dtypes, as they are once the model is restored and initialised.
 
-    `clear` gets the plan before anything runs.
+    `permit` gets the plan before anything runs.
     """
     plan = make_plan(model, {}, [Ref(name, 0) for name in types], None, checkpoint, init)
     if plan.setup.restore is None and not plan.setup_nodes >= types.keys():
@@ -49,7 +49,7 @@ def read_variables(
             raise usage(message, hint)
         raise bad_file("not-found", message, hint, model.path)
     plan = _noting_averages(plan, types)
-    clear(plan)
+    permit(plan)
     clear_devices(plan.editor)
 
     def value_of(name: str) -> Ref:

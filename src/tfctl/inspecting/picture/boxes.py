@@ -15,30 +15,30 @@ from tfctl.graphs.ir.attributes import noted_shape
 from tfctl.inspecting.description import Description
 from tfctl.inspecting.flops import shapes_of_part
 from tfctl.inspecting.layers import Path
-from tfctl.inspecting.picture.elements import Box, Kind, Link, Picture
+from tfctl.inspecting.picture.elements import Box, BoxKind, Link, Picture
 from tfctl.inspecting.picture.focus import find_scope
 from tfctl.inspecting.picture.folding import Group
 from tfctl.inspecting.picture.grouping import Grouping
 from tfctl.inspecting.picture.selection import Selection
-from tfctl.inspecting.picture.steps import Step, Tensor
+from tfctl.inspecting.picture.shown_nodes import ShownNode, Tensor
 from tfctl.inspecting.picture.thinning import Sketch
 from tfctl.notation import Shape, count
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import Ref
 
-_FOLLOWERS = (Kind.NORMALIZATION, Kind.ACTIVATION, Kind.OTHER)
+_FOLLOWERS = (BoxKind.NORMALIZATION, BoxKind.ACTIVATION, BoxKind.OTHER)
 _FEW_OPS = 3
 _CONVOLUTIONS = traits.CONVOLUTIONS | traits.DEPTHWISE_CONVOLUTIONS | traits.TRANSPOSED_CONVOLUTIONS
 #: The first kind that has one of a box's ops is the box's.
-_KINDS: list[tuple[Kind, Collection[str]]] = [
-    (Kind.FLOW, traits.FUNCTIONAL_CONTROL),
-    (Kind.CONVOLUTION, _CONVOLUTIONS),
-    (Kind.DENSE, traits.PRODUCTS),
-    (Kind.TRAINING, traits.LOSSES - {"SquaredDifference"}),
-    (Kind.NORMALIZATION, traits.NORMALIZATIONS),
-    (Kind.POOLING, traits.POOLS),
-    (Kind.ACTIVATION, traits.ACTIVATIONS),
-    (Kind.DATA, traits.READS | traits.DECODERS),
+_KINDS: list[tuple[BoxKind, Collection[str]]] = [
+    (BoxKind.FLOW, traits.FUNCTIONAL_CONTROL),
+    (BoxKind.CONVOLUTION, _CONVOLUTIONS),
+    (BoxKind.DENSE, traits.PRODUCTS),
+    (BoxKind.TRAINING, traits.LOSSES - {"SquaredDifference"}),
+    (BoxKind.NORMALIZATION, traits.NORMALIZATIONS),
+    (BoxKind.POOLING, traits.POOLS),
+    (BoxKind.ACTIVATION, traits.ACTIVATIONS),
+    (BoxKind.DATA, traits.READS | traits.DECODERS),
 ]
 #: Any other op says less about a box than these do.
 _TELLING = [*(ops for _, ops in _KINDS), traits.ROW_GATHERS]
@@ -63,17 +63,17 @@ def tf1_control_flow(ops: Collection[str]) -> str:
     return "" if traits.SWITCHES.isdisjoint(ops) else "a branch"
 
 
-def kind_of(ops: Collection[str], ops_on_weights: Collection[str], parameters: int) -> Kind:
+def kind_of(ops: Collection[str], ops_on_weights: Collection[str], parameters: int) -> BoxKind:
     for kind, telling in _KINDS:
         if any(op in telling for op in ops):
             return kind
     if any(map(traits.handles_dataset, ops)):
-        return Kind.DATA
+        return BoxKind.DATA
     if "Rsqrt" in ops or "Rsqrt" in ops_on_weights:  # a normalisation that is written out
-        return Kind.NORMALIZATION
+        return BoxKind.NORMALIZATION
     if parameters > 1 and not traits.ROW_GATHERS.isdisjoint(ops):  # an embedding
-        return Kind.DENSE
-    return Kind.POOLING if set(ops) == {"Mean"} else Kind.OTHER
+        return BoxKind.DENSE
+    return BoxKind.POOLING if set(ops) == {"Mean"} else BoxKind.OTHER
 
 
 class _Describer:
@@ -88,12 +88,12 @@ class _Describer:
         return dict(sorted(ops.items(), key=lambda item: importance(item[0])))
 
     def _parameters(self, group: Group) -> int:
-        return 0 if group.kind == Kind.OUTSIDE else sum(map(self._selection.parameters, group.steps))
+        return 0 if group.kind == BoxKind.OUTSIDE else sum(map(self._selection.parameters, group.steps))
 
-    def _held(self, group: Group) -> list[Step]:
+    def _held(self, group: Group) -> list[ShownNode]:
         return [each for step in group.steps for each in self._selection.owned.get(step, [step])]
 
-    def kind(self, group: Group) -> Kind:
+    def kind(self, group: Group) -> BoxKind:
         if group.kind:
             return group.kind
         return kind_of(self._ops(group), {step.op for step in self._held(group)}, self._parameters(group))
@@ -110,9 +110,9 @@ class _Describer:
         findings = [finding for step in self._held(group) for finding in self._selection.findings.get(step, ())]
         kind, details = self.kind(group), group.details
         if not group.kind and (flow := tf1_control_flow({step.op for step in group.steps})):
-            kind, details = Kind.FLOW, [*details, f"holds {flow}"]
-        elif kind == Kind.POOLING and self._is_statistic(group, shape):
-            kind = Kind.OTHER
+            kind, details = BoxKind.FLOW, [*details, f"holds {flow}"]
+        elif kind == BoxKind.POOLING and self._is_statistic(group, shape):
+            kind = BoxKind.OTHER
         return Box(
             name=group.name,
             kind=kind,
@@ -186,7 +186,7 @@ def _single_shapes(shapes: Mapping[tuple[Group, Group], list[Shape]]) -> dict[Gr
     given: dict[Group, set[Shape]] = defaultdict(set)
     for (source, target), carried in shapes.items():
         given[source].update(carried)
-        if target.kind == Kind.OUTPUT:
+        if target.kind == BoxKind.OUTPUT:
             given[target].update(carried)
     return {group: found.pop() for group, found in given.items() if len(found) == 1}
 

@@ -9,7 +9,7 @@ from tfctl.findings import Severity
 from tfctl.notation import Shape
 
 
-class Kind(Enum):
+class BoxKind(Enum):
     INPUT = "input"
     OUTPUT = "output"
     BUFFER = "buffer"
@@ -29,7 +29,7 @@ class Kind(Enum):
 @dataclass(frozen=True)
 class Box:
     name: str
-    kind: Kind
+    kind: BoxKind
     #: The open scopes around it, outermost first, each named from the one before.
     frames: tuple[str, ...]
     #: The main one first.

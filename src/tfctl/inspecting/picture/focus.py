@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tfctl.findings import TfctlError, usage
 from tfctl.inspecting.layers import Path, path_of
 from tfctl.inspecting.picture.selection import Selection
-from tfctl.inspecting.picture.steps import Step
+from tfctl.inspecting.picture.shown_nodes import ShownNode
 from tfctl.notation import flag, nearest
 
 _MOST_LISTED = 8
@@ -54,7 +54,7 @@ def find_scope(typed: str, selection: Selection) -> Path:
     if any(step.path[: len(tail)] == tail for step in selection.drawn):
         return tail
     drawn = list(selection.drawn)
-    searches: list[list[Step]] = [[step for step in selection.main if step in selection.drawn], drawn, everything]
+    searches: list[list[ShownNode]] = [[step for step in selection.main if step in selection.drawn], drawn, everything]
     candidates = [[step.path[:-1] for step in steps] for steps in searches] + [[step.path for step in everything]]
     for paths in candidates:
         matches = _ending_in(tail, paths)

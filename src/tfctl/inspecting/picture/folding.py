@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from tfctl.graphs.ir import traits
 from tfctl.inspecting.layers import Path
-from tfctl.inspecting.picture.elements import Kind
-from tfctl.inspecting.picture.steps import Step
+from tfctl.inspecting.picture.elements import BoxKind
+from tfctl.inspecting.picture.shown_nodes import ShownNode
 
 #: Blocks are opened while the picture stays within this many boxes.
 COMFORTABLE = 100
@@ -24,11 +24,11 @@ class Group:
     """What becomes one box."""
 
     name: str
-    steps: list[Step]
+    steps: list[ShownNode]
     #: The open scopes around it, outermost first.
     frames: tuple[Path, ...] = ()
     #: None where its ops decide.
-    kind: Kind | None = None
+    kind: BoxKind | None = None
     details: list[str] = field(default_factory=list)
     #: Where several groups were joined: how many, and the name of the last.
     joined: int = 1
@@ -41,7 +41,7 @@ def shared_start(paths: Sequence[Path]) -> Path:
     return first[: next(differences, len(first))]
 
 
-def _parts(steps: Sequence[Step], frames: tuple[Path, ...]) -> list[Group]:
+def _parts(steps: Sequence[ShownNode], frames: tuple[Path, ...]) -> list[Group]:
     """A group for each name in the innermost scope that holds all these steps."""
     scope = shared_start([step.path[:-1] for step in steps])
     members = defaultdict(list)
@@ -50,7 +50,7 @@ def _parts(steps: Sequence[Step], frames: tuple[Path, ...]) -> list[Group]:
     return [Group(name, inside, (*frames, scope)) for name, inside in members.items()]
 
 
-def _is_block(parts: Sequence[Group], weighted: Container[Step]) -> bool:
+def _is_block(parts: Sequence[Group], weighted: Container[ShownNode]) -> bool:
     """Whether a scope is made of layers, rather than being one. So a copy that only shares weights stays shut."""
     for _ in range(_MOST_ROUNDS):
         layers = [part for part in parts if any(step in weighted for step in part.steps)]
@@ -61,7 +61,7 @@ def _is_block(parts: Sequence[Group], weighted: Container[Step]) -> bool:
     return False
 
 
-def _to_open(groups: Sequence[Group], inside: Mapping[Group, list[Group]], weighted: set[Step]) -> set[Group]:
+def _to_open(groups: Sequence[Group], inside: Mapping[Group, list[Group]], weighted: set[ShownNode]) -> set[Group]:
     """All the blocks of a level or none, so that like parts look alike. `inside` is what each would open into."""
     steps = sum(len(group.steps) for group in groups)
     blocks = [group for group, parts in inside.items() if _is_block(parts, weighted)]
@@ -78,7 +78,7 @@ def _to_open(groups: Sequence[Group], inside: Mapping[Group, list[Group]], weigh
     return set()
 
 
-def fold(steps: Sequence[Step], parameters: Callable[[Step], int]) -> list[Group]:
+def fold(steps: Sequence[ShownNode], parameters: Callable[[ShownNode], int]) -> list[Group]:
     """Starts with the outermost scopes, and opens one level in each round."""
     groups = _parts(steps, ()) if steps else []
     weighted = {step for step in steps if step.op in _WEIGHTED_OPS and parameters(step) > 1}

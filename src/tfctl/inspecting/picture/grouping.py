@@ -9,10 +9,10 @@ from tfctl.graphs.analysis import resources as buffers
 from tfctl.graphs.formats.model import keys_by_tensor
 from tfctl.graphs.ir import traits
 from tfctl.inspecting.layers import Path
-from tfctl.inspecting.picture.elements import Kind
+from tfctl.inspecting.picture.elements import BoxKind
 from tfctl.inspecting.picture.folding import Group, fold, shared_start
 from tfctl.inspecting.picture.selection import INPUTS, Selection
-from tfctl.inspecting.picture.steps import Step, Tensor
+from tfctl.inspecting.picture.shown_nodes import ShownNode, Tensor
 from tfctl.inspecting.picture.thinning import Sketch
 from tfctl.inspecting.pipelines import datasets_of
 from tfctl.notation import count
@@ -29,7 +29,7 @@ class Grouping:
         self._keys = {ref: key for side in sides for ref, key in keys_by_tensor(side).items()}
         self._stages = {each.name: [stage.op for stage in each.stages] for each in datasets_of(self._model.index)}
         self._shared: dict[object, Group] = {}
-        self._groups: dict[Step, Group] = {}
+        self._groups: dict[ShownNode, Group] = {}
         self._links: dict[tuple[Group, Group], list[Tensor]] = defaultdict(list)
         self.inside = dict.fromkeys(step for step in selection.drawn if step.path[: len(scope)] == scope)
         plain = [step for step in self.inside if step.op not in INPUTS and step not in selection.buffers]
@@ -43,9 +43,9 @@ class Grouping:
         details = [f"{what}, capacity {buffer.capacity:,}" if buffer.capacity else what]
         if buffer.family == "OneShotIterator":  # its stages are in a function, and have no boxes
             details += self._stages.get(buffer.title, [])
-        return Group(buffer.title, [], kind=Kind.BUFFER, details=details)
+        return Group(buffer.title, [], kind=BoxKind.BUFFER, details=details)
 
-    def _group(self, step: Step) -> Group:
+    def _group(self, step: ShownNode) -> Group:
         if step not in self._groups:
             key: object
             if buffer := self._selection.buffers.get(step):
@@ -53,11 +53,11 @@ class Grouping:
             elif step.op in INPUTS:
                 ref = Ref(step.name, 0)
                 details = [f"input, {dtypes.name(step.scope.type_of(ref))}"]
-                key, new = step, Group(self._keys.get(ref, step.name), [], kind=Kind.INPUT, details=details)
+                key, new = step, Group(self._keys.get(ref, step.name), [], kind=BoxKind.INPUT, details=details)
             else:
                 depth = len(shared_start([step.path[:-1], self._scope]))
                 key = step.path[: depth + 1]
-                new = Group(step.path[depth], [], kind=Kind.OUTSIDE)
+                new = Group(step.path[depth], [], kind=BoxKind.OUTSIDE)
             self._groups[step] = self._shared.setdefault(key, new)
             self._groups[step].steps.append(step)
         return self._groups[step]
@@ -74,7 +74,7 @@ class Grouping:
         selection = self._selection
         updates = Counter(step.op for step in selection.training if step.op in traits.TRAINING_STEPS)
         details = [f"{op} of {count(number, 'variable')}" for op, number in updates.most_common(2)]
-        group = Group("gradients and optimiser", list(selection.training), kind=Kind.TRAINING, details=details)
+        group = Group("gradients and optimiser", list(selection.training), kind=BoxKind.TRAINING, details=details)
         self._link([Tensor(step, 0) for step in selection.trained_on()], group)
         return group
 
@@ -83,7 +83,7 @@ class Grouping:
         for step in self.inside:
             self._link(selection.inputs_of(step), self._group(step))
         # What follows the scope has other boxes than what comes before it.
-        self._shared = {key: group for key, group in self._shared.items() if group.kind != Kind.OUTSIDE}
+        self._shared = {key: group for key, group in self._shared.items() if group.kind != BoxKind.OUTSIDE}
         for step in selection.drawn:
             if step not in self.inside and (leaving := self._from_inside(selection.inputs_of(step))):
                 self._link(leaving, self._group(step))
@@ -95,7 +95,7 @@ class Grouping:
             if leaving := self._from_inside(selection.behind(tensors)):
                 details = [f"output, {dtypes.name(self._model.index.type_of(ref))}"]
                 name = self._keys.get(ref, str(ref).removesuffix(":0"))
-                ends.append(Group(name, [], kind=Kind.OUTPUT, details=details))
+                ends.append(Group(name, [], kind=BoxKind.OUTPUT, details=details))
                 self._link(leaving, ends[-1])
         if selection.training and not self._scope:
             ends.append(self._optimiser())
@@ -106,7 +106,7 @@ class Grouping:
         ends = self._ends()
         ends_after = defaultdict(list)
         for source, target in self._links:
-            if target.kind in (Kind.OUTPUT, Kind.TRAINING):
+            if target.kind in (BoxKind.OUTPUT, BoxKind.TRAINING):
                 ends_after[source].append(target)
         inside = dict.fromkeys(self._groups[step] for step in self.inside)
         ordered = [each for group in inside for each in (group, *ends_after[group])]

@@ -14,24 +14,24 @@ from tfctl.graphs.ir.index import Scope
 from tfctl.graphs.ir.traits import Role
 from tfctl.graphs.ir.walk import sources_first, walk
 from tfctl.inspecting.description import Description
-from tfctl.inspecting.picture.steps import Step, Steps, Tensor
+from tfctl.inspecting.picture.shown_nodes import ShownNode, Steps, Tensor
 from tfctl.runtime.graph import Ref
 
 INPUTS = traits.INPUTS | {"_Arg"}
 
 
-def _ancestors(roots: Iterable[Step]) -> list[Step]:
+def _ancestors(roots: Iterable[ShownNode]) -> list[ShownNode]:
     return list(walk(roots, lambda step: [source.step for source in step.sources]))
 
 
-def _carried(step: Step) -> list[Tensor]:
+def _carried(step: ShownNode) -> list[Tensor]:
     """The inputs whose values go on. A size or a condition does not make a weight into data."""
     if step.op in traits.SHAPE_ONLY:
         return []
     return step.sources[:1] if step.op in traits.SWITCHES else step.sources
 
 
-def _brings_data(step: Step) -> bool:
+def _brings_data(step: ShownNode) -> bool:
     if step.op in INPUTS or step.op in traits.PIPELINE_ENDS or traits.handles_dataset(step.op):
         return True
     scope = step.scope
@@ -56,15 +56,15 @@ class Selection:
         self._fed = self._with_data(_ancestors(ends), results)
         #: The likeliest output's come first, so that a shared weight counts there.
         self.drawn = dict.fromkeys(self._in_order([*results[:1], *ends]))
-        self._owners: dict[Step, Step] = {}
-        self.owned: dict[Step, list[Step]] = {}
+        self._owners: dict[ShownNode, ShownNode] = {}
+        self.owned: dict[ShownNode, list[ShownNode]] = {}
         for step in self.drawn:
             self._claim(step)
-        self.findings: dict[Step, list[Finding]] = defaultdict(list)
+        self.findings: dict[ShownNode, list[Finding]] = defaultdict(list)
         for finding in findings:
             self._mark(self._about(finding), finding)
 
-    def _buffers(self) -> dict[Step, buffers.Buffer]:
+    def _buffers(self) -> dict[ShownNode, buffers.Buffer]:
         found = {}
         for buffer in buffers.find_buffers(self._index):
             if buffer.kind != buffers.Kind.TABLE:
@@ -73,7 +73,7 @@ class Selection:
                         found[step] = buffer
         return found
 
-    def _training(self) -> tuple[dict[Step, None], list[Step]]:
+    def _training(self) -> tuple[dict[ShownNode, None], list[ShownNode]]:
         index = self._index
         if self.model.signatures or not index.with_op(traits.TRAINING_STEPS):
             return {}, []
@@ -82,7 +82,7 @@ class Selection:
         training = [self.steps.at[index, name] for name in index.nodes if name in roles.gradients]
         return dict.fromkeys(training), [self.steps.at[index, name] for name in index.nodes if name in losses]
 
-    def _with_data(self, needed: Sequence[Step], results: Sequence[Step]) -> set[Step]:
+    def _with_data(self, needed: Sequence[ShownNode], results: Sequence[ShownNode]) -> set[ShownNode]:
         users = defaultdict(list)
         for step in needed:
             for source in _carried(step):
@@ -94,20 +94,20 @@ class Selection:
         starts = [step for step in _ancestors(unfed) if step not in fed and step.op not in traits.CARRIERS]
         return fed | set(walk([*starts, *unfed], users.__getitem__))
 
-    def _in_order(self, ends: Sequence[Step]) -> list[Step]:
+    def _in_order(self, ends: Sequence[ShownNode]) -> list[ShownNode]:
         """Each after its sources, one branch at a time."""
         order = sources_first(ends, lambda step: [source.step for source in step.sources])
         return [step for step in order if step in self._fed and not (step.sources and self.steps.only_hands_on(step))]
 
-    def _claim(self, step: Step) -> None:
-        def free_sources(user: Step) -> list[Step]:
+    def _claim(self, step: ShownNode) -> None:
+        def free_sources(user: ShownNode) -> list[ShownNode]:
             sources = (source.step for source in user.sources)
             return [each for each in sources if each not in self.drawn and each not in self._owners]
 
         self.owned[step] = list(walk([step], free_sources))
         self._owners.update(dict.fromkeys(self.owned[step], step))
 
-    def include(self, steps: Collection[Step]) -> None:
+    def include(self, steps: Collection[ShownNode]) -> None:
         """Draw these too, though no output needs them or no data reaches them."""
         added = [step for step in steps if step not in self.drawn]
         self.drawn.update(dict.fromkeys(added))
@@ -117,7 +117,7 @@ class Selection:
             self._claim(step)
 
     @cached_property
-    def _by_label(self) -> dict[str, list[Step]]:
+    def _by_label(self) -> dict[str, list[ShownNode]]:
         """Steps under the names that findings use, which are those in the file."""
         labels = defaultdict(list)
         for step in self.steps.all:
@@ -128,7 +128,7 @@ class Selection:
             labels.setdefault(buffer.name, [step])
         return labels
 
-    def _callers(self, label: str) -> list[Step]:
+    def _callers(self, label: str) -> list[ShownNode]:
         """For a node of a function that is not shown, such as a dataset's."""
         name, _, function = label.rpartition("@")
         if function not in self._index.functions:
@@ -136,7 +136,7 @@ class Selection:
         roots = buffers.roots_of(self._index, self._index.body(function), name)
         return [self.steps.at[self._index, root] for root in roots]
 
-    def _about(self, finding: Finding) -> list[Step]:
+    def _about(self, finding: Finding) -> list[ShownNode]:
         if not finding.where:
             return []
         found = []
@@ -145,19 +145,19 @@ class Selection:
             found += [step for step in steps if step in self._owners] or steps[:1]
         return found
 
-    def _mark(self, steps: Sequence[Step], finding: Finding) -> None:
+    def _mark(self, steps: Sequence[ShownNode], finding: Finding) -> None:
         """Nodes that were left out are drawn after all, if the finding would otherwise be on no box."""
         if not any(step in self._owners or step in self.training for step in steps):
             self.include(steps)
         for step in steps:
             self.findings[step].append(finding)
 
-    def trained_on(self) -> list[Step]:
+    def trained_on(self) -> list[ShownNode]:
         """The last step that the gradients read, if there is one."""
         read = {source.step for step in self.training for source in step.sources}
         return [step for step in self.drawn if step in read and step in self._fed and step not in self.training][-1:]
 
-    def parameters(self, step: Step) -> int:
+    def parameters(self, step: ShownNode) -> int:
         places: list[tuple[Scope, str]] = [(each.scope, each.name) for each in self.owned.get(step, ())]
         return sum(self._parameters.get(place, 0) for place in places)
 
@@ -170,7 +170,7 @@ class Selection:
 
         return [tensor for tensor in walk(tensors, sources) if tensor.step in self.drawn]
 
-    def inputs_of(self, step: Step) -> list[Tensor]:
+    def inputs_of(self, step: ShownNode) -> list[Tensor]:
         """One that takes only the size of its data still shows where that comes from."""
         if found := self.behind(step.sources):
             return found

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tfctl.graphs.ir.walk import sources_first
 from tfctl.inspecting.layers import Path
-from tfctl.inspecting.picture.elements import Kind
+from tfctl.inspecting.picture.elements import BoxKind
 from tfctl.inspecting.picture.folding import COMFORTABLE, Group
-from tfctl.inspecting.picture.steps import Tensor
+from tfctl.inspecting.picture.shown_nodes import Tensor
 from tfctl.notation import count
 
 MOST_BOXES = 150
@@ -31,7 +31,7 @@ def _joined(members: Sequence[Group], side_by_side: bool) -> Group:
 
     kind = first.kind if all(member.kind == first.kind for member in members) else None
     joined, end = sum(member.joined for member in members), "/".join([*lost_scopes(last), last.last or last.name])
-    others = count(joined - 1, f"more {kind.value}") if kind and kind != Kind.OUTSIDE else f"{joined - 1:,} more"
+    others = count(joined - 1, f"more {kind.value}") if kind and kind != BoxKind.OUTSIDE else f"{joined - 1:,} more"
     return Group(
         name="/".join([*lost_scopes(first), first.name]),
         steps=[step for member in members for step in member.steps],

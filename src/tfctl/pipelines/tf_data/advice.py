@@ -51,7 +51,7 @@ def _for_parallel(kind: str, parallelism: int, autotuned: bool) -> str:
     )
 
 
-def cure(op: str, *, parallelism: int, is_parallel: bool, autotuned: bool) -> str:
+def advice(op: str, *, parallelism: int, is_parallel: bool, autotuned: bool) -> str:
     """`is_parallel` is for a stage that has threads of its own, however few."""
     kind = kind_of_op(op)
     if op in traits.RECORD_DATASETS:

@@ -14,7 +14,7 @@ from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.editor import Editor
 from tfctl.notation import listing
 from tfctl.pipelines.chain import Chain, Level, Stage
-from tfctl.pipelines.tf_data.advice import cure
+from tfctl.pipelines.tf_data.advice import advice
 from tfctl.pipelines.tf_data.kinds import kind_of_op
 from tfctl.pipelines.tf_data.tallies import FUSED, Tallies, Tally
 from tfctl.runtime import protos, registry
@@ -166,7 +166,7 @@ class DatasetMeter:
             seconds=sum(tallies.of[part].seconds(elements[part]) for part in parts if part in tallies.of),
             parallelism=parallelism,
             autotuned=autotuned,
-            cure=cure(parts[-1].op, parallelism=parallelism, is_parallel=own.run_ahead, autotuned=own.autotuned),
+            advice=advice(parts[-1].op, parallelism=parallelism, is_parallel=own.run_ahead, autotuned=own.autotuned),
             runs_ahead=own.run_ahead or outer.run_ahead,
         )
         if tally and kind_of_op(stage.op) in ("ShuffleDataset", "ShuffleAndRepeatDataset") and size and size > 0:

@@ -86,7 +86,7 @@ class Gate:
         # Each is drawn from under a lock, so the nth item gets the same delay whichever thread has it.
         self._produce_delays = delays(workers.produce_seconds, workers.jitter, workers.seed, "produce")
         self._consume_delays = delays(workers.consume_seconds, workers.jitter, workers.seed, "consume")
-        self._supply_lock, self._delivering = threading.Lock(), threading.Lock()
+        self._source_lock, self._delivering = threading.Lock(), threading.Lock()
         #: Guards all that follows.
         self._changed = threading.Condition(threading.Lock())
 
@@ -194,7 +194,7 @@ class Gate:
     def _produce(self, name: str) -> None:
         meter = self._meter
         while not self._halted:
-            with self._supply_lock:
+            with self._source_lock:
                 position, item = next(self._items, (0, None))
                 delay = next(self._produce_delays)
             if item is None:

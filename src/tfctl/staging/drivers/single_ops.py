@@ -17,7 +17,7 @@ from tfctl.runtime.graph import Graph, Ref
 from tfctl.runtime.session import Call, Session
 from tfctl.staging.copies import CopyTimer
 from tfctl.staging.guard import Guard
-from tfctl.staging.items.source import Item, Supply
+from tfctl.staging.items.source import Item, ItemSource
 
 if TYPE_CHECKING:
     from tfctl.staging.splice import Splice
@@ -33,7 +33,7 @@ class PipelineGraph:
     def __init__(
         self,
         area: Area,
-        supply: Supply,
+        source: ItemSource,
         place: Place,
         splice: Splice | None,
         *,
@@ -43,20 +43,20 @@ class PipelineGraph:
     ) -> None:
         device, host = (place.portable, place.portable_host) if to_save else (place.device, place.host)
         builder = Builder(device=device)
-        ops = AreaOps(builder, area, supply.dtypes)
+        ops = AreaOps(builder, area, source.dtypes)
         if place.is_gpu:  # items start on the host, as real ones do, so that a put has their copy to make
             builder.device = host
         self.key = builder.placeholder("key", "int64", ())
-        values, self.fed = supply.add_values(builder, self.key, host if to_save else None)
+        values, self.fed = source.add_values(builder, self.key, host if to_save else None)
         builder.device = device
         began = [builder.add("Timestamp", "time")] if timed else []
         put = ops.put(self.key, values, after=began)
         self.size_after_put = ops.size(after=[put])
         #: If `timed`: the clock before and after the put, and the size. One fetch costs less than three.
         self.timed_put = _add_timing(builder, began[0], put, self.size_after_put) if timed else ""
-        self.copy_timer = CopyTimer(place, supply.dtypes, put)
+        self.copy_timer = CopyTimer(place, source.dtypes, put)
         self.guard = Guard(area, ops)
-        self.by_key, self.tensor_count = by_key, len(supply.dtypes)
+        self.by_key, self.tensor_count = by_key, len(source.dtypes)
         #: What a take feeds: its key, or else the indices, since `Call.compile` needs a feed.
         self.take_feeds = [ops.indices]
         if by_key:
@@ -73,11 +73,11 @@ class PipelineGraph:
         #: Does the work, and explains a deadlock inside a model. See `Runner.watch`.
         self.watch: Callable[..., None] = lambda work, may_go_on: work()
         self._builder, self._place = builder, place
-        self._labels = splice.add_labels(builder, supply, taken) if splice and not to_save else []
+        self._labels = splice.add_labels(builder, source, taken) if splice and not to_save else []
         #: Of the model's fetches, once it has been imported.
         self.fetch_dtypes: list[str] = []
         self.check_shapes: Callable[[list[Array]], None] = lambda arrays: None
-        self._model = (splice.plan, splice.host(builder, supply, self.results)) if splice else None
+        self._model = (splice.plan, splice.host(builder, source, self.results)) if splice else None
 
     def graph_def(self) -> protos.GraphDef:
         if self._model is None:

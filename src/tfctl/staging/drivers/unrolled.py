@@ -26,7 +26,7 @@ from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Call, Session
 from tfctl.staging.drivers.threads import run_all, trace_op
 from tfctl.staging.items.generated import add_filled
-from tfctl.staging.items.source import Supply
+from tfctl.staging.items.source import ItemSource
 from tfctl.staging.meter import Meter
 from tfctl.staging.report import Workers
 
@@ -68,11 +68,11 @@ def _stamp(builder: Builder, after: str) -> str:
     return builder.add("Timestamp", "time", ["^" + after])
 
 
-def _put_chain(builder: Builder, ops: AreaOps, supply: Supply, steps: int) -> tuple[str, list[str]]:
+def _put_chain(builder: Builder, ops: AreaOps, source: ItemSource, steps: int) -> tuple[str, list[str]]:
     """The keys to feed; and to fetch, the times around the puts and the size after each."""
     keys = builder.placeholder("keys", "int64", (steps,))
     columns = [builder.add("Unpack", "key", [keys], num=steps, T=Type("int64"))]
-    for tensor in supply.made_from_key:
+    for tensor in source.made_from_key:
         filled = add_filled(builder, keys, [steps], tensor)
         columns.append(builder.add("Unpack", "value", [filled], num=steps, T=Type(tensor.dtype)))
     times = [builder.add("Timestamp", "time", ["^" + column for column in columns])]
@@ -122,9 +122,9 @@ def _config(place: Place, workers: Workers) -> protos.ConfigProto:
     return config
 
 
-def _steps_per_run(supply: Supply, workers: Workers) -> int:
-    by_bytes = _MOST_RUN_BYTES // max(1, supply.largest_item)
-    each_workers_share = math.ceil(supply.keys.count / max(workers.producers, workers.consumers))
+def _steps_per_run(source: ItemSource, workers: Workers) -> int:
+    by_bytes = _MOST_RUN_BYTES // max(1, source.largest_item)
+    each_workers_share = math.ceil(source.keys.count / max(workers.producers, workers.consumers))
     return max(1, min(_MOST_STEPS, by_bytes, each_workers_share))
 
 
@@ -135,15 +135,15 @@ def _turn(workers: Workers) -> AbstractContextManager[object]:
 
 class Unrolled:
     def __init__(
-        self, area: Area, supply: Supply, workers: Workers, place: Place, meter: Meter, trace: Trace | None
+        self, area: Area, source: ItemSource, workers: Workers, place: Place, meter: Meter, trace: Trace | None
     ) -> None:
-        self._supply, self._workers, self._meter, self._trace = supply, workers, meter, trace
-        total = supply.keys.count
-        self._steps = _steps_per_run(supply, workers)
+        self._source, self._workers, self._meter, self._trace = source, workers, meter, trace
+        total = source.keys.count
+        self._steps = _steps_per_run(source, workers)
         builder = Builder(device=place.device)
-        ops = AreaOps(builder, area, supply.dtypes)
+        ops = AreaOps(builder, area, source.dtypes)
         lengths = {min(self._steps, total), total % self._steps} - {0}  # of a full run, and of the last
-        puts = {steps: _put_chain(builder, ops, supply, steps) for steps in lengths}
+        puts = {steps: _put_chain(builder, ops, source, steps) for steps in lengths}
         take_chain = _get_chain if workers.in_order else _pop_chain
         gets = {steps: take_chain(builder, ops, steps) for steps in lengths}
         size = ops.size()
@@ -157,11 +157,11 @@ class Unrolled:
             steps: Call(session, fetches, feeds, options=in_caller) for steps, (feeds, fetches) in gets.items()
         }
         self._lock = threading.Lock()
-        self._keys = supply.keys.chunks(self._steps)
+        self._keys = source.keys.chunks(self._steps)
         #: A run takes these very keys in order, or else as many of the smallest.
-        self._quotas = supply.keys.ascending_chunks(self._steps)
+        self._quotas = source.keys.ascending_chunks(self._steps)
         self._put_turn, self._get_turn = _turn(workers), _turn(workers)
-        self._key_waits = KeyWaits() if workers.in_order and supply.keys.order != "ascending" else None
+        self._key_waits = KeyWaits() if workers.in_order and source.keys.order != "ascending" else None
         self._origin = 0.0
         #: Takes that wait for the other consumers' runs to end, and when each run in flight began.
         self._pending_times: Array = np.empty(0)
@@ -173,7 +173,7 @@ class Unrolled:
             call.compile()
         producers = [partial(self._produce, f"producer {n}") for n in range(self._workers.producers)]
         consumers = [partial(self._consume, f"consumer {n}") for n in range(self._workers.consumers)]
-        self._meter.start(room, self._supply.total)
+        self._meter.start(room, self._source.total)
         self._origin = time.time()
         if self._workers.fill_first:
             run_all(producers)
@@ -181,7 +181,7 @@ class Unrolled:
         else:
             run_all(producers + consumers)
         self._meter.stop()
-        self._meter.peak_bytes = self._meter.peak_size * self._supply.largest_item
+        self._meter.peak_bytes = self._meter.peak_size * self._source.largest_item
         if self._key_waits:
             self._meter.key_wait_seconds = self._key_waits.seconds() * self._workers.consumers
         self._session.close()  # not after a failure, when an op may be blocked and closing would wait for it
@@ -208,7 +208,7 @@ class Unrolled:
             meter.blocked_seconds += float(waits.sum()) * waiting
             meter.peak_size = max(meter.peak_size, high)
             meter.last_put = max(meter.last_put, float(times[-1]))
-            if self._supply.keys.count <= 4 * _MOST_STEPS:  # few enough to chart each put
+            if self._source.keys.count <= 4 * _MOST_STEPS:  # few enough to chart each put
                 for when, size in zip(times[1:].tolist(), sizes.tolist(), strict=True):
                     meter.sized(when, size, size, size)
             else:
@@ -234,16 +234,16 @@ class Unrolled:
             (times,) = call(quota)
             keys = quota
         else:
-            times, keys = call(range(len(self._supply.dtypes)))
+            times, keys = call(range(len(self._source.dtypes)))
         times = times - self._origin
-        could_starve = meter.staged < self._supply.keys.count or times[0] <= meter.last_put
+        could_starve = meter.staged < self._source.keys.count or times[0] <= meter.last_put
         waits = _waits(times) if could_starve else np.zeros(len(keys))
         waiting = self._workers.consumers if self._workers.in_order else 1
         with self._lock:
             meter.starved_seconds += float(waits.sum()) * waiting
             self._pending_times = np.concatenate([self._pending_times, times[1:]])
             self._pending_keys = np.concatenate([self._pending_keys, keys])
-            if meter.staged == self._supply.keys.count:  # no put is left to report the size
+            if meter.staged == self._source.keys.count:  # no put is left to report the size
                 left = meter.staged - meter.unstaged - len(self._pending_keys)
                 meter.sized(float(times[-1]), left, left, left)
         if self._key_waits:

@@ -1,4 +1,4 @@
-"""A supply of batches of records, keyed by position."""
+"""A source of batches of records, keyed by position."""
 
 from __future__ import annotations
 

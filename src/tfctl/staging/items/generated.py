@@ -1,4 +1,4 @@
-"""A supply of items that the graph makes itself, each filled with its key."""
+"""A source of items that the graph makes itself, each filled with its key."""
 
 from __future__ import annotations
 

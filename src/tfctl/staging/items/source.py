@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 class Item:
     key: int
     bytes: int
-    #: The values of the tensors that `Supply.add_values` leaves to be fed.
+    #: The values of the tensors that `ItemSource.add_values` leaves to be fed.
     feeds: tuple[Array, ...] = ()
     #: How many it holds, if it is a batch.
     records: int = 0
 
 
-class Supply(Protocol):
+class ItemSource(Protocol):
     keys: Keys
     #: The number of items. None while a pipe's length is unknown.
     total: int | None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tfctl.files.npy import Array
 from tfctl.findings import TfctlError
-from tfctl.staging.items.source import Item, Supply
+from tfctl.staging.items.source import Item, ItemSource
 from tfctl.staging.outputs.fetched import Fetched
 from tfctl.staging.report import FetchedTensor
 
@@ -23,8 +23,8 @@ Deliver = Callable[[int, list[Array]], None]
 class Results:
     """Of one run. Only one thread at a time may call `add`."""
 
-    def __init__(self, supply: Supply, splice: Splice | None, scorer: Scorer | None, save: Deliver | None) -> None:
-        self._supply, self._splice, self.scorer, self._save = supply, splice, scorer, save
+    def __init__(self, source: ItemSource, splice: Splice | None, scorer: Scorer | None, save: Deliver | None) -> None:
+        self._source, self._splice, self.scorer, self._save = source, splice, scorer, save
         #: Each batch that has been read and not yet delivered.
         self._pending: dict[int, Item] = {}
         self._fetches: list[Fetched] = []
@@ -41,7 +41,7 @@ class Results:
         if self._splice is None:
             return
         self._check_shapes = check_shapes
-        joined = self._supply.batch_size > 0
+        joined = self._source.batch_size > 0
         self._fetches = [
             Fetched(name=str(ref), key=key, dtype=dtype, joined=joined, per_batch=self._splice.takes_batches)
             for (ref, key), dtype in zip(self._splice.fetches, dtypes, strict=True)
@@ -57,7 +57,7 @@ class Results:
 
     def add(self, key: int, arrays: list[Array]) -> None:
         """After a model's fetches come the labels, if the splice asks for them."""
-        records = self._pending.pop(key).records if self._supply.batch_size else 0
+        records = self._pending.pop(key).records if self._source.batch_size else 0
         self.records += records
         self._check_shapes(arrays[: len(self._fetches)])
         for number, fetched in enumerate(self._fetches):
@@ -65,7 +65,7 @@ class Results:
         if self.scorer and self._splice:
             self.scorer.add(key, arrays[self.scorer.number], arrays[-1], self._splice.takes_batches)
         if self._save:
-            self._save(key, arrays if self._splice else self._supply.decode(arrays))
+            self._save(key, arrays if self._splice else self._source.decode(arrays))
 
     def outputs(self) -> list[FetchedTensor] | None:
         return [fetched.report() for fetched in self._fetches] if self._splice else None
@@ -75,4 +75,4 @@ class Results:
         if self._splice is None:
             return None
         undelivered = [item for _, item in sorted(self._pending.copy().items())][: 2 * threads]
-        return self._supply.misfit(undelivered, self._splice.parsed_from, self._splice.casts)
+        return self._source.misfit(undelivered, self._splice.parsed_from, self._splice.casts)

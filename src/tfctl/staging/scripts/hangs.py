@@ -1,4 +1,4 @@
-"""Explaining why a script's step would block, and the cure."""
+"""Explaining why a script's step would block, and the advice."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tfctl.buffers.area_ops import Area
 from tfctl.findings import Finding, error
 from tfctl.notation import listing
 from tfctl.staging.deadlocks import show_keys
-from tfctl.staging.scripts.parser import Script, Step
+from tfctl.staging.scripts.parser import Script, ScriptStep
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Hang:
     needed_capacity: int | None = None
 
 
-def _deadlock(script: Script, step: Step, awaited: str, hint: str) -> Finding:
+def _deadlock(script: Script, step: ScriptStep, awaited: str, hint: str) -> Finding:
     return error("deadlock", f"deadlock at line {step.line}: {step.op} waits for {awaited}", hint, script.where(step))
 
 
@@ -27,7 +27,7 @@ def _has(model: AreaModel, key: int | None) -> bool:
     return bool(model.held) if key is None else key in model.held
 
 
-def _absent_key(script: Script, step: Step, model: AreaModel, models: Iterable[AreaModel]) -> Hang:
+def _absent_key(script: Script, step: ScriptStep, model: AreaModel, models: Iterable[AreaModel]) -> Hang:
     wanted = "an item" if step.key is None else f"key {step.key}"
     unfinished = [key for key in model.incomplete if step.key in (None, key)]
     elsewhere = [other.area for other in models if _has(other, step.key)]
@@ -56,7 +56,7 @@ def _needed_capacity(script: Script, area: Area) -> int:
     return needed
 
 
-def _no_room(script: Script, step: Step, model: AreaModel) -> Hang:
+def _no_room(script: Script, step: ScriptStep, model: AreaModel) -> Hang:
     needed = _needed_capacity(script, model.area)
     fill = f"{len(model.held)} of {model.area.capacity}, {show_keys(model.held)}"
     hint = f"This script needs --capacity {needed}, or a get before this line."
@@ -64,7 +64,7 @@ def _no_room(script: Script, step: Step, model: AreaModel) -> Hang:
     return Hang([finding], needed_capacity=needed)
 
 
-def _no_memory(script: Script, step: Step, model: AreaModel) -> Hang:
+def _no_memory(script: Script, step: ScriptStep, model: AreaModel) -> Hang:
     limit = model.area.memory_limit
     fill = f"{show_keys(model.held)}, {model.true_bytes:,} of {limit:,} bytes"
     awaited = f"memory for key {step.key}; the area holds {fill}"
@@ -80,7 +80,7 @@ def _no_memory(script: Script, step: Step, model: AreaModel) -> Hang:
     return Hang([deadlock, error("memory-limit-miscount", cause, hint, script.where(step))])
 
 
-def explain_hang(script: Script, step: Step, wait: Wait, models: dict[Area, AreaModel]) -> Hang:
+def explain_hang(script: Script, step: ScriptStep, wait: Wait, models: dict[Area, AreaModel]) -> Hang:
     model = models[identity(step.area)]
     if wait is Wait.KEY:
         return _absent_key(script, step, model, models.values())

@@ -23,7 +23,7 @@ from tfctl.runtime.tensor_report import SHOWN_VALUES
 from tfctl.staging.guard import Guard, borrowed
 from tfctl.staging.options import ScriptRequest
 from tfctl.staging.scripts.hangs import explain_hang
-from tfctl.staging.scripts.parser import Script, Step, read_script
+from tfctl.staging.scripts.parser import Script, ScriptStep, read_script
 from tfctl.staging.scripts.results import MAX_LISTED_ELEMENTS, ScriptReport, StepResult, ValueLister
 
 MAX_HELD_BYTES = 4 * GIB
@@ -32,7 +32,7 @@ MAX_HELD_BYTES = 4 * GIB
 class AreaNodes:
     """Those ops on one area that its steps use."""
 
-    def __init__(self, ops: AreaOps, steps: Sequence[Step], key: str, values: Sequence[str]) -> None:
+    def __init__(self, ops: AreaOps, steps: Sequence[ScriptStep], key: str, values: Sequence[str]) -> None:
         self.guard = Guard(steps[-1].area, ops)
         used = {step.op for step in steps}
         #: By op. A pop's first tensor is the key.
@@ -61,7 +61,7 @@ class ScriptGraph:
             builder.placeholder(f"value_{number}", tensor.dtype, tensor.shape)
             for number, tensor in enumerate(script.tensors)
         ]
-        steps_by_area: dict[Area, list[Step]] = {}
+        steps_by_area: dict[Area, list[ScriptStep]] = {}
         for step in script.steps:
             steps_by_area.setdefault(identity(step.area), []).append(step)
         #: By the area's identity.
@@ -89,7 +89,7 @@ def check_memory(script: Script) -> None:
             raise usage(message, "Put smaller values, or take some before this line.", script.where(step), "too-large")
 
 
-def _refusal(step: Step, problem: TensorFlowError, where: str) -> Finding:
+def _refusal(step: ScriptStep, problem: TensorFlowError, where: str) -> Finding:
     if problem.code == Code.RESOURCE_EXHAUSTED and "memory limit" in problem.text:
         limit = step.area.memory_limit
         message = (
@@ -111,7 +111,7 @@ class _Interpreter:
         self._said: set[str] = set()
         self.report = ScriptReport(device=device, area=script.area, steps=[], findings=[])
 
-    def run(self, step: Step) -> None:
+    def run(self, step: ScriptStep) -> None:
         area = identity(step.area)
         model, nodes = self._models[area], self._graph.areas[area]
         if wait := model.waits_for(step):
@@ -139,7 +139,7 @@ class _Interpreter:
         self.report.steps.append(result)
         self._remark_on(step, model, was_dropped)
 
-    def _send(self, step: Step, nodes: AreaNodes) -> tuple[int | None, Sequence[Array | None]]:
+    def _send(self, step: ScriptStep, nodes: AreaNodes) -> tuple[int | None, Sequence[Array | None]]:
         """The key and the values that were put or taken."""
         if step.op == "put":
             return step.key, self._put(step, nodes)
@@ -152,7 +152,7 @@ class _Interpreter:
             self._session.run([], targets=[nodes.guard.clear])
         return None, []
 
-    def _put(self, step: Step, nodes: AreaNodes) -> list[Array | None]:
+    def _put(self, step: ScriptStep, nodes: AreaNodes) -> list[Array | None]:
         arrays = [None if value is None else value.build() for value in step.values]
         feeds: dict[str, object] = {self._graph.key: step.key}
         for number in step.sizes:
@@ -169,7 +169,7 @@ class _Interpreter:
             self._said.add(finding.code)
             self.report.findings.append(finding)
 
-    def _remark_on(self, step: Step, model: AreaModel, was_dropped: bool) -> None:
+    def _remark_on(self, step: ScriptStep, model: AreaModel, was_dropped: bool) -> None:
         where, limit = self._script.where(step), step.area.memory_limit
         if was_dropped:
             message = f"line {step.line}: the area already holds key {step.key}, so this value was dropped"

@@ -34,7 +34,7 @@ _PIECE = re.compile(r""""(?:[^"\\]|\\.)*"|(?<![^\s\[,])'[^']*'|\s+|.""")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class ScriptStep:
     line: int
     op: str
     area: Area
@@ -62,11 +62,11 @@ class Script:
     #: The area that it starts in. Every other has the same capacity and memory limit.
     area: Area
     tensors: Sequence[ItemTensor]
-    steps: Sequence[Step]
+    steps: Sequence[ScriptStep]
     #: Those that its values name.
     files: Sequence[str]
 
-    def where(self, step: Step) -> str:
+    def where(self, step: ScriptStep) -> str:
         return f"{self.path}:{step.line}"
 
 
@@ -104,7 +104,7 @@ class _StepParser:
         self._specs = [TensorSpec(f"tensor {n}", tensor.dtype, tensor.shape) for n, tensor in enumerate(tensors)]
         self.values = ValueChecker()
 
-    def parse(self, line: int, words: list[str]) -> Step:
+    def parse(self, line: int, words: list[str]) -> ScriptStep:
         op, arguments = words[0].lower(), words[1:]
         if op not in _FORMS:
             raise usage(f"'{words[0][:40]}' is not a step", did_you_mean(op, _FORMS))
@@ -115,15 +115,15 @@ class _StepParser:
         if len(arguments) != len(_FORMS[op].split()):
             raise usage(f"{op} takes {_FORMS[op] or 'nothing after it'}")
         key = parse_integer(arguments[0], "the key") if arguments else None
-        return Step(line=line, op=op, area=self._area, key=key)
+        return ScriptStep(line=line, op=op, area=self._area, key=key)
 
-    def _use(self, line: int, arguments: list[str]) -> Step:
+    def _use(self, line: int, arguments: list[str]) -> ScriptStep:
         name = arguments[0].strip('"')
         container = arguments[1].strip('"') if len(arguments) == 2 else self._first_area.container
         self._area = replace(self._first_area, shared_name=name, container=container).checked()
-        return Step(line=line, op="use", area=self._area)
+        return ScriptStep(line=line, op="use", area=self._area)
 
-    def _put(self, line: int, arguments: list[str]) -> Step:
+    def _put(self, line: int, arguments: list[str]) -> ScriptStep:
         words = arguments[1:]
         if len(words) != len(self._specs):
             message = f"put takes a key and {count(len(self._specs), 'value')}, not {count(len(words), 'value')}"
@@ -133,7 +133,7 @@ class _StepParser:
             None if word == "_" else self.values.check(word, spec, seed=line)
             for word, spec in zip(words, self._specs, strict=True)
         )
-        step = Step(line=line, op="put", area=self._area, key=key, values=values)
+        step = ScriptStep(line=line, op="put", area=self._area, key=key, values=values)
         if not step.sizes:
             raise usage("put leaves every tensor out", "Give at least one value.")
         if step.bytes > MAX_ITEM_BYTES:
@@ -154,7 +154,7 @@ def _mistake(failure: TfctlError, path: str, line: int) -> Finding:
 
 def parse_script(text: str, path: str, area: Area, tensors: Sequence[ItemTensor]) -> Script:
     parser = _StepParser(area, tensors)
-    steps: list[Step] = []
+    steps: list[ScriptStep] = []
     mistakes: list[Finding] = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:

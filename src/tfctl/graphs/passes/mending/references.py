@@ -94,7 +94,7 @@ def _take_plain_value(editor: Editor, name: str) -> None:
 
 
 def mend_references(editor: Editor) -> list[Change]:
-    """A mended node gives a plain value too, so the cure spreads down the graph."""
+    """A mended node gives a plain value too, so the repair spreads down the graph."""
     index, changes = editor.index, []
     suspects = {op for op in index.by_op if _takes_reference(op)}
     for name in index.order:

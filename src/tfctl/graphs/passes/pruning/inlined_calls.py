@@ -98,7 +98,7 @@ def drop_idle_waits(
     return []
 
 
-def loosen(model: Model, outputs: Sequence[Ref], fed: Collection[Ref]) -> list[Change]:
+def prune_inlined_calls(model: Model, outputs: Sequence[Ref], fed: Collection[Ref]) -> list[Change]:
     """Have an inlined model's `outputs` need only what they really do. Any other model is left as it is."""
     if model.inlined_from is None:
         return []
