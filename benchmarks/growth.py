@@ -131,7 +131,7 @@ def kept_functions(n):
 
 def write_checkpoint(names, specs, values):
     builder = Builder()
-    inputs = [builder.constant("text", np.array(text, bytes), "string") for text in ("model", names, specs)]
+    inputs = [builder.constant(np.array(text, bytes), "string", name="text") for text in ("model", names, specs)]
     feeds = {builder.placeholder("value", "float32", None): value for value in values}
     builder.add("SaveV2", "save", [*inputs, *feeds], dtypes=Types(["float32"] * len(values)))
     with Session(Graph(builder.graph_def)) as session:
@@ -199,7 +199,7 @@ def feeds(n, flag="--feed x{i}=[1,2]"):
 
 def queues(n):
     builder, types = Builder(), Types(["float32"])
-    value, takes = builder.constant("value", 1, "float32"), []
+    value, takes = builder.constant(1, "float32", name="value"), []
     for i in range(n):
         queue = builder.add("FIFOQueueV2", f"queue{i}", component_types=types, capacity=2)
         put = builder.add("QueueEnqueueV2", f"put{i}", [queue, value], Tcomponents=types)

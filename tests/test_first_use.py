@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from driving import CLASSIFIER, GRAPHS, ROOT, cli, spawn, text
 
-from tfctl.buffers.history import BufferUse
+from tfctl.buffers.history import FillHistory
 from tfctl.display import console
 from tfctl.findings import note
 from tfctl.pipelines.verdict import judge
@@ -60,7 +60,7 @@ def test_the_default_device_is_only_in_the_json(command):
 
 
 def test_a_full_buffer_is_given_as_the_reason():
-    buffer = BufferUse(name="ahead", kind="prefetch", capacity=10, mean_size=9)
+    buffer = FillHistory(name="ahead", kind="prefetch", capacity=10, mean_size=9)
     verdict = judge([buffer], 100, 1.0, 0.19, has_model=True).text
     assert "ahead is 90% full" in verdict and "19%" not in verdict
 

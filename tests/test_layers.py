@@ -10,7 +10,7 @@ LAYERS = [
     *("__main__", "cli", "commands", "display", "importing"),
     *("staging", "pipelines", "watching", "inspecting", "running", "converting", "comparing"),
     *("execution", "buffers", "records", "graphs", "checkpoints", "memory", "process"),
-    *("runtime", "files", "notation", "findings", "__init__"),
+    *("runtime", "files", "flags", "notation", "findings", "__init__"),
 ]
 GRAPH_LAYERS = ["loading", "names", "passes", "analysis", "formats", "ir", "__init__"]
 SOURCE = ROOT / "src" / "tfctl"

@@ -1,20 +1,17 @@
 import contextlib
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tfctl.checkpoints.slices import parse_slice
-from tfctl.execution.feeds.normalization import Normalization
-from tfctl.execution.feeds.values import parse_value
+from tfctl.commands import values
+from tfctl.execution.feeds.values import to_array
 from tfctl.findings import TfctlError, printable
-from tfctl.importing.options import parse_input_map, parse_placeholder, parse_return_tensor
-from tfctl.notation import parse_shape, parse_size, show_shape
-from tfctl.records.layout import parse_field
-from tfctl.records.sources.selection import Selection
+from tfctl.notation import Value, parse_shape, parse_size, show_shape
 from tfctl.runtime.device_names import parse_device
 from tfctl.runtime.graph import TensorSpec
-from tfctl.staging.items.keys import Keys, parse_tensors
 
 
 @pytest.mark.parametrize(
@@ -42,21 +39,13 @@ def test_any_text_becomes_printable(text):
 
 
 PARSERS = [
-    lambda text: parse_size(text, "f"),
+    *(partial(parse, flag="f") for name, parse in values.PARSERS.items() if "econds" not in name),
     lambda text: parse_slice(text, (4, 3)),
-    lambda text: parse_tensors([text]),
-    lambda text: Selection.parse(0, None, text),
-    lambda text: parse_input_map([text]),
-    parse_return_tensor,
-    parse_placeholder,
     *(
-        lambda text, dtype=dtype: parse_value(text, TensorSpec("x", dtype, None))
+        lambda text, dtype=dtype: to_array(Value.parse(text, "x"), TensorSpec("x", dtype, None))
         for dtype in ("uint64", "float16", "string", "bool", "complex64")
     ),
-    parse_field,
     parse_device,
-    Normalization.parse,
-    Keys,
 ]
 PIECES = [
     *"0129:,x?-=^/[]. \"'{}e²",

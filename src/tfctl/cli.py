@@ -97,12 +97,12 @@ def build_app(job: Job, verbs: Sequence[str] = tuple(VERBS), *, with_flags: bool
             raise usage("name a command", "For example: tfctl inspect model.pb")
 
     for verb in verbs:
-        command = importlib.import_module(f"tfctl.commands.{VERBS[verb]}").command
+        module = importlib.import_module(f"tfctl.commands.{VERBS[verb]}")
         if with_flags:
             kind = _Wrapper if verb == "warm" else Verb
-            app.command(verb, cls=kind, context_settings={"obj": job})(adapt(command, job))
+            app.command(verb, cls=kind, context_settings={"obj": job})(adapt(module, job))
         else:
-            app.command(verb, help=command.__doc__)(lambda: None)
+            app.command(verb, help=module.command.__doc__)(lambda: None)
     return app
 
 

@@ -6,6 +6,8 @@ import math
 import re
 import shlex
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from tfctl.findings import usage
 
@@ -68,6 +70,35 @@ def split_assignment(text: str, flag: str, form: str) -> tuple[str, str]:
     if not (equals and name.strip() and value):
         raise usage(f"{flag} wants {form}, not '{text}'", "", flag)
     return name.strip(), value
+
+
+@dataclass(frozen=True)
+class Value:
+    """A VALUE: a file, a made-up value, or else a literal, which only its tensor's dtype can tell how to read."""
+
+    text: str
+    file: str | None = None
+    #: ones, zeros or random, and the shape if one is given.
+    fill: str | None = None
+    shape: tuple[int, ...] | None = None
+
+    @classmethod
+    def parse(cls, text: str, what: str) -> Value:
+        if made_up := re.fullmatch(r"(ones|zeros|random)(?::(.*))?", text, re.IGNORECASE):
+            shape = None if made_up[2] is None else parse_full_shape(made_up[2], what)
+            return cls(text, fill=made_up[1].lower(), shape=shape)
+        return cls(text, file=text[1:] if text.startswith("@") else None)
+
+    @property
+    def has_made_up_shape(self) -> bool:
+        return self.fill is not None and self.shape is None
+
+
+class Assignment(NamedTuple):
+    """NAME=VALUE."""
+
+    name: str
+    value: Value
 
 
 def show_shape(shape: Sequence[int | None] | None) -> str:
@@ -156,3 +187,12 @@ def check_new_name(name: str, flag: str) -> str:
         hint = "Use letters, digits and _ . - /, starting with a letter or digit."
         raise usage(f"{flag}: '{name}' is not a valid node name", hint, flag)
     return name
+
+
+def check_resource_names(container: str, shared_name: str) -> None:
+    """TensorFlow accepts any name at import, and fails on a bad one only when the op runs."""
+    if container and not re.fullmatch(r"[A-Za-z0-9.][A-Za-z0-9_.\-/]*", container):
+        hint = "Use letters, digits and _ . - /, starting with a letter, digit or dot."
+        raise usage(f"'{container}' is not a valid container name", hint, "--container")
+    if shared_name.startswith("_"):
+        raise usage(f"a shared name cannot start with _, as '{shared_name}' does", "", "--shared-name")

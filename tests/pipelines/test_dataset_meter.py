@@ -1,10 +1,11 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tensorflow as tf
 from oracle import editor_of, needs_dataset_times, v1
 
-from tfctl.pipelines.chain import Level, Stage
+from tfctl.pipelines.chain import Held, Stage
 from tfctl.pipelines.tf_data.measuring import ADDED_PREFETCH, DatasetMeter
 from tfctl.runtime.graph import Ref
 
@@ -42,7 +43,11 @@ def stages(chain):
 
 
 def levels(chain):
-    return {link.name: link for link in chain if isinstance(link, Level)}
+    return {
+        link.buffer.shared_name: SimpleNamespace(**vars(link.buffer), size=link.size)
+        for link in chain
+        if isinstance(link, Held)
+    }
 
 
 def quick(x):

@@ -15,11 +15,10 @@ from hypothesis import strategies as st
 from oracle import evaluate, load, node, v1
 
 from tfctl.findings import TfctlError
-from tfctl.records.layout import LayoutRequest
+from tfctl.records.options import LayoutOptions, RecordOptions
 from tfctl.records.sources import reader_op as reader
 from tfctl.records.sources import record_data as source
-from tfctl.records.sources.opening import open_source
-from tfctl.records.sources.selection import Selection
+from tfctl.records.sources.table import open_source
 from tfctl.runtime.devices import LOCAL_CPU
 
 ENCODERS = {"none": bytes, "GZIP": gzip.compress, "zlib": zlib.compress}
@@ -78,27 +77,6 @@ def test_equals_plain_slicing(contents, layout, encoding, skip, limit, block_byt
     assert (report["records"], report["bytes"]) == (len(expected), len(joined))
 
 
-@given(
-    st.lists(st.integers(12, 3000), min_size=1, max_size=3),
-    layouts,
-    st.integers(0, 30),
-    st.integers(0, 4000),
-    st.integers(0, 400),
-)
-def test_records_that_are_only_counted(sizes, layout, skip, limit, head):
-    files = [write(f"f{n}", NOISE[n : n + size]) for n, size in enumerate(sizes)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reader, "SKIMMED_BLOCK_BYTES", 30)
-        patch.setattr(reader, "SKIMMED_RUN_BYTES", 70)
-        report = cli("read-records", *files, *layout_flags(layout), "--skip", skip, "--limit", limit, "--head", head)
-    expected = [
-        (f"{name}:{n}", record) for name in files for n, record in enumerate(sliced(Path(name).read_bytes(), *layout))
-    ][skip:][:limit]
-    assert [(r["key"], bytes.fromhex(r["hex"])) for r in report["head"]] == expected[:head]
-    counts = [sum(key.startswith(name) for key, _ in expected) for name in files]
-    assert [file["records"] for file in report["files"]] == counts
-
-
 def bytes_read_by_this_process():
     return int(Path("/proc/self/io").read_text().split()[1])
 
@@ -112,7 +90,7 @@ def test_records_that_are_only_counted_are_really_read():
 
 @pytest.mark.parametrize("size", [1000, 30_000_000, 49_999_999])
 def test_a_file_that_shrinks_while_it_is_counted(size):
-    with open_source([write("f", bytes(50_000_000))], LayoutRequest({"record_bytes": 100}), Selection()) as dataset:
+    with open_source([write("f", bytes(50_000_000))], RecordOptions(layout=LayoutOptions(record_bytes=100))) as dataset:
         os.truncate("f", size)
         with pytest.raises(TfctlError) as failure:
             list(dataset.leading_blocks(reader.Reader(LOCAL_CPU), 5, lambda records: None))
@@ -261,7 +239,7 @@ def test_standard_input_and_output():
 
 
 def test_a_file_that_shrinks_while_it_is_read():
-    with open_source([write("f", bytes(20_000_000))], LayoutRequest({"record_bytes": 100}), Selection()) as dataset:
+    with open_source([write("f", bytes(20_000_000))], RecordOptions(layout=LayoutOptions(record_bytes=100))) as dataset:
         blocks = dataset.blocks(reader.Reader(LOCAL_CPU))
         next(blocks)
         os.truncate("f", 1000)

@@ -11,13 +11,14 @@ from PIL import ImageDraw
 from tfrecord_files import example, framed, read_records, write_records
 
 from tfctl.findings import TfctlError
-from tfctl.records.layout import Field, LayoutRequest
-from tfctl.records.sources.opening import open_source
-from tfctl.records.sources.selection import Selection
+from tfctl.records.layout import Field
+from tfctl.records.options import LayoutOptions, RecordOptions
+from tfctl.records.sources.table import open_source
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.devices import LOCAL_CPU
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
+from tfctl.staging.items.batches import Batches
 
 LABELS = [0, 0, 8, 1, 7, 3, 9, 2, 5, 4]  # as bytes, they start like an IDX file
 IDX = b"\0\0\x08\x01" + struct.pack(">I", 10) + bytes(LABELS)
@@ -148,22 +149,22 @@ def test_a_batch_is_taken_apart_alike_in_a_graph_and_outside(is_tfrecord):
         write_records("f", [example(n=[n, n]) for n in range(10)])
     else:
         write("f", np.arange(10, dtype="<i2").repeat(2).tobytes())
-    layout = LayoutRequest({}, fields=() if is_tfrecord else (Field("n", "int16", (2,)),))
-    with open_source(["f"], layout, Selection(skip=3), labels="labels.npy") as source:
-        _, batch = source.batches(4)
-        builder = Builder()
-        fed = source.add_batch(builder, 4)
-        specs = [source.add_column(builder, fed, field) for field in (source.main_field, *source.fields)]
+    layout = LayoutOptions(fields=() if is_tfrecord else (Field("n", "int16", (2,)),))
+    with open_source(["f"], RecordOptions(layout=layout, skip=3, labels="labels.npy")) as source:
+        batches, builder = Batches(source, 4), Builder()
+        _, item = batches.items()
+        fed, _ = batches.add_values(builder, "key", None)
+        specs = [batches.add_part(builder, fed, part) for part in ("", "n", "label")]
         with Session(Graph(builder.graph_def), LOCAL_CPU.config()) as session:
-            whole, *columns = session.run([spec.name for spec in specs], {fed: batch})
-        for n, label in (columns, source.decode(batch).values()):
+            whole, *columns = session.run([spec.name for spec in specs], dict(zip(fed, item.feeds, strict=True)))
+        for n, label in (columns, batches.decode(item.feeds)):
             assert n.ravel().tolist() == [7, 7, 8, 8, 9, 9] and label.ravel().tolist() == LABELS[7:]
         expected = [example(n=[n, n]) for n in (7, 8, 9)] if is_tfrecord else [7, 7, 8, 8, 9, 9]
-        assert whole.ravel().tolist() == expected and source.locate(4) == ("f", 7)
+        assert whole.ravel().tolist() == expected and source.locate(item.numbers[0]) == ("f", 7)
 
 
 def test_a_feature_of_several_lengths_cannot_be_fed():
     write_records("f", [example(size=[1.0, 2.0])] * 7 + [example(size=1.0)])
-    with open_source(["f"], LayoutRequest({}), Selection(skip=2)) as source, pytest.raises(TfctlError) as raised:
-        source.add_column(Builder(), "batch", source.fields[0])
+    with open_source(["f"], RecordOptions(skip=2)) as source, pytest.raises(TfctlError) as raised:
+        source.rows.add_column(Builder(), "batch", source.fields[0])
     assert raised.value.findings[0].code == "feature-mismatch" and "record 7 of f" in str(raised.value)

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 from oracle import graph_file, load, v1
 
-from tfctl.buffers.area_ops import Area, AreaOps
+from tfctl.buffers.area_ops import AreaOps
+from tfctl.buffers.spec import BufferSpec
 from tfctl.runtime import dtypes, protos
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.graph import Graph
@@ -24,8 +25,8 @@ LONG = b"a string too long to fit inside its header \0\xff"
 
 def through_an_area(value, dtype):
     builder = Builder()
-    ops = AreaOps(builder, Area(), [dtype])
-    put = ops.put(builder.constant("key", 1, "int64"), [builder.placeholder("value", dtype, None)])
+    ops = AreaOps(builder, BufferSpec(), [dtype])
+    put = ops.put(builder.constant(1, "int64", name="key"), [builder.placeholder("value", dtype, None)])
     (taken,) = ops.outputs(ops.pop(), first=1)
     with Session(Graph(builder.graph_def)) as session:
         session.run([], {"value": value}, [put])
@@ -97,10 +98,10 @@ import resource
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
-from tfctl.staging.area import Area, AreaOps
+from tfctl.staging.area import BufferSpec, AreaOps
 
 builder = Builder()
-ops = AreaOps(builder, Area(), ["string"])
+ops = AreaOps(builder, BufferSpec(), ["string"])
 put = ops.put(builder.constant("key", 1, "int64"), [builder.placeholder("value", "string", ())])
 pop = ops.pop()
 with Session(Graph(builder.graph_def)) as session:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from tfctl.staging.drivers.gated import delays
 from tfctl.staging.meter import Meter
-from tfctl.staging.report import Workers
+from tfctl.staging.options import Workers
 from tfctl.staging.sweep import Choice, choose
 from tfctl.staging.verdict import judge
 

@@ -2,18 +2,18 @@
 
 import pytest
 
-from tfctl.buffers.area_ops import Area
-from tfctl.watching.history import History
-from tfctl.watching.samples import ANY_QUEUE, AREA_KINDS, Reading, Watched
+from tfctl.buffers.spec import AREA_KINDS, BufferSpec
+from tfctl.watching.samples import ANY_QUEUE, Reading
+from tfctl.watching.states import StateTally
 
 
 def watched(*sizes, kind="Stage"):
     """A name from flags, sampled once a second. Only `kind` ever holds items."""
-    history, samples = History(), []
+    history, samples = StateTally(guessed=True), []
     for second, size in enumerate(sizes):
         readings = [
             (
-                Watched(area=Area(capacity=3), kind=each, guessed=True),
+                BufferSpec(capacity=3, kind=each),
                 Reading(size=size, exists=size > 0) if each == kind else Reading(),
             )
             for each in (ANY_QUEUE, *reversed(AREA_KINDS))

@@ -1,14 +1,17 @@
-"""TensorFlow's staging area as it really behaves, miscounts included, so that a step's hang is known beforehand."""
+"""A staging area as TensorFlow really keeps it, miscounts included, so that an op's wait is known beforehand."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from tfctl.buffers.area_ops import Area
-from tfctl.staging.scripts.parser import Script, ScriptStep
+from tfctl.buffers import wording
+from tfctl.buffers.spec import BufferSpec
 
 _WRAP = 2**64  # TensorFlow's count is unsigned, and refunds can take it below zero
+#: By its number in the item, the bytes of each tensor.
+Sizes = Mapping[int, int]
 
 
 class Wait(Enum):
@@ -17,20 +20,16 @@ class Wait(Enum):
     MEMORY = auto()
 
 
-def identity(area: Area) -> Area:
-    """The same for every spelling of one area."""
-    return replace(area, container=area.container or "localhost")
-
-
-def charge(step: ScriptStep) -> int:
+def charge(sizes: Sizes) -> int:
     """A put is charged for its last tensor only."""
-    return list(step.sizes.values())[-1]
+    return sizes[max(sizes)]
 
 
 @dataclass
 class AreaModel:
-    area: Area
-    #: By key, the bytes of each tensor that is present.
+    area: BufferSpec
+    #: How many tensors make an item.
+    tensors: int = 1
     held: dict[int, dict[int, int]] = field(default_factory=dict)
     incomplete: dict[int, dict[int, int]] = field(default_factory=dict)
     true_bytes: int = 0
@@ -39,65 +38,47 @@ class AreaModel:
     #: Why `counted` has drifted from the truth, each reason once.
     miscounts: dict[str, None] = field(default_factory=dict)
 
-    def waits_for(self, step: ScriptStep) -> Wait | None:
-        """None if the step would return, if only with an error."""
-        if step.op == "pop" and not self.held:
-            return Wait.KEY
-        if step.op in ("get", "peek") and step.key not in self.held:
-            return Wait.KEY
-        if step.op != "put":
-            return None
+    def has(self, key: int | None) -> bool:
+        """None stands for any key."""
+        return bool(self.held) if key is None else key in self.held
+
+    def put_waits_for(self, sizes: Sizes) -> Wait | None:
+        """None if the put would return, if only with an error."""
         limit = self.area.memory_limit
-        if 0 < limit < charge(step):
+        if 0 < limit < charge(sizes):
             return None  # it is refused at once
-        if 0 < self.area.capacity <= len(self.held) and not step.is_partial:
+        if 0 < self.area.capacity <= len(self.held) and len(sizes) == self.tensors:
             return Wait.CAPACITY
-        if 0 < limit < (self.counted + charge(step)) % _WRAP:
-            return Wait.MEMORY
-        return None
+        return Wait.MEMORY if 0 < limit < (self.counted + charge(sizes)) % _WRAP else None
 
-    def apply(self, step: ScriptStep) -> bool:
+    def put(self, key: int, sizes: Sizes) -> bool:
         """Returns whether a duplicate key's value was dropped."""
-        key = step.key or 0
-        if step.op == "put":
-            return self._put(key, step)
-        if step.op == "get":
-            self._take(key)
-        elif step.op == "pop":
-            self._take(min(self.held, default=0))
-        elif step.op == "peek":
-            self.counted -= sum(self.held.get(key, {}).values())
-            self.miscounts["a peek refunds bytes that stay in the area"] = None
-        elif step.op == "clear":
-            self.held, self.incomplete, self.miscounts = {}, {}, {}
-            self.true_bytes = self.counted = 0
-        return False
-
-    def _take(self, key: int) -> None:
-        size = sum(self.held.pop(key, {}).values())
-        self.true_bytes -= size
-        self.counted -= size
-
-    def _put(self, key: int, step: ScriptStep) -> bool:
-        item = step.sizes
-        self.true_bytes += step.bytes
-        self.counted += charge(step)
-        if charge(step) != step.bytes:
-            self.miscounts["a put is charged for its last tensor only, while a get refunds all"] = None
-        if step.is_partial:
+        item, size = dict(sizes), sum(sizes.values())
+        self.true_bytes += size
+        self.counted += charge(sizes)
+        if charge(sizes) != size:
+            self.miscounts[wording.LAST_TENSOR_ONLY] = None
+        if len(item) < self.tensors:
             item = self.incomplete.pop(key, {}) | item
-            if len(item) < len(step.values):
+            if len(item) < self.tensors:
                 self.incomplete[key] = item
                 return False
         if key in self.held:
             self.true_bytes -= sum(item.values())
-            self.miscounts["a duplicate key's bytes are never refunded"] = None
+            self.miscounts[wording.DUPLICATE_LEAKS] = None
             return True
         self.held[key] = item
         return False
 
+    def take(self, key: int) -> None:
+        size = sum(self.held.pop(key, {}).values())
+        self.true_bytes -= size
+        self.counted -= size
 
-def empty_models(script: Script) -> dict[Area, AreaModel]:
-    """One for each area that the script uses, by its identity."""
-    areas = dict.fromkeys(step.area for step in script.steps)
-    return {identity(area): AreaModel(identity(area)) for area in areas}
+    def peek(self, key: int) -> None:
+        self.counted -= sum(self.held.get(key, {}).values())
+        self.miscounts[wording.PEEK_REFUNDS] = None
+
+    def clear(self) -> None:
+        self.held, self.incomplete, self.miscounts = {}, {}, {}
+        self.true_bytes = self.counted = 0

@@ -1,43 +1,28 @@
-"""An OrderedMap staging area: its attributes, and the seven ops on it."""
+"""The ops on a staging area that tfctl builds."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from tfctl.findings import usage
-from tfctl.runtime.builder import Attr, Builder, Types, check_names
+from tfctl.buffers.spec import FIFO, BufferSpec
+from tfctl.runtime.builder import Attr, Builder, Types
 from tfctl.runtime.session import Call, Session, placed_on
-
-
-@dataclass(frozen=True)
-class Area:
-    capacity: int = 0
-    memory_limit: int = 0
-    container: str = ""
-    shared_name: str = "tfctl"
-
-    def checked(self) -> Area:
-        check_names(self.container, self.shared_name)
-        if not self.shared_name:
-            raise usage(
-                "the shared name cannot be empty",
-                "With none, TensorFlow gives each op an area of its own.",
-                "--shared-name",
-                "unshared-area",
-            )
-        return self
 
 
 class AreaOps:
     """Every op carries every attribute, because the first one to run fixes them. `after` adds control inputs."""
 
-    def __init__(
-        self, builder: Builder, area: Area, dtypes: Sequence[str], family: str = "OrderedMap", device: str | None = None
-    ) -> None:
-        self._builder, self._family, self._dtypes, self._device = builder, family, dtypes, device
-        self._attrs: dict[str, Attr] = {**vars(area), "dtypes": Types(dtypes)}
-        self.indices = builder.constant("area/indices", range(len(dtypes)), "int32", device)
+    def __init__(self, builder: Builder, area: BufferSpec, dtypes: Sequence[str]) -> None:
+        self._builder, self._dtypes, self._device = builder, dtypes, area.device or None
+        self._family = "Stage" if area.kind == FIFO else area.kind.removesuffix("Stage")
+        self._attrs: dict[str, Attr] = {
+            "capacity": area.capacity,
+            "memory_limit": area.memory_limit,
+            "container": area.container,
+            "shared_name": area.shared_name,
+            "dtypes": Types(dtypes),
+        }
+        self.indices = builder.constant(range(len(dtypes)), "int32", name="area/indices", device=self._device)
 
     def _add(self, op: str, name: str, inputs: Sequence[str], after: Sequence[str], **attrs: Attr) -> str:
         inputs = [*inputs, *("^" + node for node in after)]
@@ -50,7 +35,7 @@ class AreaOps:
         """`only` numbers the tensors of a partial put."""
         indices, types = self.indices, self._dtypes
         if only is not None:
-            indices = self._builder.constant("area/some_indices", only, "int32")
+            indices = self._builder.constant(only, "int32", name="area/some_indices")
             types = [self._dtypes[number] for number in only]
         return self._add("Stage", "put", [key, indices, *values], after, fake_dtypes=Types(types))
 

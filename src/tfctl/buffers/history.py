@@ -1,31 +1,51 @@
-"""Each buffer's size over time, in memory that does not grow."""
+"""How full a buffer has been, in memory that does not grow."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from tfctl.buffers.spec import BufferSpec
 from tfctl.findings import NOT_IN_JSON
-from tfctl.pipelines.chain import Level
 
-_MOST_POINTS = 2000
+_MOST_POINTS = 1024
+
+
+class Level(NamedTuple):
+    """The fewest and the most items that a buffer held from one moment until the next level's."""
+
+    seconds: float
+    low: int
+    high: int
+
+    def widened(self, later: Level) -> Level:
+        return Level(self.seconds, min(self.low, later.low), max(self.high, later.high))
 
 
 @dataclass
-class BufferUse:
+class FillHistory:
     name: str
     kind: str
-    #: 0 if it is unbounded.
+    #: 0 if it is unbounded. It is the latest, since tf.data may tune it.
     capacity: int
     size: int = 0
     mean_size: float = 0.0
     peak_size: int = 0
-    #: Whether tf.data chose the capacity.
     autotuned: bool = False
-    #: What a shuffle keeps back, which is of no use to its reader.
     reserve: int = field(default=0, metadata=NOT_IN_JSON)
-    #: Seconds and size.
-    history: list[tuple[float, int]] = field(default_factory=list, metadata=NOT_IN_JSON)
+    #: They merge as the run gets longer, so that their number stays bounded.
+    levels: list[Level] = field(default_factory=list, metadata=NOT_IN_JSON)
+
+    def __post_init__(self) -> None:
+        self._last = self._averaged = self._level_seconds = 0.0
+
+    @classmethod
+    def of(cls, spec: BufferSpec) -> FillHistory:
+        return cls(spec.shared_name, spec.kind, spec.capacity, autotuned=spec.autotuned, reserve=spec.reserve)
+
+    @property
+    def smallest_size(self) -> int:
+        return min(level.low for level in self.levels)
 
     @property
     def fullness(self) -> float:
@@ -33,32 +53,21 @@ class BufferUse:
         room = self.capacity - self.reserve
         return max(0.0, self.mean_size - self.reserve) / room if room > 0 else 0.0
 
-
-class Levels:
-    """A sample stands for the time since the one before it."""
-
-    def __init__(self) -> None:
-        self.of: dict[tuple[str, str], BufferUse] = {}
-        self._last = self._total = 0.0
-        self._samples, self._stride = 0, 1
-
-    def restart_means(self) -> None:
+    def restart_mean(self) -> None:
         """Every buffer is empty at first, which says nothing of the pipeline."""
-        self._total = 0.0
+        self._averaged = 0.0
 
-    def add(self, seconds: float, levels: Iterable[Level]) -> None:
-        span, self._last = seconds - self._last, seconds
-        self._total += span
-        for level in levels:
-            use = self.of.setdefault((level.name, level.kind), BufferUse(level.name, level.kind, level.capacity))
-            use.capacity, use.size, use.autotuned = level.capacity, level.size, level.autotuned
-            use.reserve = level.reserve
-            use.peak_size = max(use.peak_size, level.size)
-            use.mean_size += (level.size - use.mean_size) * (span / self._total if self._total else 1)
-            if self._samples % self._stride == 0:
-                use.history.append((seconds, level.size))
-        self._samples += 1
-        if self._samples == _MOST_POINTS * self._stride:
-            self._stride *= 2
-            for use in self.of.values():
-                del use.history[1::2]
+    def add(self, seconds: float, size: int, low: int | None = None, high: int | None = None) -> None:
+        """In the mean, a size stands for the time since the one before. `low` and `high` bound the sizes between."""
+        level = Level(seconds, size if low is None else low, size if high is None else high)
+        span, self._last = max(0.0, seconds - self._last), max(seconds, self._last)
+        self._averaged += span
+        self.mean_size += (size - self.mean_size) * (span / self._averaged if self._averaged else 1)
+        self.size, self.peak_size, levels = size, max(self.peak_size, level.high), self.levels
+        if levels and seconds - levels[-1].seconds < self._level_seconds:
+            levels[-1] = levels[-1].widened(level)
+            return
+        levels.append(level)
+        if len(levels) >= _MOST_POINTS:
+            self._level_seconds = 2 * (seconds - levels[0].seconds) / _MOST_POINTS
+            self.levels = [first.widened(second) for first, second in zip(levels[::2], levels[1::2], strict=True)]

@@ -49,7 +49,7 @@ def moving_averages(checkpoint: Checkpoint) -> dict[str, Entry]:
     return dict(_keras_averages(checkpoint)) | found
 
 
-def unused_averages(checkpoint: Checkpoint, used: Collection[str]) -> list[Finding]:
+def unused_averages(checkpoint: Checkpoint, used: Collection[str], checkpoint_flag: str) -> list[Finding]:
     """A note, if the keys that are `used` take raw weights and leave their averages."""
     raw = [key for key, average in moving_averages(checkpoint).items() if key in used and average.name not in used]
     if not raw:
@@ -63,6 +63,6 @@ def unused_averages(checkpoint: Checkpoint, used: Collection[str]) -> list[Findi
     hint = [
         "A model that is trained with averages is usually evaluated with them. To put them in the weights' place:",
         f"{flag('tfctl checkpoint', checkpoint.prefix)} --use-averages -o {copy}",
-        f"Then freeze with: --checkpoint {copy}",
+        f"Then freeze with: {checkpoint_flag} {copy}",
     ]
     return [note("averaged-weights", message, hint, ", ".join(names[:100]))]

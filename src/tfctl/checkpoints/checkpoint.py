@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tfctl.checkpoints.averages import SUFFIX, moving_averages
@@ -10,7 +9,8 @@ from tfctl.checkpoints.dropping import Kept, choose_drops
 from tfctl.checkpoints.index import Checkpoint, Entry, open_checkpoint
 from tfctl.checkpoints.locating import unused_prefix
 from tfctl.checkpoints.object_graph import RECORD_KEY, object_of
-from tfctl.checkpoints.renaming import parse_renames
+from tfctl.checkpoints.options import CheckpointOptions
+from tfctl.checkpoints.renaming import check_renames
 from tfctl.checkpoints.slices import Selection, parse_slice, whole
 from tfctl.files.outputs import FileOutput
 from tfctl.files.suffixes import ARRAYS
@@ -19,26 +19,6 @@ from tfctl.notation import flag, listing
 from tfctl.process.context import Context
 from tfctl.runtime import dtypes
 from tfctl.runtime.tensor_report import TensorReport, report_tensor
-
-
-@dataclass(frozen=True)
-class CheckpointRequest:
-    path: str
-    tensor: str | None = None
-    slice: str | None = None
-    verify: bool = False
-    #: Each as NAME=PARTS[@AXIS].
-    partitions: Sequence[str] = ()
-    drops: Sequence[str] = ()
-    #: Each as OLD=NEW.
-    renames: Sequence[str] = ()
-    use_averages: bool = False
-    output: str | None = None
-
-    @property
-    def writes_copy(self) -> bool:
-        """Whether `output` is the prefix of a new checkpoint."""
-        return bool(self.partitions or self.drops or self.renames or self.use_averages)
 
 
 @dataclass(frozen=True)
@@ -54,7 +34,7 @@ class CheckpointReport:
     kept: list[Kept] = field(default_factory=list)
 
 
-def checkpoint(request: CheckpointRequest, context: Context) -> CheckpointReport:
+def checkpoint(request: CheckpointOptions, context: Context) -> CheckpointReport:
     """Only the index is read, and neither NumPy nor TensorFlow is loaded, unless a value is needed."""
     saved = open_checkpoint(request.path)
     context.findings += saved.findings
@@ -118,8 +98,8 @@ def _export_all(saved: Checkpoint, output: FileOutput) -> None:
         save_arrays(output, list(saved.tensors), map(reader.read, saved.tensors.values()))
 
 
-def _write_copy(saved: Checkpoint, request: CheckpointRequest, prefix: str, context: Context) -> CheckpointReport:
-    from tfctl.checkpoints.rewriting import CheckpointOutput, Edits, parse_partitions, read_record, rewrite
+def _write_copy(saved: Checkpoint, request: CheckpointOptions, prefix: str, context: Context) -> CheckpointReport:
+    from tfctl.checkpoints.rewriting import CheckpointOutput, Edits, plan_partitions, read_record, rewrite
 
     output = context.files.writes(CheckpointOutput(prefix))
     averages = moving_averages(saved) if request.use_averages else {}
@@ -135,8 +115,8 @@ def _write_copy(saved: Checkpoint, request: CheckpointRequest, prefix: str, cont
     drops = choose_drops(saved, request.drops, read_record(saved) if has_objects and request.drops else None)
     edits = Edits(
         dropped=drops.dropped | {average.name for average in averages.values()},
-        renames=parse_renames(request.renames, saved),
-        partitions=parse_partitions(request.partitions, saved),
+        renames=check_renames(request.renames, saved),
+        partitions=plan_partitions(request.partitions, saved),
         replacements=averages,
     )
     if len(edits.partitions) < len(request.partitions):

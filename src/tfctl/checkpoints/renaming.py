@@ -38,14 +38,10 @@ def no_match(checkpoint: Checkpoint, name: str, value: str, what: str) -> TfctlE
     return usage(message, checkpoint.suggestion_for(value), name, "unknown-name")
 
 
-def parse_renames(texts: Sequence[str], checkpoint: Checkpoint) -> Renames:
+def check_renames(given: Sequence[tuple[str, str]], checkpoint: Checkpoint) -> Renames:
     spellings = spellings_of(checkpoint)
     renames: dict[str, str] = {}
-    for text in texts:
-        old, equals, new = text.partition("=")
-        if not equals:
-            hint = "For example: old/=new/, or =tower/ to put a scope before every name."
-            raise usage(f"--rename wants OLD=NEW, not '{text}'", hint, "--rename")
+    for old, new in given:
         if renames.setdefault(old, new) != new:
             raise usage(f"--rename turns '{old}' into both '{renames[old]}' and '{new}'", "Keep one.", "--rename")
         if not any(starting_with(spellings, old)):

@@ -15,6 +15,7 @@ import numpy as np
 from tfctl.checkpoints import locating, slices
 from tfctl.checkpoints.index import Checkpoint, Entry
 from tfctl.checkpoints.object_graph import RECORD_KEY, check_restorable, edit_record, object_of
+from tfctl.checkpoints.options import Partition
 from tfctl.checkpoints.pieces import Piece, batches, stored_pieces
 from tfctl.checkpoints.renaming import Renames, new_keys, renamed
 from tfctl.checkpoints.slices import Box
@@ -69,17 +70,14 @@ def _split(entry: Entry, parts: int, axis: int) -> list[Box]:
     return slices.split(entry.shape, parts, axis % len(entry.shape))
 
 
-def parse_partitions(texts: Sequence[str], checkpoint: Checkpoint) -> dict[str, list[Box]]:
+def plan_partitions(given: Sequence[Partition], checkpoint: Checkpoint) -> dict[str, list[Box]]:
     plans = {}
-    for text in texts:
-        if not (match := re.fullmatch(r"(.+)=([0-9]{1,9})(?:@(-?[0-9]{1,9}))?", text, re.DOTALL)):
-            hint = "For example: emb=4, or emb=2@1"
-            raise usage(f"--repartition wants NAME=PARTS[@AXIS], not '{text}'", hint, "--repartition")
-        entry, parts, axis = checkpoint.entry(match[1]), int(match[2]), match[3]
+    for name, parts, axis in given:
+        entry = checkpoint.entry(name)
         if parts == 1 and axis is None:
             plans[entry.name] = [slices.whole(entry.shape)]
         else:
-            plans[entry.name] = _split(entry, parts, int(axis or 0))
+            plans[entry.name] = _split(entry, parts, axis or 0)
     return plans
 
 
@@ -191,9 +189,9 @@ def _add_save(builder: Builder, source: str, target: bytes, parts: list[_Part], 
     if copied:
         tensors.update(zip(copied, add_restore(builder, source, list(copied.values())), strict=True))
     inputs = [
-        builder.constant("target", target, "string"),
-        builder.constant("names", [encode(part.key) for part in parts], "string"),
-        builder.constant("slices", [part.shape_and_slice.encode() for part in parts], "string"),
+        builder.constant(target, "string", name="target"),
+        builder.constant([encode(part.key) for part in parts], "string", name="names"),
+        builder.constant([part.shape_and_slice.encode() for part in parts], "string", name="slices"),
         *(tensors[at] for at in range(len(parts))),
     ]
     return builder.add("SaveV2", "save", inputs, dtypes=Types([part.source.dtype for part in parts]))
@@ -212,7 +210,7 @@ def rewrite(checkpoint: Checkpoint, edits: Edits, output: CheckpointOutput) -> N
             values.clear()  # or they would be held while the next are read
     builder = Builder()
     inputs = [
-        builder.constant("parts", prefixes, "string"),
-        builder.constant("target", encode(output.prefix), "string"),
+        builder.constant(prefixes, "string", name="parts"),
+        builder.constant(encode(output.prefix), "string", name="target"),
     ]
     _run(builder, builder.add("MergeV2Checkpoints", "merge", inputs, delete_old_dirs=False), {}, checkpoint, output)

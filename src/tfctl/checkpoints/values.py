@@ -47,9 +47,9 @@ def restorable(checkpoint: Checkpoint) -> Iterator[str]:
 def add_restore(builder: Builder, prefix: str, pieces: Sequence[Piece]) -> list[str]:
     """A tensor for each piece. One op reads them all, since every op opens the checkpoint anew."""
     inputs = [
-        builder.constant("tfctl/restore/prefix", encode(prefix), "string"),
-        builder.constant("tfctl/restore/names", [piece.name for piece in pieces], "string"),
-        builder.constant("tfctl/restore/slices", [piece.shape_and_slice.encode() for piece in pieces], "string"),
+        builder.constant(encode(prefix), "string", name="tfctl/restore/prefix"),
+        builder.constant([piece.name for piece in pieces], "string", name="tfctl/restore/names"),
+        builder.constant([piece.shape_and_slice.encode() for piece in pieces], "string", name="tfctl/restore/slices"),
     ]
     node = builder.add("RestoreV2", "tfctl/restore", inputs, dtypes=Types([piece.entry.dtype for piece in pieces]))
     return [f"{node}:{number}" for number in range(len(pieces))]

@@ -1,8 +1,8 @@
-from tfctl.commands.flags.shared import Target
 from tfctl.commands.job import Job
+from tfctl.flags import TargetOption
 
 
-def command(job: Job, target: Target = "") -> object:
+def command(job: Job, options: TargetOption) -> object:
     """List the devices, and say why there is no GPU.
 
     \b
@@ -13,4 +13,4 @@ def command(job: Job, target: Target = "") -> object:
     from tfctl.runtime.devices import list_devices
 
     job.view = show_devices
-    return list_devices(target)
+    return list_devices(options.target)

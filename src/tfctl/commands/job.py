@@ -26,16 +26,13 @@ class Job:
         if self.json:
             link.expect_json()
 
-    def allow(self, *, overwrite: bool = False, trust: bool = False, by_position: bool = False) -> None:
-        """Pass on the flags that lift a safe default. They hold for all that the command does."""
-        self.context.files.overwrite, self.context.trust, self.context.by_position = overwrite, trust, by_position
-
-    def refuse(self, flags: Sequence[str], reason: str, hint: str = "") -> None:
+    def refuse(self, flags: str | Sequence[str], reason: str, hint: str = "") -> None:
         """These flags would mean nothing, for this reason. It is a usage error if one was typed."""
-        if given := [flag for flag in self.typed if flag in flags]:
+        names = flags.split() if isinstance(flags, str) else flags
+        if given := [flag for flag in self.typed if flag in names]:
             raise usage(f"{', '.join(given)} cannot be used {reason}", hint, given[0])
 
-    def needs_report(self, flags: Sequence[str], outputs: Sequence[str | None]) -> None:
+    def needs_report(self, flags: str, outputs: Sequence[str | None]) -> None:
         """These flags only add to the report, which is left out if one of the `outputs` is standard output."""
         if any(path is not None and descriptor_of(path) == 1 for path in outputs):
             self.refuse(flags, "while the data goes to standard output", "Write the data to a file.")

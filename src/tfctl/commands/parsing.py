@@ -1,87 +1,121 @@
-"""Glue between plain command functions and Typer: shared groups of flags, and help in sections."""
+"""From a verb's options to Typer's parameters and back, and help in sections."""
+
+from __future__ import annotations
 
 import dataclasses
 import inspect
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import MISSING, dataclass, replace
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from tfctl.commands.job import Job
+from tfctl.commands.values import is_repeated, raw_type, to_value
 from tfctl.findings import usage
-
-
-def option(names: str, metavar: str | None, help: str, group: str = "Options", **settings: Any) -> Any:
-    return typer.Option(*names.split(), metavar=metavar, help=help, rich_help_panel=group, **settings)
-
-
-def switch(name: str, help: str, group: str = "Options") -> Any:
-    return typer.Option(name, help=help, rich_help_panel=group)
-
-
-def argument(metavar: str, help: str) -> Any:
-    return typer.Argument(metavar=metavar, help=help, show_default=False)
-
-
-def flags_of(group: Any) -> list[str]:
-    """The long names of the flags in a group."""
-    return ["--" + field.name.replace("_", "-") for field in dataclasses.fields(group)]
-
-
-def check_duration(value: float | None, flag: str, *, may_be_zero: bool = False) -> None:
-    if value is None or 0 < value <= 1e9 or (value == 0 and may_be_zero):
-        return
-    least = "0 or more" if may_be_zero else "above 0"
-    raise usage(f"{flag} must be {least}, up to 1e9, not {value:g}", "", flag)
-
+from tfctl.flags import LOADING, OUTPUT, Flag, Group, Seconds, option, switch
 
 _EVERY = "Every command"
 
 
-@dataclass
-class CommonFlags:
-    json: Annotated[bool, switch("--json", "Print one JSON object, on failure too.", _EVERY)] = False
-    strict: Annotated[bool, switch("--strict", "Treat warnings as errors (exit 1).", _EVERY)] = False
-    timeout: Annotated[float | None, option("--timeout", "SECONDS", "Give up after this long (exit 5).", _EVERY)] = None
-    verbose: Annotated[bool, switch("--verbose", "Show TensorFlow's own log.", _EVERY)] = False
+@dataclass(frozen=True, kw_only=True)
+class _CommonFlags:
+    """Those that hold for all that a command does. It has the last three only if its file names them in `LIFTS`."""
+
+    json: bool = switch("--json", "Print one JSON object, on failure too.", _EVERY)
+    strict: bool = switch("--strict", "Treat warnings as errors (exit 1).", _EVERY)
+    timeout: Seconds | None = option("--timeout", "SECONDS", "Give up after this long (exit 5).", _EVERY)
+    verbose: bool = switch("--verbose", "Show TensorFlow's own log.", _EVERY)
+    overwrite: bool = switch(
+        "--overwrite", "Replace an output that exists. So does TFCTL_OVERWRITE=1.", OUTPUT, envvar="TFCTL_OVERWRITE"
+    )
+    trust: bool = switch(
+        "--trust", "Let the model write files, open connections, and put outside files in a result.", LOADING
+    )
+    by_position: bool = switch(
+        "--by-position", "Match variables to a checkpoint's of other names, by their place.", LOADING
+    )
 
     def apply(self, job: Job) -> None:
-        check_duration(self.timeout, "--timeout")
-        job.json = job.context.files.stdout_is_taken = self.json
-        job.context.strict = self.strict
+        context = job.context
+        job.json = context.files.stdout_is_taken = self.json
+        context.strict, context.files.overwrite = self.strict, self.overwrite
+        context.trust, context.by_position = self.trust, self.by_position
         if self.timeout:
             job.link.set_timeout(self.timeout)
         if self.verbose:
             job.link.show_native_log()
 
 
-def adapt(command: Callable[..., object], job: Job) -> Callable[..., None]:
-    """Turn `command(job, ...)` into a Typer callback. A parameter typed as a dataclass stands for all its fields."""
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [*inspect.signature(command).parameters.values()][1:]
-    parameters.append(inspect.Parameter("common", keyword, annotation=CommonFlags))
-    groups: dict[str, Any] = {p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)}
-    flat: list[inspect.Parameter] = []
-    for parameter in parameters:
-        if parameter.name in groups:
-            flat += inspect.signature(groups[parameter.name]).parameters.values()
-        else:
-            flat.append(parameter)
-    flat = [parameter.replace(kind=keyword) for parameter in flat]
+def _flag_of(field: dataclasses.Field[Any], twins: Group | None) -> Flag:
+    flag: Flag = field.metadata["flag"]
+    if twins is None or not twins.prefix:
+        return flag
+    name = flag.names[0]
+    return replace(flag, names=(twins.prefix + name[2:],), help=twins.help.format(name), section=twins.section)
 
-    def callback(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
-        values.pop("common").apply(job)
+
+def _parameter(key: str, field: dataclasses.Field[Any], flag: Flag) -> inspect.Parameter:
+    """Typer gives None for a flag that was not typed, and the field's own default then holds."""
+    if not flag.names:
+        info = typer.Argument(metavar=flag.metavar, help=flag.help, show_default=False)
+    else:
+        shows_default = field.default not in (None, MISSING, (), "", 0) and not (flag.choices or "Default" in flag.help)
+        info = typer.Option(
+            *flag.names,
+            metavar=flag.metavar,
+            help=flag.help + (f" Default: {field.default}." if shows_default else ""),
+            rich_help_panel=flag.section,
+            min=flag.least,
+            max=flag.most,
+            envvar=flag.envvar,
+            autocompletion=_completing(flag) if flag.choices else None,
+        )
+    default = inspect.Parameter.empty if field.default is MISSING else None
+    annotation = Annotated[raw_type(field.type, flag), info]  # type: ignore[valid-type]
+    return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+
+
+def _completing(flag: Flag) -> Callable[[str], list[str]]:
+    return lambda incomplete: [word for word in flag.choices if word.startswith(incomplete.lower())]
+
+
+def _parameters(options: type, path: str, twins: Group | None = None) -> Iterator[inspect.Parameter]:
+    for field in dataclasses.fields(options):
+        if group := field.metadata.get("group"):
+            yield from _parameters(group.options, f"{path}_{field.name}", group)
+        elif "flag" in field.metadata:
+            yield _parameter(f"{path}_{field.name}", field, _flag_of(field, twins))
+
+
+def _filled(options: type, path: str, typed: Mapping[str, Any], job: Job, twins: Group | None = None) -> Any:
+    values = {}
+    for field in dataclasses.fields(options):
+        key = f"{path}_{field.name}"
+        if group := field.metadata.get("group"):
+            values[field.name] = _filled(group.options, key, typed, job, group)
+        elif typed.get(key) is not None and (typed[key] or not is_repeated(field.type)):
+            values[field.name] = to_value(typed[key], field.type, _flag_of(field, twins), job.context.files)
+    return options(**values)
+
+
+def adapt(verb: Any, job: Job) -> Callable[..., None]:
+    """A Typer callback for a verb's file, whose `command` takes the job and its options."""
+    options = inspect.get_annotations(verb.command, eval_str=True)["options"]
+    left_out = {f"common_{name}" for name in {"overwrite", "trust", "by_position"} - set(getattr(verb, "LIFTS", ()))}
+    parameters = [*_parameters(options, "own"), *_parameters(_CommonFlags, "common")]
+    parameters = [each for each in parameters if each.name not in left_out]
+
+    def callback(**typed: Any) -> None:
+        _filled(_CommonFlags, "common", typed, job).apply(job)
         # The work runs once Typer has returned, because Typer would turn a closed pipe into exit 1.
-        job.work = lambda: command(job, **values)
+        job.work = lambda: verb.command(job, _filled(options, "own", typed, job))
 
-    callback.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    callback.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    callback.__doc__ = command.__doc__
+    callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    callback.__doc__ = verb.command.__doc__
     return callback
 
 
@@ -89,12 +123,7 @@ def _help_row(parameter: Any) -> tuple[str, str]:
     names = ", ".join(sorted(parameter.opts, key=len))
     if parameter.metavar:
         names += f" {parameter.metavar}"
-    text = parameter.help
-    if parameter.default not in (None, "", "0", 0):
-        text += f" Default: {parameter.default}."
-    if parameter.multiple:
-        text += " Repeatable."
-    return names, text
+    return names, parameter.help + (" Repeatable." if parameter.multiple else "")
 
 
 class Verb(TyperCommand):
@@ -128,6 +157,7 @@ class Verb(TyperCommand):
             else:
                 sections.setdefault(parameter.rich_help_panel, []).append(_help_row(parameter))
         sections[_EVERY].append(("-h, --help", "Show this help."))
+        sections[_EVERY] = sections.pop(_EVERY)  # it comes last
         for title, rows in sections.items():
             with formatter.section(title):
                 formatter.write_dl([(names.ljust(24), text) for names, text in rows], col_max=24)

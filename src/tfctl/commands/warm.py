@@ -1,17 +1,20 @@
+from __future__ import annotations
+
 import sys
-from typing import Annotated
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tfctl.commands.job import Job
-from tfctl.commands.parsing import argument
 from tfctl.findings import TfctlError, error
+from tfctl.flags import argument
 
 
-def command(
-    job: Job,
-    words: Annotated[
-        list[str] | None, argument("[-- COMMAND...]", "A program and its arguments. Default: your shell.")
-    ] = None,
-) -> object:
+@dataclass(frozen=True)
+class WarmOptions:
+    command: Sequence[str] = argument("[-- COMMAND...]", "A program and its arguments. Default: your shell.", ())
+
+
+def command(job: Job, options: WarmOptions) -> object:
     """Load TensorFlow once for every tfctl in a script or shell.
 
     It runs COMMAND, and ends with COMMAND's exit code. --verbose tells which tfctl commands had to load TensorFlow
@@ -25,13 +28,13 @@ def command(
     from tfctl.process.warm.host import WarmRequest, warm
 
     request = WarmRequest(
-        command=words or (),
+        command=options.command,
         timeout=job.link.timeout,
         verbose="--verbose" in job.typed,
         divert_output=job.json,
         verbs=job.verbs,
     )
-    if not words and sys.stderr and sys.stderr.isatty():
+    if not options.command and sys.stderr and sys.stderr.isatty():
         sys.stderr.write("TensorFlow is being kept loaded for this new shell. Type exit to end it.\n")
     report = warm(request)
     if report.exit_code == 0:

@@ -25,7 +25,7 @@ _MAIN_OP = "__saved_model_init_op"
 
 
 def are_saved_models(a: Model, b: Model) -> bool:
-    return a.format == b.format == "saved_model" and "-" not in (a.path, b.path)
+    return a.format == b.format == "saved_model" and "-" not in (a.label, b.label)
 
 
 def _signature(a: Signature, b: Signature) -> Iterator[Gap]:

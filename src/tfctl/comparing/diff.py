@@ -9,9 +9,10 @@ from tfctl.checkpoints.locating import names_checkpoint
 from tfctl.checkpoints.object_graph import RECORD_KEY
 from tfctl.comparing import around
 from tfctl.comparing.locate.search import FirstDifference
+from tfctl.comparing.options import DiffOptions
 from tfctl.comparing.outputs import compare_outputs
 from tfctl.comparing.structure import compare_structure
-from tfctl.comparing.trial import OutputDifference, TrialRequest
+from tfctl.comparing.trial import OutputDifference
 from tfctl.comparing.variables import NO_VARIABLES, VariableDifferences, compare_checkpoints, compare_variables
 from tfctl.execution.blame.repro import Repro
 from tfctl.findings import NOT_IN_JSON, Finding, bad_file, error
@@ -20,15 +21,6 @@ from tfctl.graphs.formats.companions import own_checkpoint
 from tfctl.graphs.loading import LoadOptions, load_model, load_models
 from tfctl.notation import count, listing
 from tfctl.process.context import Context
-
-
-@dataclass(frozen=True)
-class DiffRequest:
-    a: str
-    b: str
-    loading: LoadOptions
-    #: With it, the outputs alone decide.
-    trial: TrialRequest | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +62,8 @@ def _checkpoint(path: str, other: str, loading: LoadOptions, context: Context) -
     raise bad_file("wrong-format", message, "Compare two checkpoints, or two graphs.", path)
 
 
-def _diff_checkpoints(request: DiffRequest, context: Context) -> DiffReport:
-    if request.trial:
+def _diff_checkpoints(request: DiffOptions, context: Context) -> DiffReport:
+    if request.run:
         path = request.a if names_checkpoint(request.a) else request.b
         message = f"{path} is a checkpoint, which has no graph to run"
         raise bad_file("wrong-format", message, "To compare the variables, leave out --run.", path)
@@ -86,7 +78,7 @@ def _diff_checkpoints(request: DiffRequest, context: Context) -> DiffReport:
     )
 
 
-def diff(request: DiffRequest, context: Context) -> DiffReport:
+def diff(request: DiffOptions, context: Context) -> DiffReport:
     if names_checkpoint(request.a) or names_checkpoint(request.b):
         return _diff_checkpoints(request, context)
     a, b = load_models([request.a, request.b], request.loading, context)
@@ -100,7 +92,7 @@ def diff(request: DiffRequest, context: Context) -> DiffReport:
         findings=list(structure.findings),
         expanded=structure.expanded if nodes else [],
     )
-    if request.trial:
+    if request.run:
         return replace(report, **vars(compare_outputs((a, b), request.trial, context)))
     variables = compare_variables(a, b, context)
     signatures, assets = around.compare_signatures(a, b), around.compare_assets(a, b)

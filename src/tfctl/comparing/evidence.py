@@ -58,7 +58,7 @@ def _other_rows(trial: Trial, a: Array, b: Array) -> Array:
     is_same = (a == b).all(axis=1)
     if not (is_same & a.any(axis=1)).any():
         return np.empty(0, int)
-    atol, rtol = trial.request.tolerances(a, b)
+    atol, rtol = trial.tolerances(a, b)
     return np.flatnonzero(~np.isclose(a, b, rtol, atol, equal_nan=True).all(axis=1))
 
 

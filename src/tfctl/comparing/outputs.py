@@ -9,8 +9,9 @@ from tfctl.comparing.comparison import Comparison, run_both
 from tfctl.comparing.evidence import check_randomness, weak_evidence
 from tfctl.comparing.locate.search import FirstDifference, locate
 from tfctl.comparing.mismatch import likely_reason
+from tfctl.comparing.options import TrialOptions
 from tfctl.comparing.signatures import key_differences, trials_of
-from tfctl.comparing.trial import OutputDifference, Trial, TrialRequest
+from tfctl.comparing.trial import OutputDifference, Trial
 from tfctl.execution.blame.repro import Repro, ReproFolder
 from tfctl.findings import Finding, TfctlError, error
 from tfctl.graphs.formats.model import Model
@@ -77,14 +78,15 @@ def _other_interface(differences: Sequence[str]) -> list[Finding]:
     return [error("different", message, "To compare only the values of what both have, add: --values-only")]
 
 
-def compare_outputs(models: Sequence[Model], request: TrialRequest, context: Context) -> OutputVerdict:
+def compare_outputs(models: Sequence[Model], request: TrialOptions, context: Context) -> OutputVerdict:
     """The search for the first difference runs in the first signature that has one."""
     repro = context.files.writes(ReproFolder(request.repro), evidence=True) if request.repro else None
     requests, total = trials_of(models, request), OutputVerdict(outputs=[], findings=[])
     differences = list(key_differences(models, request))
     for own in requests:
         try:
-            trial = Trial(models, replace(own, locate=own.locate and not total.first_difference), context)
+            locates = (own.locate or own.repro is not None) and not total.first_difference
+            trial = Trial(models, replace(own, locate=locates), context)
             verdict = _verdict(trial, repro)
         except TfctlError as failure:
             if differences and not request.values_only and failure.findings[0].code == "no-common-output":

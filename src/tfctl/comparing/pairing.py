@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from tfctl.execution.feeds.values import is_random
 from tfctl.execution.obstacles import unfed
 from tfctl.findings import Exit, Finding, TfctlError, note, usage, warning
 from tfctl.graphs.analysis.calls import callee
@@ -16,7 +15,7 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.walk import walk
 from tfctl.graphs.names import Names, Side
 from tfctl.graphs.passes.pruning.inlined_calls import prune_inlined_calls
-from tfctl.notation import listing
+from tfctl.notation import Assignment, Value, listing
 from tfctl.runtime.graph import CONTROL, Ref
 
 #: One input or output: the tensor that it is in each graph, if any.
@@ -57,7 +56,7 @@ class _Graph:
             return self.by_key(name, end)
         found = self.names.find(name, _ROLES[end], end)
         if isinstance(found, Finding):
-            raise TfctlError(Exit.USAGE, replace(found, message=f"{self._file.path}: {found.message}"))
+            raise TfctlError(Exit.USAGE, replace(found, message=f"{self._file.label}: {found.message}"))
         return self._present(found)
 
     def same_name(self, ref: Ref) -> Ref | None:
@@ -110,7 +109,7 @@ class Pairing:
     """Pairs by signature key, then by tensor name. `inputs` and `outputs` are keyed by their names in the report."""
 
     def __init__(
-        self, models: Sequence[Model], signature: str | None, feeds: Sequence[tuple[str, str]], fetches: Sequence[str]
+        self, models: Sequence[Model], signature: str | None, feeds: Sequence[Assignment], fetches: Sequence[str]
     ) -> None:
         if signature and not any(model.signatures for model in models):
             models[0].signature(signature)  # raises
@@ -124,7 +123,7 @@ class Pairing:
             self.outputs[f"{pair[0]} and {pair[1]}" if is_taken else name_of(pair)] = pair
         self.inputs: dict[str, Pair] = {}
         #: The VALUE of each input that the user feeds.
-        self.given: dict[str, str] = {}
+        self.given: dict[str, Value] = {}
         for name, text in feeds:
             pair = self._typed(name, Side.INPUT)
             self.inputs[name_of(pair)], self.given[name_of(pair)] = pair, text
@@ -221,7 +220,7 @@ class Pairing:
             return [*pairs, (first[0], second[0])]
         if not pairs:
             gives = [
-                f"{m.path} gives {listing(refs) or 'nothing'}."
+                f"{m.label} gives {listing(refs) or 'nothing'}."
                 for m, refs in zip(self.models, (first, second), strict=True)
             ]
             hint = [" ".join(gives), "Name tensors that both have with --fetch."]
@@ -283,7 +282,9 @@ class Pairing:
         return True
 
     def _warn_of_separate_random_values(self) -> None:
-        first, second = ([ref for ref in self._fed_alone(side) if is_random(self.given[str(ref)])] for side in (0, 1))
+        first, second = (
+            [ref for ref in self._fed_alone(side) if self.given[str(ref)].fill == "random"] for side in (0, 1)
+        )
         if first and second:
             message = f"{listing(first)} in A and {listing(second)} in B are not paired, so their random values differ"
             hint = "Feed the inputs that belong together from one .npy file."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tfctl.comparing.trial import TrialRequest
+from tfctl.comparing.options import TrialOptions
 from tfctl.graphs.formats.model import DEFAULT_SIGNATURE, Model, Signature
 from tfctl.notation import listing
 from tfctl.runtime.graph import Ref, TensorSpec
@@ -28,7 +28,7 @@ def _takers(models: Sequence[Model], signatures: Sequence[str], name: str) -> li
     return [each for each, kind in found.items() if kind == kinds[0]] or [signatures[0]]
 
 
-def trials_of(models: Sequence[Model], request: TrialRequest) -> list[TrialRequest]:
+def trials_of(models: Sequence[Model], request: TrialOptions) -> list[TrialOptions]:
     """One for each signature that both models have, the default first. Other graphs get one trial."""
     a, b = models
     common = sorted(a.signatures.keys() & b.signatures.keys(), key=lambda name: (name != DEFAULT_SIGNATURE, name))
@@ -49,7 +49,7 @@ def _other_keys(name: str, a: Signature, b: Signature) -> Iterator[str]:
                 yield f"only {side} has the {role} {listing(alone)} in {name}"
 
 
-def key_differences(models: Sequence[Model], request: TrialRequest) -> Iterator[str]:
+def key_differences(models: Sequence[Model], request: TrialOptions) -> Iterator[str]:
     """In words. A client finds a signature, an input and an output by its key, so each of these breaks one."""
     a, b = (model.signatures for model in models)
     if not (a and b) or request.fetches:

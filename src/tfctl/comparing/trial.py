@@ -6,17 +6,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from tfctl.comparing.mismatch import likely_reason
+from tfctl.comparing.options import TrialOptions
 from tfctl.comparing.pairing import Pairing
 from tfctl.comparing.rounds import Round, Rounds
 from tfctl.execution.fed_failures import explaining_fed_failures
-from tfctl.execution.feeds.values import Feeding, has_made_up_shape, is_random, parse_value
+from tfctl.execution.feeds.values import Feeding, to_array
 from tfctl.execution.permissions import permit
 from tfctl.execution.plan import Plan, make_plan
-from tfctl.execution.runner import Runner
+from tfctl.execution.runner import Runnable, Runner
 from tfctl.files.npy import Array, is_fractional, storable
 from tfctl.findings import Exit, TfctlError, error, usage
 from tfctl.graphs.analysis.dataflow import value_sources
@@ -41,26 +43,6 @@ Results = list[dict[str, Array]]
 
 
 _TOLERANCE = 1e-5
-
-
-@dataclass(frozen=True)
-class TrialRequest:
-    feeds: Sequence[tuple[str, str]] = ()
-    fetches: Sequence[str] = ()
-    signature: str | None = None
-    #: With None, each output gets the default that suits it.
-    atol: float | None = None
-    rtol: float | None = None
-    seed: int = 0
-    values_only: bool = False
-    locate: bool = False
-    repro: str | None = None
-
-    def tolerances(self, a: Array, b: Array) -> tuple[float, float]:
-        """Absolute and relative. By default integers get none, and a tiny output is judged by its own size."""
-        rtol = _TOLERANCE if is_fractional(a) or is_fractional(b) else 0.0
-        atol = rtol * min(1.0, float(max(_sizes(a).max(initial=0.0), _sizes(b).max(initial=0.0))))
-        return atol if self.atol is None else self.atol, rtol if self.rtol is None else self.rtol
 
 
 @dataclass(frozen=True)
@@ -94,7 +76,7 @@ def _joint_shape(name: str, a: Shape, b: Shape) -> Shape:
 
 
 class Trial:
-    def __init__(self, models: Sequence[Model], request: TrialRequest, context: Context) -> None:
+    def __init__(self, models: Sequence[Model], request: TrialOptions, context: Context) -> None:
         self.request, self._context = request, context
         self.pairing = pairing = Pairing(models, request.signature, request.feeds, request.fetches)
         context.findings += pairing.findings
@@ -106,7 +88,9 @@ class Trial:
         self.rounds = Rounds(joint, pairing.composites, given, self._domains(), self._pictures())
         self._refuse_unused_feeds()
         #: Whether any input is random.
-        self.is_seeded = len(pairing.inputs) > len(given) or any(map(is_random, pairing.given.values()))
+        self.is_seeded = len(pairing.inputs) > len(given) or any(
+            each.fill == "random" for each in pairing.given.values()
+        )
 
     def _refuse_unused_feeds(self) -> None:
         """One model may well need a feed that the other has no use for."""
@@ -135,8 +119,8 @@ class Trial:
         """Under the pair's name, which seeds a random value."""
         feeding = Feeding(findings=self._context.findings)
         return {
-            name: parse_value(text, replace(specs[name], name=name), self.request.seed, feeding)
-            for name, text in self.pairing.given.items()
+            name: to_array(value, replace(specs[name], name=name), self.request.seed, feeding)
+            for name, value in self.pairing.given.items()
             if name in specs
         }
 
@@ -207,28 +191,31 @@ class Trial:
         """Gives a function that runs one round. A failure that ends the block is explained as that of `first`."""
         plan, values = self.plan(side, seed), self.values(side, first)
         specs, given = self._specs[side], self.pairing.given
-        made_up = {name for name in specs if name not in given or has_made_up_shape(given[name])}
+        made_up = {name for name in specs if name not in given or given[name].has_made_up_shape}
         with (
             explaining_fed_failures(plan, LOCAL_CPU, values, specs, made_up=made_up),
             Runner(plan, LOCAL_CPU, values=values) as runner,
         ):
+            yield partial(self._run_round, runner, side)
 
-            def run(round: Round) -> dict[str, Array]:
-                arrays = runner.run(self.values(side, round))
-                runner.check_shapes(arrays)
-                return dict(zip(self.pairing.outputs, arrays, strict=True))
-
-            yield run
+    def _run_round(self, model: Runnable, side: int, round: Round) -> dict[str, Array]:
+        return dict(zip(self.pairing.outputs, model.run(self.values(side, round)), strict=True))
 
     def run(self, side: int, rounds: Sequence[Round], seed: int | None = None) -> Results:
         with self.running(side, rounds[0], seed) as run:
             return list(map(run, rounds))
 
+    def tolerances(self, a: Array, b: Array) -> tuple[float, float]:
+        """Absolute and relative. By default integers get none, and a tiny output is judged by its own size."""
+        given, rtol = self.request, _TOLERANCE if is_fractional(a) or is_fractional(b) else 0.0
+        atol = rtol * min(1.0, float(max(_sizes(a).max(initial=0.0), _sizes(b).max(initial=0.0))))
+        return atol if given.atol is None else given.atol, rtol if given.rtol is None else given.rtol
+
     def compare(self, name: str, a: Array, b: Array) -> OutputDifference:
         if a.shape != b.shape or object in (a.dtype, b.dtype):
             is_equal = a.shape == b.shape and a.dtype == b.dtype and bool((a == b).all())
             return OutputDifference(name=name, max_abs_diff=None, close=is_equal, shape_a=a.shape, shape_b=b.shape)
-        gaps, (atol, rtol) = distances(a, b), self.request.tolerances(a, b)
+        gaps, (atol, rtol) = distances(a, b), self.tolerances(a, b)
         is_close = bool((gaps <= atol + rtol * _sizes(b)).all())
         largest = float(gaps.max(initial=0.0))
         return OutputDifference(name=name, max_abs_diff=largest, close=is_close, shape_a=a.shape, shape_b=b.shape)

@@ -34,8 +34,6 @@ class Wanted:
     settings: Mapping[Ref, Setting] = field(default_factory=dict)
     #: The names on the command line, which another signature must have too.
     typed: Collection[str] = ()
-    #: How this model's flags begin.
-    flag_start: str = "--"
 
 
 def _writes_left(use: Wanted, flags: Mapping[Ref, bool]) -> float:
@@ -102,11 +100,11 @@ def _advice(uses: Sequence[Wanted]) -> Iterator[str]:
     for use, writes in writing:
         flags = _training_flags(use, writes)
         if not flags and (modes := _modes(use)):
-            advice.append(f"If the write depends on {listing(modes, 3)}, fix that value with {use.flag_start}set.")
+            advice.append(f"If the write depends on {listing(modes, 3)}, fix that value with {use.model.flag('set')}.")
         for ref, value in flags.items():
-            settings.append(flag(f"{use.flag_start}set", f"{ref.node}={str(value).lower()}"))
+            settings.append(flag(use.model.flag("set"), f"{ref.node}={str(value).lower()}"))
         reading = [name for name, signature in use.model.original.signatures.items() if _would_do(use, signature)]
-        signatures += [flag(f"{use.flag_start}signature", name) for name in reading[:1]]
+        signatures += [flag(use.model.flag("signature"), name) for name in reading[:1]]
     if settings:
         yield f"If it writes only in training, add: {' '.join(settings)}"
     if signatures:

@@ -11,9 +11,8 @@ from functools import partial
 from tfctl.converting.embedding import embed_files
 from tfctl.converting.ends import End
 from tfctl.converting.extraction import Result, make_result
-from tfctl.converting.left_behind import refuse_leaving_weights
-from tfctl.converting.options import ConvertRequest
-from tfctl.converting.settings import value_files
+from tfctl.converting.options import ConvertOptions
+from tfctl.converting.parts import refuse_leaving_weights
 from tfctl.execution.obstacles import unfed
 from tfctl.execution.state.setup import restores_nothing
 from tfctl.files.outputs import FileOutput
@@ -83,7 +82,7 @@ def _kept_writers(model: Model, result: Result, context: Context) -> list[Findin
     context.files.reads(effect.path for effect in effects if effect.path and effect.reads)
     if not (kept := [effect for effect in effects if not effect.reads]):
         return []
-    message = f"{model.path} writes or connects to {describe_effects(kept)}"
+    message = f"{model.label} writes or connects to {describe_effects(kept)}"
     hint = "Nothing of that ran now. The result keeps it, because its outputs need it."
     return [warning("side-effect", message, hint, nodes_of(kept))]
 
@@ -159,7 +158,7 @@ def write_result(
         has_assets=isinstance(output, FolderOutput),
         trust=context.trust,
     )
-    subject = Subject(result.index, model.path)
+    subject = Subject(result.index, model.label)
     graph = import_or_explain(subject, "the result does not import", data=serialize(graph_def))[0]
     tensors = [end for end in result.outputs if end.ref.index != CONTROL]
     inputs, outputs = ([graph.spec(end.ref) for end in ends] for ends in (result.inputs, tensors))
@@ -187,15 +186,14 @@ def write_result(
     )
 
 
-def convert(request: ConvertRequest, context: Context) -> ConvertReport:
-    context.files.reads(value_files(request.settings))
+def convert(request: ConvertOptions, context: Context) -> ConvertReport:
     model = load_model(request.graph, request.loading, context, request.checkpoint)
     output = context.files.writes(model_output(request.output, is_saved_model=request.to_saved_model))
-    mended = run_passes(model.edit(), [*MENDS, partial(mend_shape_notes, path=model.path)]) if request.fix else []
+    mended = run_passes(model.edit(), [*MENDS, partial(mend_shape_notes, path=model.label)]) if request.fix else []
     result = make_result(model, request, context)
     changes = [change for change in mended if change.node in result.index.nodes or "@" in change.node] + result.changes
-    if request.checkpoint and not any(change.code == "frozen" for change in changes):
-        raise restores_nothing("--checkpoint", model)
+    if request.checkpoint and result.is_whole:
+        raise restores_nothing(model)
     if request.freezes:
         result.findings.extend(left_random(result.index, [end.ref for end in result.outputs]))
     elif not request.graph_only:

@@ -39,7 +39,7 @@ def _read_vocabulary(reader: Place, path: str, key: Type, value: Type) -> tuple[
     builder = Builder()
     table = builder.add("HashTableV2", "table", key_dtype=key, value_dtype=value)
     fill = builder.add(
-        "InitializeTableFromTextFileV2", "fill", [table, builder.constant("path", encode(path), "string")]
+        "InitializeTableFromTextFileV2", "fill", [table, builder.constant(encode(path), "string", name="path")]
     )
     for name, given in reader.node.attr.items():
         if not name.startswith("_"):

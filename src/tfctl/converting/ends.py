@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfctl.converting.options import ConvertRequest
+from tfctl.converting.options import ConvertOptions, NamedTensor
 from tfctl.converting.settings import find_settings, parse_settings
 from tfctl.findings import usage
 from tfctl.graphs.analysis.endpoints import likely_endpoints
@@ -14,7 +14,7 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.names import Names, Side
 from tfctl.graphs.passes.set_values import Setting
-from tfctl.notation import check_new_name, split_assignment
+from tfctl.notation import check_new_name
 from tfctl.process.context import Context
 from tfctl.runtime.graph import CONTROL, Ref
 
@@ -59,12 +59,11 @@ def _default_points(model: Model, signature: Signature | None, outputs: list[Ref
     return [ref for ref in used if index.ops.get(ref.node) != "PlaceholderWithDefault"]
 
 
-def _end(names: Names, text: str, side: Side, keys: dict[Ref, str]) -> End:
-    flag = f"--{side.value}s"
-    if "=" in text and text not in keys.values():
-        name, tensor = split_assignment(text, flag, "TENSOR or NAME=TENSOR")
-        check_new_name(name, flag)
-        return End(names.tensor(tensor.strip(), side.value, side), name, is_named=True)
+def _end(names: Names, given: NamedTensor, side: Side, keys: dict[Ref, str]) -> End:
+    text = given.tensor if given.name is None else f"{given.name}={given.tensor}"  # a key may hold an =
+    if given.name is not None and text not in keys.values():
+        check_new_name(given.name, f"--{side.value}s")
+        return End(names.tensor(given.tensor, side.value, side), given.name, is_named=True)
     if side is Side.OUTPUT and names.model.index.output_types(text) == []:  # such as an initialiser
         return End(Ref(text, CONTROL))
     ref = names.tensor(text, side.value, side)
@@ -89,7 +88,7 @@ def _whole_signatures(ends: Ends, kept: Sequence[str]) -> Ends:
         computed |= index.needed_by(own_outputs, own_inputs)
         inputs, outputs = own_inputs | inputs, outputs | own_outputs
     if absent := [ref for ref in (*inputs, *outputs) if not index.has(ref)]:
-        message = f"a signature of {ends.model.path} names {absent[0]}, which is not in its graph"
+        message = f"a signature of {ends.model.label} names {absent[0]}, which is not in its graph"
         raise usage(message, "Choose a sound one with --signature.", str(absent[0]), "unknown-name")
     given = [End(ref, key) for ref, key in inputs.items() if ref not in ends.settings]
     stay = [end for end in given if end.ref.node in computed or index.ops[end.ref.node] == "PlaceholderWithDefault"]
@@ -103,12 +102,12 @@ def _whole_signatures(ends: Ends, kept: Sequence[str]) -> Ends:
     )
 
 
-def choose_ends(model: Model, request: ConvertRequest, context: Context) -> Ends:
+def choose_ends(model: Model, request: ConvertOptions, context: Context) -> Ends:
     signature = model.signature(request.signature)
     names, keyed = Names(model, signature), signature or NO_SIGNATURE
     input_keys, output_keys = keys_by_tensor(keyed.inputs), keys_by_tensor(keyed.outputs)
-    points = list(dict.fromkeys(_end(names, text, Side.INPUT, input_keys) for text in request.inputs))
-    outputs = list(dict.fromkeys(_end(names, text, Side.OUTPUT, output_keys) for text in request.outputs))
+    points = list(dict.fromkeys(_end(names, each, Side.INPUT, input_keys) for each in request.inputs))
+    outputs = list(dict.fromkeys(_end(names, each, Side.OUTPUT, output_keys) for each in request.outputs))
     init = [names.node(name, "init node") for name in request.init]
     typed = find_settings(names, request.settings)
     names.check()

@@ -2,42 +2,33 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tfctl.converting.avoiding_writes import Wanted, with_advice_on_writes
 from tfctl.converting.ends import End, Ends, choose_ends, is_used
-from tfctl.converting.options import ConvertRequest
-from tfctl.converting.settings import find_settings, parse_settings, refuse_unused_settings, split_setting
-from tfctl.execution.permissions import permit
-from tfctl.execution.state.variables import read_variables
+from tfctl.converting.freezing import fillers_of, flattened, freeze_parts, keep_assets, tidying
+from tfctl.converting.options import ConvertOptions
+from tfctl.converting.parts import Part, inlined_nodes
+from tfctl.converting.settings import find_settings, parse_settings, refuse_unused_settings
 from tfctl.findings import Finding, TfctlError, usage
 from tfctl.graphs.analysis.endpoints import likely_endpoints
-from tfctl.graphs.analysis.resources import set_up_by, table_initializers
 from tfctl.graphs.analysis.shapes import Specs
-from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.model import Model, Signature
 from tfctl.graphs.formats.object_graph import missing_signature
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.names import Names
-from tfctl.graphs.passes.bake_assets import bake_assets, name_tables
-from tfctl.graphs.passes.change import Change, Pass, run_passes
-from tfctl.graphs.passes.freeze import freeze
+from tfctl.graphs.passes.change import Change, run_passes
 from tfctl.graphs.passes.inline import inline, inlined
 from tfctl.graphs.passes.pruning.cut import copy_for_cut, cut, name_outputs, name_stand_ins
-from tfctl.graphs.passes.pruning.drop_unread_writes import drop_unread_writes
-from tfctl.graphs.passes.pruning.inlined_calls import bypass_identities, drop_idle_waits, prune_inlined_calls
+from tfctl.graphs.passes.pruning.inlined_calls import drop_idle_waits, prune_inlined_calls
 from tfctl.graphs.passes.set_values import set_values
 from tfctl.notation import Namer, listing
 from tfctl.process.context import Context
 from tfctl.runtime.graph import CONTROL, Ref
-
-#: What TensorFlow calls the node that it puts before each result of a function.
-_RESULT_IDENTITY = re.compile(r"Identity(_\d+)?")
 
 
 @dataclass(frozen=True)
@@ -55,43 +46,15 @@ class Result:
     signatures: Mapping[str, tuple[list[End], list[End]]] = field(default_factory=dict)
 
 
-def fillers_of(model: Model, needed: set[str]) -> list[Ref]:
-    """What has to run once before the outputs can."""
-    names = [*table_initializers(model.index, needed), *set_up_by(model.index, needed, model.main_op())]
-    return [Ref(name, CONTROL) for name in dict.fromkeys(names)]
-
-
-def flattened(model: Model, outputs: list[Ref], points: list[Ref]) -> Model:
-    needed = model.index.needed_by(outputs, points)
-    return inlined(model, needed | model.index.needed_by(fillers_of(model, needed)), keeps_paired=True)
-
-
 def _expanded_calls(model: Model, kept: GraphIndex) -> list[Change]:
     calls = [name for name in kept.nodes if name in model.original.index.nodes and model.is_glue(name)]
     return [Change("inlined", name, "the call was replaced by the nodes of its function") for name in calls]
 
 
-def leftovers(model: Model) -> tuple[set[str], set[str]]:
-    """The inlined nodes that only hand on a value once the variables are constants, and the calls' stand-ins."""
-
-    def is_leftover(name: str) -> bool:
-        is_result = model.index.ops[name] == "Identity" and _RESULT_IDENTITY.fullmatch(model.origin(name).node)
-        return bool(is_result) or model.is_glue(name) or model.index.ops[name] == "ReadVariableOp"
-
-    removable = {name for name in model.index.nodes if model.is_inner(name) and is_leftover(name)}
-    return removable, {name for name in model.index.with_op({"IdentityN"}) if model.is_glue(name)}
-
-
-def _tidying(model: Model, ends: set[str]) -> Pass:
-    """Takes out what is left of calls, of their results and of their reads of variables, once those are constants."""
-    removable, calls = leftovers(model)
-    return partial(bypass_identities, removable=removable - ends, calls=calls)
-
-
 class _Extraction:
     """The part of a model between some ends."""
 
-    def __init__(self, ends: Ends, request: ConvertRequest, context: Context) -> None:
+    def __init__(self, ends: Ends, request: ConvertOptions, context: Context) -> None:
         self._ends, self._request, self._context = ends, request, context
         self._keeps_inputs = bool(request.inputs) or (request.to_saved_model and not request.outputs)
         # A tensor that is set is first cut like an input, and its placeholder then becomes the constant.
@@ -147,7 +110,7 @@ class _Extraction:
         settings = {self._moved(ref): setting for ref, setting in self._ends.settings.items()}
         changes = set_values(editor, settings=settings, kept=outputs)
         if self._request.flattens and self.model.inlined_from:
-            inline(editor, path=self.model.path, keeps_paired=True)
+            inline(editor, path=self.model.label, keeps_paired=True)
             drop_idle_waits(editor, outputs=outputs, is_inlined=self._is_inlined)
         needed = graph.needed_by(outputs)
         fillers = fillers_of(self.model, needed & self._needed)
@@ -164,31 +127,19 @@ class _Extraction:
             return bool(self._ends.settings) or model.is_inner(name)
         return model.is_inner(name) or model.is_glue(name)
 
-    def _freezing(self) -> list[Pass]:
-        model, outputs = self.model, list(map(self._moved, self._outputs))
-        others = [
-            ref.node
-            for ref in (*(self._moved(end.ref) for end in self._ends.points), *self._initializers, *self._entries)
-        ]
-        clear = partial(permit, context=self._context, keeps_values=True)
-        values = partial(
-            read_variables, model=model, checkpoint=self._request.checkpoint, init=self._ends.init, permit=clear
+    def _freeze(self, editor: Editor) -> list[Change]:
+        parts = [Part.whole(self.model, self._request.checkpoint, self._ends.init)]
+        if not self._request.freezes:
+            return keep_assets(editor, parts)
+        others = [*(self._moved(end.ref) for end in self._ends.points), *self._initializers, *self._entries]
+        return freeze_parts(
+            editor,
+            parts,
+            outputs=list(map(self._moved, self._outputs)),
+            others=[ref.node for ref in others],
+            context=self._context,
+            is_inlined=self._is_inlined if self.model.inlined_from else None,
         )
-        passes: list[Pass] = [partial(drop_unread_writes, outputs=outputs)]
-        if model.inlined_from:
-            passes.append(partial(drop_idle_waits, outputs=outputs, is_inlined=self._is_inlined))
-        passes.append(partial(freeze, outputs=outputs, others=others, read_values=values))
-        if model.inlined_from:
-            passes.append(_tidying(model, {ref.node for ref in outputs}.union(others)))
-        return passes
-
-    def _passes(self) -> list[Pass]:
-        return [
-            partial(bake_assets, paths=assets(self.model)),
-            name_tables,
-            *(self._freezing() if self._request.freezes else ()),
-            partial(name_outputs, names=self._output_names),
-        ]
 
     def _inputs(self, result: GraphIndex) -> list[End]:
         keys = self._ends.input_keys
@@ -210,8 +161,8 @@ class _Extraction:
 
     def explained(self, findings: Sequence[Finding]) -> list[Finding]:
         """A refusal, with what this model offers as a way out."""
-        typed = [text.rpartition("=")[2] for text in (*self._request.inputs, *self._request.outputs)]
-        typed += [split_setting(text)[0] for text in self._request.settings]
+        typed = [each.tensor for each in (*self._request.inputs, *self._request.outputs)]
+        typed += [name for name, _ in self._request.settings]
         given = self._points
         if not self._request.inputs:  # a placeholder that is only cut by default can still be set
             given = [ref for ref in given if self.model.index.ops.get(ref.node) not in traits.PLACEHOLDERS]
@@ -228,7 +179,7 @@ class _Extraction:
         changes = [*calls, *self._changes, *(change for change in cuts if change.node not in constants)]
         if constants:
             changes += self._set_values(editor)
-        changes += run_passes(editor, self._passes())
+        changes += self._freeze(editor) + name_outputs(editor, names=self._output_names)
         init_op = editor.add("NoOp", "init_all_tables", self._initializers) if self._initializers else None
         if model.inlined_from:
             editor.sort()
@@ -250,14 +201,14 @@ class _Extraction:
         )
 
 
-def _keeps_whole_graph(model: Model, request: ConvertRequest) -> bool:
+def _keeps_whole_graph(model: Model, request: ConvertOptions) -> bool:
     if request.to_saved_model or request.inputs or request.outputs or request.signature:
         return False
     has_state = any(scope.with_op(traits.VARIABLES | traits.TABLES) for scope in model.index.scopes)
     return not (request.freeze and (has_state or model.signatures or missing_signature(model)))
 
 
-def _whole_with_settings(model: Model, request: ConvertRequest, context: Context) -> Result:
+def _whole_with_settings(model: Model, request: ConvertOptions, context: Context) -> Result:
     names = Names(model, model.signature())
     typed = find_settings(names, request.settings)
     names.check()
@@ -273,7 +224,7 @@ def _whole_with_settings(model: Model, request: ConvertRequest, context: Context
     return replace(result, inputs=inputs, outputs=outputs, changes=changes + result.changes)
 
 
-def _whole(model: Model, request: ConvertRequest) -> Result:
+def _whole(model: Model, request: ConvertOptions) -> Result:
     likely = likely_endpoints(model)
     inputs, outputs = list(map(End, likely.inputs)), list(map(End, likely.outputs))
     if not request.flattens or not model.index.functions:
@@ -282,8 +233,8 @@ def _whole(model: Model, request: ConvertRequest) -> Result:
     changes, editor = _expanded_calls(flat, flat.index), flat.edit()
     if request.freeze:
         own = [Ref(name, CONTROL) for name in model.index.nodes]
-        inner = {name for name in flat.index.nodes if flat.is_inner(name) or flat.is_glue(name)}
-        tidy = _tidying(flat, ends=set())
+        parts = [Part.whole(flat)]
+        inner, tidy = inlined_nodes(parts), tidying(parts, ends=())
         run_passes(editor, [partial(drop_idle_waits, outputs=own, is_inlined=inner.__contains__), tidy])
         editor.keep_only(flat.index.needed_by(own))
     editor.sort()
@@ -297,7 +248,7 @@ def _with_origin(model: Model, finding: Finding) -> Finding:
     return finding.with_hint([f"In the file, that node is {model.origin(finding.where)}.", *finding.hint_lines])
 
 
-def make_result(model: Model, request: ConvertRequest, context: Context) -> Result:
+def make_result(model: Model, request: ConvertOptions, context: Context) -> Result:
     if _keeps_whole_graph(model, request):
         return _whole_with_settings(model, request, context) if request.settings else _whole(model, request)
     extraction = _Extraction(choose_ends(model, request, context), request, context)

@@ -9,24 +9,15 @@ from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.names import Names, Side
 from tfctl.graphs.passes.set_values import Setting
-from tfctl.notation import split_assignment
+from tfctl.notation import Assignment, Value
 from tfctl.process.context import Context
 from tfctl.runtime.graph import Ref
 
 
-def split_setting(text: str) -> tuple[str, str]:
-    name, value = split_assignment(text, "--set", "NAME=VALUE")
-    return name.strip(), value
-
-
-def value_files(texts: Sequence[str]) -> list[str]:
-    return [value[1:] for _, value in map(split_setting, texts) if value.startswith("@")]
-
-
-def find_settings(names: Names, texts: Sequence[str]) -> dict[Ref, str]:
-    """Each tensor's value as typed. `names.check` reports the wrong names."""
-    typed: dict[Ref, str] = {}
-    for name, value in map(split_setting, texts):
+def find_settings(names: Names, settings: Sequence[Assignment]) -> dict[Ref, Value]:
+    """Each tensor's VALUE. `names.check` reports the wrong names."""
+    typed: dict[Ref, Value] = {}
+    for name, value in settings:
         ref = names.tensor(name, "input", Side.INPUT)
         if ref in typed:
             raise usage(f"--set: '{ref}' is set twice", "Give it one value.", "--set")
@@ -34,14 +25,14 @@ def find_settings(names: Names, texts: Sequence[str]) -> dict[Ref, str]:
     return typed
 
 
-def parse_settings(model: Model, typed: Mapping[Ref, str], context: Context) -> dict[Ref, Setting]:
+def parse_settings(model: Model, typed: Mapping[Ref, Value], context: Context) -> dict[Ref, Setting]:
     if not typed:
         return {}
-    from tfctl.execution.feeds.values import Feeding, parse_feeds
+    from tfctl.execution.feeds.values import Feeding, to_arrays
 
     specs = Specs(model)
-    feeds = {ref: (specs[ref], text) for ref, text in typed.items()}
-    values = parse_feeds(feeds, feeding=Feeding(findings=context.findings))
+    feeds = {ref: (specs[ref], value) for ref, value in typed.items()}
+    values = to_arrays(feeds, feeding=Feeding(findings=context.findings))
     return {ref: Setting(value=value, dtype=specs[ref].dtype) for ref, value in values.items()}
 
 

@@ -62,7 +62,7 @@ def _out_of_memory(problem: TensorFlowError) -> TfctlError:
 
 
 def explain(plan: Plan, problem: TensorFlowError) -> TfctlError:
-    if refusal := stopped_by_guard(problem, plan.model.path):
+    if refusal := stopped_by_guard(problem, plan.model.label):
         return refusal
     if problem.code == Code.RESOURCE_EXHAUSTED:
         return _out_of_memory(problem)

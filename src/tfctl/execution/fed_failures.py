@@ -57,7 +57,7 @@ def blaming_a_written_node(plan: Plan, place: Place, values: Mapping[Ref, Array]
         if not is_doubtful or not _can_run_again(plan, place):
             raise
         apart = replace(plan, editor=Editor.on_copy(plan.editor.graph))
-        inline(apart.editor, path=plan.model.path)  # a call has a config of its own, with the optimisers on
+        inline(apart.editor, path=plan.model.label)  # a call has a config of its own, with the optimisers on
         keep_apart(apart.editor)
         with Runner(apart, place, model_config(place, optimize=False), values) as runner:
             runner.run(values)

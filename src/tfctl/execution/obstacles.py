@@ -90,7 +90,7 @@ def missing_feeds(model: Model, missing: Sequence[Ref], needed: set[str], first_
     hint = ["Add: " + " ".join(feeds)]
     if queues := [ref.node for ref in missing if model.index.ops[ref.node] not in traits.PLACEHOLDERS]:
         hint.insert(0, f"Nothing fills {listing(dict.fromkeys(queues))} here, so it would wait for ever.")
-        hint.append(f"Or run the graph's own input pipeline: {flag('tfctl pipeline', model.path)}")
+        hint.append(f"Or run the graph's own input pipeline: {flag('tfctl pipeline', model.label)}")
     if queues and len(queues) == len(missing):
         message = f"deadlock: nothing fills {listing(dict.fromkeys(queues))}, so it would wait for ever"
         return TfctlError(Exit.STUCK, error("deadlock", message, hint[1:], ", ".join(map(str, missing))))
@@ -112,7 +112,7 @@ def refuse_absent_devices(index: GraphIndex, needed: set[str], place: Place) -> 
 
 def refuse_unknown_attributes(model: Model, running: set[str]) -> None:
     """TensorFlow would ignore one, and so compute something else than the graph's author did."""
-    subject, faults = Subject(model.index, model.path), list[Fault]()
+    subject, faults = Subject(model.index, model.label), list[Fault]()
     for scope, names in model.index.scopes_run_by(running):
         labels = {scope.label(name) for name in scope.nodes if name in names}
         faults += [fault for fault in checks.unknown_attributes(subject, scope) if fault.node in labels]

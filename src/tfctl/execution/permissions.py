@@ -84,7 +84,7 @@ def _may_read_back(write: SideEffect, read: SideEffect) -> bool:
 
 def _refuse_needed_writes(plan: Plan, writes: Sequence[SideEffect], reads: Sequence[SideEffect]) -> None:
     """Without these, the command would not do what was asked, or would give other values."""
-    path, graph = plan.model.path, plan.editor.graph
+    path, graph = plan.model.label, plan.editor.graph
     if stuck := [effect for effect in writes if not can_disarm(effect)]:
         raise _refusal(f"{path} cannot run without what may write to {describe_effects(stuck)}", stuck)
     files = [effect for effect in writes if effect.op not in io_ops.KEEPING_DATASETS | io_ops.DEBUG_TAPS]
@@ -104,23 +104,23 @@ def _protect_inputs(plan: Plan, writes: Sequence[SideEffect], inputs: Sequence[s
     for effect in writes:
         protected = prefixes if effect.op in io_ops.PREFIX_WRITERS else files
         if effect.path and any(same_file(path, effect.path) for path in protected):
-            raise writes_input(plan.model.path, describe_effects([effect]))
+            raise writes_input(plan.model.label, describe_effects([effect]))
     guard_paths(plan.editor, [effect for effect in writes if effect.path is None], [*files, *prefixes])
 
 
 def _refuse_outside_files(plan: Plan, reads: Sequence[SideEffect]) -> None:
     model, restore = plan.model, plan.setup.restore
     if restore and not plan.setup.is_named:
-        folder = os.path.realpath(os.path.dirname(model.path))
+        folder = os.path.realpath(os.path.dirname(model.location))
         for real in map(os.path.realpath, restore.checkpoint.files):
             if not (is_own_file(model, real) or (model.format != "saved_model" and os.path.dirname(real) == folder)):
-                raise reads_outside(model.path, real)
+                raise reads_outside(model.label, real)
     for effect in reads:
         if effect.path is None and not path_inputs(effect):
-            raise reads_outside(model.path, describe_effects([effect]))
+            raise reads_outside(model.label, describe_effects([effect]))
         if effect.path and not is_own_file(model, effect.path):
             link = f", which leads to {os.path.realpath(effect.path)}" if os.path.islink(effect.path) else ""
-            raise reads_outside(model.path, describe_effects([effect]) + link)
+            raise reads_outside(model.label, describe_effects([effect]) + link)
     if reads:  # those that seem sound too: a variable that holds a path can be set in many ways
         guard_paths(plan.editor, reads, own_files_of(model))
 
@@ -133,7 +133,7 @@ def permit(
     `keeps_values` is for a run whose values go into a model or a repro, which people pass on without reading.
     With a `cache_folder`, caches and snapshots keep their files there, whether the graph is trusted or not.
     """
-    index, path = plan.model.index, plan.model.path
+    index, path = plan.model.index, plan.model.label
     uses = index.may_run(plan.needed | plan.setup_nodes, set(deny_ops))
     if denials := denied_ops(index, deny_ops, uses, "Nothing has run. Fetch outputs that do not need it."):
         raise TfctlError(Exit.NO, *denials)

@@ -152,12 +152,12 @@ def make_plan(
 
     setup_nodes = index.ancestors(setup.roots)
     running = [index.nodes[name] for name in sorted(needed | setup_nodes)]
-    check_expansion(index, running, model.path, to_run=True)
-    check_recursion(index, running, model.path)
+    check_expansion(index, running, model.label, to_run=True)
+    check_recursion(index, running, model.label)
     if place:
         obstacles.refuse_unknown_attributes(model, needed | setup_nodes)
-    check_constants(index, needed | setup_nodes, model.path)
-    check_function_tensors(index, needed | setup_nodes, model.path)
+    check_constants(index, needed | setup_nodes, model.label)
+    check_function_tensors(index, needed | setup_nodes, model.label)
     # A fed tensor that the setup needs as it is, such as a variable, stays; TensorFlow overrides it for the one run.
     points = {ref: spec for ref, spec in feeds.items() if ref.node not in setup_nodes}
     kept = [*fetches, *(ref for ref in feeds if ref not in points), *(Ref(name, CONTROL) for name in setup.roots)]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tfctl.execution.options import ModelOptions
 from tfctl.execution.plan import Plan, make_plan
 from tfctl.graphs.analysis.endpoints import require_signature
 from tfctl.graphs.analysis.shapes import Specs
@@ -13,26 +13,16 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.names import Names, Side
 from tfctl.graphs.passes.inline import inlined
 from tfctl.graphs.passes.pruning.inlined_calls import prune_inlined_calls
+from tfctl.notation import Value
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
 
 
 @dataclass(frozen=True)
-class ModelRequest:
-    """As typed."""
-
-    feeds: Sequence[tuple[str, str]] = ()
-    fetches: Sequence[str] = ()
-    init: Sequence[str] = ()
-    signature: str | None = None
-    checkpoint: str | None = None
-
-
-@dataclass(frozen=True)
 class Resolved:
     model: Model
-    #: Each fed tensor, and its VALUE as typed.
-    feeds: dict[Ref, tuple[TensorSpec, str]]
+    #: Each fed tensor, and its VALUE.
+    feeds: dict[Ref, tuple[TensorSpec, Value]]
     #: Each fetch, and its key in the signature.
     fetches: list[tuple[Ref, str | None]]
     init: list[str]
@@ -58,7 +48,7 @@ def _makes_variable_in_function(model: Model, needed: set[str]) -> bool:
     return any(scope.function for scope, _ in model.index.run_by(needed, traits.VARIABLES))
 
 
-def resolve(model: Model, request: ModelRequest, *, inline: bool = False, takes_nodes: bool = False) -> Resolved:
+def resolve(model: Model, request: ModelOptions, *, inline: bool = False, takes_nodes: bool = False) -> Resolved:
     """The result's model has calls inlined if a name needs that, or if `inline` asks for it."""
     signature = model.signature(request.signature)
     if not request.fetches:
@@ -78,7 +68,7 @@ def resolve(model: Model, request: ModelRequest, *, inline: bool = False, takes_
     if inline or (request.checkpoint and _makes_variable_in_function(model, needed)):
         model = inlined(model, needed)
     specs = Specs(model)
-    feeds = {ref: (specs[ref], text) for ref, text in fed.items()}
+    feeds = {ref: (specs[ref], value) for ref, value in fed.items()}
     if any(model.is_inner(ref.node) for ref in given):
         prune_inlined_calls(model, wanted, given)
     return Resolved(model=model, feeds=feeds, fetches=fetches, init=init, checkpoint=request.checkpoint)

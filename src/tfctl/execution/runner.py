@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import TracebackType
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from tfctl.buffers.observing.explanation import explain_standstill
 from tfctl.buffers.observing.probes import Probe, Probes, add_probes
@@ -26,7 +26,7 @@ from tfctl.notation import compatible, listing, show_shape
 from tfctl.runtime import activity, protos, settings
 from tfctl.runtime.capi import TensorFlowError, encode
 from tfctl.runtime.devices import Place
-from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, Ref
+from tfctl.runtime.graph import CONTROL, Graph, ImporterOptions, Ref
 from tfctl.runtime.session import Call, Session, disable_optimizers
 from tfctl.runtime.tensors import Tensor
 
@@ -58,9 +58,9 @@ def model_config(place: Place, *, private: bool = True, optimize: bool = True) -
 
 def import_plan(plan: Plan, device: str, host: Host | None = None) -> tuple[Graph, list[str]]:
     """The graph, with `device` for the nodes that name none, and the names of the fetches in it."""
-    index, path = plan.editor.graph, plan.model.path
+    index, path = plan.editor.graph, plan.model.label
     if host is None:
-        graph, _ = import_or_explain(Subject(index, path), path, ImportOptions(default_device=device))
+        graph, _ = import_or_explain(Subject(index, path), path, ImporterOptions(default_device=device))
         return graph, [str(ref) for ref in plan.fetches]
     input_map = {plan.feeds[ref]: source for ref, source in host.sources.items()}
     subject = Subject(index, path, mapped={ref: index.type_of(ref) for ref in input_map})
@@ -70,7 +70,7 @@ def import_plan(plan: Plan, device: str, host: Host | None = None) -> tuple[Grap
         for ref, source in input_map.items()
         if index.ops[ref.node] in traits.INPUTS
     }
-    options = ImportOptions(host.scope, input_map | waits, plan.fetches, default_device=device)
+    options = ImporterOptions(host.scope, input_map | waits, plan.fetches, default_device=device)
     try:
         graph, results = import_or_explain(subject, path, options, destination=lambda: Graph(host.graph_def))
     except TfctlError as failure:
@@ -94,8 +94,21 @@ def _with_probes(plan: Plan) -> tuple[Plan, Probes]:
     editor = Editor.on_copy(plan.editor.graph)
     graph = editor.graph
     calls = {name for name in calls_in(graph, graph) if graph.ops_needed_by([name]) & traits.BLOCKING}
-    inline(editor, path=plan.model.path, only=calls)
+    inline(editor, path=plan.model.label, only=calls)
     return replace(plan, editor=editor), add_probes(editor)
+
+
+class Runnable(Protocol):
+    """What runs a model, whatever its format."""
+
+    @property
+    def inputs(self) -> Sequence[Ref]: ...
+
+    @property
+    def outputs(self) -> Sequence[Ref]: ...
+
+    def run(self, values: Mapping[Ref, Array]) -> list[Array]:
+        """An array for each of the outputs."""
 
 
 class Runner:
@@ -117,6 +130,7 @@ class Runner:
         threads: int = 1,
     ) -> None:
         """`threads` is how many will run it at once."""
+        self.inputs, self.outputs = list(plan.feeds), [ref for ref in plan.fetches if ref.index != CONTROL]
         self._place, self._values, self._host = place, values or {}, host
         self._config = model_config(place) if config is None else config
         if scaling.has_wide_node(plan):
@@ -139,7 +153,7 @@ class Runner:
             settings.spare_gpu_threads(held)
 
     def __enter__(self) -> Runner:
-        activity.announce(f"setting up {self._plan.model.path}")
+        activity.announce(f"setting up {self._plan.model.label}")
         graph, self.fetches = import_plan(self._plan, self._place.device, self._host)
         imported = zip(self._plan.fetches, map(Ref.parse, self.fetches), strict=True)
         self._shapes = [(ref, graph.shape(inside)) for ref, inside in imported if ref.index != CONTROL]
@@ -251,4 +265,6 @@ class Runner:
 
     def run(self, values: Mapping[Ref, Array] | None = None) -> list[Array]:
         step = self.step(self._plan.fetches, values or {}, protos.RunOptions(report_tensor_allocations_upon_oom=True))
-        return self.watch(lambda: step.call(*step.inputs), self.doing, step.probes)
+        arrays = self.watch(lambda: step.call(*step.inputs), self.doing, step.probes)
+        self.check_shapes(arrays)
+        return arrays

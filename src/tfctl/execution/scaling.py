@@ -41,7 +41,7 @@ def with_few_functions(plan: Plan) -> Plan:
     if len(graph.functions_called_by(calls)) < MANY_FUNCTIONS:
         return plan
     editor = Editor.on_copy(graph)
-    inline(editor, path=plan.model.path, only=calls, keeps_paired=True)
+    inline(editor, path=plan.model.label, only=calls, keeps_paired=True)
     return replace(plan, editor=editor)
 
 

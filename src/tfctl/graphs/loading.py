@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tfctl.flags import LOADING, option, switch
 from tfctl.process.context import Context
 
 if TYPE_CHECKING:
     from tfctl.graphs.formats.model import Model
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LoadOptions:
-    tags: str | None = None
-    clear_devices: bool = False
-    op_libraries: Sequence[str] = ()
+    clear_devices: bool = switch("--clear-devices", "Ignore the devices that the graph assigns to its nodes.", LOADING)
+    op_libraries: Sequence[str] = option("--op-library", "FILE", "Load custom ops from a shared library.", LOADING, ())
+    tags: str | None = option("--tags", "A,B", "Choose one of a SavedModel's graphs. Default: serve.", LOADING)
 
 
 def _load(path: str, options: LoadOptions, context: Context) -> Model:
@@ -31,7 +32,7 @@ def _load(path: str, options: LoadOptions, context: Context) -> Model:
         clear_devices(model.edit())
     for library in options.op_libraries:
         registry.load_op_library(library)
-    check_counts(model.index, model.path)
+    check_counts(model.index, model.label)
     context.files.reads([*model.files, *options.op_libraries])
     context.findings += model.findings
     return model

@@ -18,7 +18,7 @@ from tfctl.graphs.ir.attributes import mentioned_functions
 from tfctl.graphs.ir.index import Scope
 from tfctl.graphs.ir.walk import walk
 from tfctl.graphs.passes.inline import inlined
-from tfctl.notation import count, listing, nearest
+from tfctl.notation import Assignment, Value, count, listing, nearest
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
 
@@ -270,7 +270,7 @@ class Names:
         """Why `name` is wrong. `ref` is what `find` gave for it."""
         if ref is None or ref.node not in self.model.index.nodes:
             hint = self._advice(Ref.parse(name).node, side)
-            return error("unknown-name", f"{role} '{name}' is not in {self.model.path}", hint, name)
+            return error("unknown-name", f"{role} '{name}' is not in {self.model.label}", hint, name)
         outputs = len(self.model.index.outputs(ref.node))
         message = f"{role} '{name}' does not exist: {ref.node} has {count(outputs, 'output')}"
         hint = f"The last is {ref.node}:{outputs - 1}." if outputs else "It can only be named as a node."
@@ -303,14 +303,14 @@ class Names:
         found = self.find(str(Ref(Ref.parse(name).node, CONTROL)), role, Side.OUTPUT)
         return self._checked(name, found, role, Side.OUTPUT).node
 
-    def feeds(self, typed: Sequence[tuple[str, str]]) -> dict[Ref, str]:
-        """Each --feed's tensor, and its VALUE as typed."""
-        fed: dict[Ref, str] = {}
-        for name, text in typed:
+    def feeds(self, typed: Sequence[Assignment]) -> dict[Ref, Value]:
+        """Each --feed's tensor, and its VALUE."""
+        fed: dict[Ref, Value] = {}
+        for name, value in typed:
             ref = self.tensor(name, "feed", Side.INPUT)
             if ref in fed and not self._wrong:
                 raise usage(f"{ref} is fed twice", "", "--feed")
-            fed[ref] = text
+            fed[ref] = value
         return fed
 
     def default_outputs(self) -> list[tuple[Ref, str | None]]:

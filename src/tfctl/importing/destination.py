@@ -13,11 +13,11 @@ from tfctl.graphs.analysis.checking.faults import MOST_SUGGESTIONS, Subject
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.names import Names, Side
 from tfctl.importing.naming import Named
-from tfctl.importing.options import ImportRequest
+from tfctl.importing.options import ImportOptions
 from tfctl.notation import Namer, check_new_name, did_you_mean, flag
 from tfctl.runtime import dtypes, protos
 from tfctl.runtime.builder import Builder
-from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, Ref, TensorSpec
+from tfctl.runtime.graph import CONTROL, Graph, ImporterOptions, Ref, TensorSpec
 
 _LIKE_A_VALUE = re.compile(r"true|false|ones|zeros|random|(\d+\.?\d*|\.\d+)(e-?\d+)?", re.IGNORECASE)
 _CASTABLE = re.compile(r"bool|(u?int|b?float|complex)\d+")
@@ -38,10 +38,10 @@ def _setting_hint(name: str, value: str, spec: TensorSpec) -> str:
 
 
 class Destination:
-    def __init__(self, named: Named, request: ImportRequest, specs: Specs) -> None:
+    def __init__(self, named: Named, request: ImportOptions, specs: Specs) -> None:
         model, base = named.model, named.base
         self._model, self._base, self._specs, self._builder = model, base, specs, Builder()
-        self._base_signature = base.signature(request.into_signature) if base else None
+        self._base_signature = base.signature(request.base.signature) if base else None
         self.input_map = {key: target for key, target in named.input_map.items() if isinstance(target, Ref)}
         self.control_deps = [name.removeprefix("^") for name in request.control_deps]
         self.names = set(base.index.nodes) if base else set()
@@ -58,7 +58,7 @@ class Destination:
                 self.input_map[key] = Ref(self._add_constant(target), 0)
         self._base_data = base.serialized() if base else b""
         if base:
-            import_or_explain(Subject(base.index, base.path), base.path, data=self._base_data)
+            import_or_explain(Subject(base.index, base.label), base.label, data=self._base_data)
         self.graph = self.fresh()
         if request.cast:
             self._add_casts(request.prefix)
@@ -105,7 +105,7 @@ class Destination:
         array, stem = load_npy(path), os.path.splitext(os.path.basename(path))[0]
         wanted = re.sub(r"\W", "_", stem, flags=re.ASCII).lstrip("_") or "constant"
         name = Namer(self.names.union(self._model.index.nodes)).claim(wanted, suffix="_const")
-        self.names.add(self._builder.constant(name, array, dtypes.from_numpy(array.dtype)))
+        self.names.add(self._builder.constant(array, dtypes.from_numpy(array.dtype), name=name))
         return name
 
     def _add_casts(self, prefix: str) -> None:
@@ -119,7 +119,9 @@ class Destination:
             if given != wanted and can_cast(given, wanted):
                 if (target, wanted) not in casts:
                     name = namer.claim(f"{target.node}_as_{wanted}")
-                    casts[target, wanted] = self._casts.cast(name, str(target).removesuffix(":0"), given, wanted)
+                    casts[target, wanted] = self._casts.cast(
+                        str(target).removesuffix(":0"), wanted, source=given, name=name
+                    )
                 self.input_map[key] = Ref(casts[target, wanted], 0)
         self.names.update(casts.values())
         self._import_casts(self.graph)
@@ -127,7 +129,7 @@ class Destination:
     def _import_casts(self, graph: Graph) -> None:
         if casts := self._casts.graph_def.node:
             sources = {ref: ref for ref in (Ref.parse(node.input[0]) for node in casts)}
-            graph.import_graph_def(self._casts.graph_def.SerializeToString(), ImportOptions(input_map=sources))
+            graph.import_graph_def(self._casts.graph_def.SerializeToString(), ImporterOptions(input_map=sources))
 
     def nodes(self) -> dict[str, protos.NodeDef]:
         """Each as it was written, before TensorFlow saw it."""

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tfctl.converting.left_behind import refuse_leaving_weights
-from tfctl.converting.settings import value_files
+from tfctl.converting.parts import Part, refuse_leaving_weights
 from tfctl.files.outputs import FileOutput
 from tfctl.files.staged_outputs import FolderOutput
 from tfctl.findings import Exit, Finding, TfctlError, error, has_error, note, usage, warning
@@ -29,12 +28,12 @@ from tfctl.graphs.passes.pruning.cut import cut
 from tfctl.graphs.passes.pruning.drop_shape_notes import drop_shape_notes
 from tfctl.importing.destination import Destination, can_cast
 from tfctl.importing.naming import Named, find_names
-from tfctl.importing.options import ImportRequest
-from tfctl.importing.parts import Part, prune_joined_calls, restore_nodes, restore_producer, set_apart
+from tfctl.importing.options import ImportOptions
+from tfctl.importing.parts import prune_joined_calls, restore_nodes, restore_producer, set_apart
 from tfctl.notation import Shape, compatible, count, flag, listing
 from tfctl.process.context import Context
 from tfctl.runtime import constants, dtypes
-from tfctl.runtime.graph import CONTROL, Graph, ImportOptions, ImportResults, Ref, TensorSpec
+from tfctl.runtime.graph import CONTROL, Graph, ImporterOptions, ImportResults, Ref, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def _differs_in_batch_only(old: Shape, new: Shape) -> bool:
 
 
 class _Import:
-    def __init__(self, named: Named, request: ImportRequest) -> None:
+    def __init__(self, named: Named, request: ImportOptions) -> None:
         self._named, self._request = named, request
         self._model, self._index, self._specs = named.model, named.model.index, Specs(named.model)
         self._destination = destination = Destination(named, request, self._specs)
@@ -120,7 +119,7 @@ class _Import:
 
     @cached_property
     def _names(self) -> Names:
-        return Names(self._model.original, self._model.signature(self._request.signature))
+        return Names(self._model.original, self._model.signature(self._request.own.signature))
 
     def _name_clashes(self) -> Iterator[Finding]:
         """TensorFlow refuses a clash only when there is no prefix. Under one it leaves two nodes with the same name."""
@@ -179,7 +178,7 @@ class _Import:
 
     def attempt(self) -> Attempt:
         request, destination = self._request, self._destination
-        options = ImportOptions(
+        options = ImporterOptions(
             prefix=request.prefix,
             input_map=self._input_map,
             return_tensors=[ref for _, ref in self._tensors],
@@ -189,7 +188,7 @@ class _Import:
             uniquify_names=request.uniquify_names,
             uniquify_prefix=request.uniquify_prefix,
             default_device=request.default_device,
-            validate_colocation=request.validate_colocation,
+            validate_colocation=not request.ignores_colocation,
         )
         mapped = {}
         for key, target in self._input_map.items():
@@ -197,9 +196,9 @@ class _Import:
         asked = [*options.return_tensors, *(Ref(name, CONTROL) for name in self._nodes)]
         subject = Subject(
             index=self._index,
-            path=self._model.path,
+            path=self._model.label,
             mapped=mapped,
-            validate_colocation=request.validate_colocation,
+            validate_colocation=not request.ignores_colocation,
             outputs=lambda: asked or self._endpoints.outputs,
             init=self._model.main_op(),
         )
@@ -221,7 +220,7 @@ class _Import:
         return inputs[0] if inputs and key.index != CONTROL else None
 
     def _missing_key(self, key: Ref) -> Finding:
-        message = f"input-map key '{key}' is not in {self._model.path}"
+        message = f"input-map key '{key}' is not in {self._model.label}"
         if key.node in self._index.nodes:
             outputs = count(len(self._index.outputs(key.node)), "output")
             message = f"input-map key '{key}' does not exist: {key.node} has {outputs}"
@@ -285,7 +284,7 @@ class _Import:
             kept = [*results.tensors, *(Ref(name, CONTROL) for name in asked)]
             prune_joined_calls(editor, self.parts(results), kept)
             cut(editor, stand_ins={}, outputs=kept)
-        if not request.validate_colocation:
+        if request.ignores_colocation:
             mend_colocation(editor)
         return editor
 
@@ -295,20 +294,18 @@ class _Import:
         graph_part = Part(
             model=model,
             new_names=dict(zip(self._index.nodes, results.nodes[len(self._nodes) :], strict=True)),
-            signature=model.signature(request.signature),
-            checkpoint=request.checkpoint,
+            signature=model.signature(request.own.signature),
+            checkpoint=request.own.checkpoint,
             init=self._named.init,
-            flag_start="--",
         )
         if base is None:
             return [graph_part]
         base_part = Part(
             model=base,
             new_names={name: name for name in base.index.nodes},
-            signature=base.signature(request.into_signature),
-            checkpoint=request.into_checkpoint,
+            signature=base.signature(request.base.signature),
+            checkpoint=request.base.checkpoint,
             init=self._named.base_init,
-            flag_start="--into-",
         )
         return [base_part, graph_part]
 
@@ -332,7 +329,7 @@ class _Import:
                 context=context,
             )
         except TfctlError as failure:
-            raise with_advice(failure, self._named, self._request, parts) from None
+            raise with_advice(failure, self._named, self._request) from None
         return write_result(result, [part.model for part in parts], output, context).findings
 
 
@@ -341,18 +338,18 @@ def _return_tensor(requested: str, ref: Ref, graph: Graph) -> ReturnTensor:
     return ReturnTensor(requested=requested, name=str(ref), node=ref.node, index=ref.index, dtype=dtype, shape=shape)
 
 
-def _load(request: ImportRequest, context: Context) -> tuple[Model, Model | None]:
-    context.files.reads(target for target in request.input_map.values() if isinstance(target, str))
-    context.files.reads(value_files([*request.settings, *request.into_settings]))
+def _load(request: ImportOptions, context: Context) -> tuple[Model, Model | None]:
+    context.files.reads(each.file for each in request.input_map if each.file is not None)
     if request.into is None:
-        return load_model(request.graph, request.loading, context, request.checkpoint), None
+        return load_model(request.graph, request.loading, context, request.own.checkpoint), None
     model, base = load_models([request.graph, request.into], request.loading, context)
-    expect_checkpoint(request.checkpoint, context)
-    expect_checkpoint(request.into_checkpoint, context)
+    base.flag_prefix = "--into-"
+    expect_checkpoint(request.own.checkpoint, context)
+    expect_checkpoint(request.base.checkpoint, context)
     return model, base
 
 
-def import_graph(request: ImportRequest, context: Context) -> ImportReport:
+def import_graph(request: ImportOptions, context: Context) -> ImportReport:
     model, base = _load(request, context)
     context.findings += [finding for each in (base, model) if each for finding in incomplete_parts(each)]
     output = None

@@ -5,31 +5,22 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from tfctl.converting.avoiding_writes import Wanted, with_advice_on_writes
 from tfctl.converting.ends import End, is_used
-from tfctl.converting.extraction import Result, fillers_of, flattened, leftovers
-from tfctl.execution.permissions import permit
-from tfctl.execution.state.setup import restores_nothing
-from tfctl.execution.state.variables import read_variables
-from tfctl.files.npy import Array
-from tfctl.findings import Finding, TfctlError
+from tfctl.converting.extraction import Result
+from tfctl.converting.freezing import fillers_of, flattened, freeze_parts
+from tfctl.converting.parts import Part
+from tfctl.findings import TfctlError
 from tfctl.graphs.analysis.random_ops import left_random
-from tfctl.graphs.formats.companions import assets
 from tfctl.graphs.formats.model import NO_SIGNATURE, Model, Signature, keys_by_tensor
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
-from tfctl.graphs.passes.bake_assets import bake_assets, name_tables
-from tfctl.graphs.passes.change import Pass, run_passes
-from tfctl.graphs.passes.freeze import freeze
 from tfctl.graphs.passes.pruning.cut import cut, name_stand_ins
-from tfctl.graphs.passes.pruning.drop_unread_writes import drop_unread_writes
-from tfctl.graphs.passes.pruning.inlined_calls import bypass_identities, drop_idle_waits
 from tfctl.importing.naming import Named
-from tfctl.importing.options import ImportRequest
-from tfctl.importing.parts import Part, inlined_nodes, prune_joined_calls
+from tfctl.importing.options import ImportOptions
+from tfctl.importing.parts import prune_joined_calls
 from tfctl.process.context import Context
 from tfctl.runtime.graph import CONTROL, Ref, TensorSpec
 
@@ -38,7 +29,7 @@ def _flat(model: Model, outputs: Sequence[Ref], fed: list[Ref]) -> Model:
     return flattened(model, [ref for ref in outputs if model.index.has(ref)], fed)
 
 
-def _outputs(named: Named, request: ImportRequest) -> tuple[list[Ref], list[Ref]]:
+def _outputs(named: Named, request: ImportOptions) -> tuple[list[Ref], list[Ref]]:
     """What is wanted of the graph, and of the base."""
     results = [*(ref for _, ref in named.tensors), *(Ref(name, CONTROL) for _, name in named.nodes)]
     results += [ref for name in named.signatures for ref in keys_by_tensor(named.model.signatures[name].outputs)]
@@ -46,48 +37,22 @@ def _outputs(named: Named, request: ImportRequest) -> tuple[list[Ref], list[Ref]
     return results, targets + [Ref(name.removeprefix("^"), CONTROL) for name in request.control_deps]
 
 
-def with_calls_inlined(named: Named, request: ImportRequest) -> Named:
+def with_calls_inlined(named: Named, request: ImportOptions) -> Named:
     """This comes before the import, so that the importer names the inner nodes too."""
     results, targets = _outputs(named, request)
     base = _flat(named.base, targets, []) if named.base else None
     return replace(named, model=_flat(named.model, results, list(named.input_map)), base=base)
 
 
-def _in_own_words(finding: Finding, part: Part) -> Finding:
-    """Advice on restoring is written for commands that take one model."""
-    flags = re.compile(r"(?<!\S)--(checkpoint|init)\b")
-    return finding.with_hint([flags.sub(part.flag(r"\1"), line) for line in finding.hint_lines])
-
-
-def with_advice(failure: TfctlError, named: Named, request: ImportRequest, parts: Sequence[Part]) -> TfctlError:
+def with_advice(failure: TfctlError, named: Named, request: ImportOptions) -> TfctlError:
     """A refusal to freeze a write, with what each side offers as a way out."""
-    targets = [str(target) for target in request.input_map.values() if isinstance(target, Ref)]
-    own = [*map(str, request.input_map), *(text for text, _ in request.return_tensors), *request.return_nodes]
+    targets = [each.target for each in request.input_map if each.target]
+    own = [*(each.source for each in request.input_map), *request.return_tensors, *request.return_nodes]
     of_graph, of_base = _outputs(named, request)
     uses = [Wanted(model=named.model, outputs=of_graph, given=list(named.input_map), typed=own)]
     if named.base:
-        uses.append(Wanted(model=named.base, outputs=of_base, typed=targets, flag_start=parts[0].flag_start))
+        uses.append(Wanted(model=named.base, outputs=of_base, typed=targets))
     return TfctlError(failure.status, *with_advice_on_writes(failure.findings, uses))
-
-
-def _read_part(part: Part, types: Mapping[str, str], context: Context) -> list[Array]:
-    clear, earlier = partial(permit, context=context, keeps_values=True), len(context.findings)
-    try:
-        return read_variables(types, model=part.model, checkpoint=part.checkpoint, init=part.init, permit=clear)
-    except TfctlError as failure:
-        raise TfctlError(failure.status, *(_in_own_words(each, part) for each in failure.findings)) from None
-    finally:
-        context.findings[earlier:] = [_in_own_words(each, part) for each in context.findings[earlier:]]
-
-
-def _read_values(types: Mapping[str, str], *, parts: Sequence[Part], context: Context) -> list[Array]:
-    """Each part is restored alone, so the two may have variables and checkpoint keys of the same names."""
-    values: dict[str, Array] = {}
-    for part in parts:
-        if own := part.own(types):
-            read = _read_part(part, {old: types[new] for old, new in own.items()}, context)
-            values.update(zip(own.values(), read, strict=True))
-    return [values[name] for name in types]
 
 
 def _signature_inputs(parts: Sequence[Part]) -> Iterator[tuple[Ref, str, TensorSpec]]:
@@ -119,25 +84,6 @@ def _initializers(index: GraphIndex, parts: Sequence[Part], outputs: list[Ref], 
         needed = index.needed_by([*outputs, *found], points)
         found += [new for ref in fillers_of(part.model, set(part.own(needed))) if index.has(new := part.moved(ref))]
     return found
-
-
-def _passes(parts: Sequence[Part], outputs: list[Ref], others: list[str], context: Context) -> list[Pass]:
-    paths, removable, calls = dict[str, str](), set[str](), set[str]()
-    for part in parts:
-        model, new_names = part.model, part.new_names
-        paths |= {new_names[name]: path for name, path in assets(model).items()}
-        own_removable, own_calls = leftovers(model)
-        removable |= {new_names[name] for name in own_removable}
-        calls |= {new_names[name] for name in own_calls}
-    values = partial(_read_values, parts=parts, context=context)
-    return [
-        partial(bake_assets, paths=paths),
-        name_tables,
-        partial(drop_unread_writes, outputs=outputs),
-        partial(drop_idle_waits, outputs=outputs, is_inlined=inlined_nodes(parts).__contains__),
-        partial(freeze, outputs=outputs, others=others, read_values=values),
-        partial(bypass_identities, removable=removable - {ref.node for ref in outputs} - set(others), calls=calls),
-    ]
 
 
 def _inputs(index: GraphIndex, parts: Sequence[Part], moved: Mapping[Ref, Ref]) -> list[End]:
@@ -190,11 +136,7 @@ def frozen(
     moved = {ref: Ref.parse(spec.name) for ref, spec in stand_ins.items()}
     ends = [replace(end, ref=moved.get(end.ref, end.ref)) for end in ends]
     others = [ref.node for ref in (*initializers, *entries)]
-    changes = run_passes(editor, _passes(parts, [end.ref for end in ends], others, context))
-    frozen_nodes = {change.node for change in changes if change.code == "frozen"}
-    for part in parts:
-        if part.checkpoint and not part.own(frozen_nodes):
-            raise restores_nothing(part.flag("checkpoint"), part.model)
+    changes = freeze_parts(editor, parts, outputs=[end.ref for end in ends], others=others, context=context)
     init_op = editor.add("NoOp", "init_all_tables", initializers) if initializers else None
     editor.sort()
     return Result(

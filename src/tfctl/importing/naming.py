@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tfctl.converting.settings import find_settings, parse_settings, refuse_unused_settings, split_setting
+from tfctl.converting.settings import find_settings, parse_settings, refuse_unused_settings
 from tfctl.findings import Finding, error, usage
 from tfctl.graphs.analysis.checking.faults import convert_command
 from tfctl.graphs.formats.model import Model, keys_by_tensor
 from tfctl.graphs.names import Names, Side
 from tfctl.graphs.passes.set_values import set_values
-from tfctl.importing.options import ImportRequest
+from tfctl.importing.options import ImportOptions
+from tfctl.notation import Assignment, Value
 from tfctl.process.context import Context
 from tfctl.runtime.graph import CONTROL, Ref
 
@@ -47,17 +48,16 @@ def _in_map(names: Names, typed: str, role: str, side: Side) -> Ref | Finding:
 
 
 def _input_map(
-    names: Names, base_names: Names | None, request: ImportRequest
+    names: Names, base_names: Names | None, request: ImportOptions
 ) -> tuple[dict[Ref, Ref | str], dict[Ref, str], list[Finding]]:
     """The mappings whose names are right, each of their keys as it was typed, and what is wrong with the others."""
     declared = {spec.name for spec in request.placeholders}
     input_map, requested, wrong = dict[Ref, Ref | str](), dict[Ref, str](), list[Finding]()
-    for parsed, typed_target in request.input_map.items():
-        typed = request.typed[Side.INPUT, parsed]
+    for typed, typed_target, file in request.input_map:
         key = _in_map(names, typed, "input-map key", Side.INPUT)
-        target: Ref | str | Finding = typed_target
+        target: Ref | str | Finding = Ref.parse(typed_target) if file is None else file
         if base_names and isinstance(target, Ref) and target.node not in declared:
-            target = _in_map(base_names, request.typed[Side.OUTPUT, target], "input-map target", Side.OUTPUT)
+            target = _in_map(base_names, typed_target, "input-map target", Side.OUTPUT)
         if isinstance(key, Finding) or isinstance(target, Finding):
             wrong += [each for each in (key, target) if isinstance(each, Finding)]
         elif key in input_map:
@@ -72,8 +72,8 @@ def _out_of_a_programs_reach(model: Model, typed: Iterable[tuple[str, Ref]]) -> 
     findings = []
     for text, ref in typed:
         if model.is_inner(ref.node):
-            message = f"'{text}' is inside a function of {model.path}, where a program's import cannot reach it"
-            command = f"{convert_command(model.path)} --inline -o flat.pb"
+            message = f"'{text}' is inside a function of {model.label}, where a program's import cannot reach it"
+            command = f"{convert_command(model.label)} --inline -o flat.pb"
             hint = [f"Write a flat graph, in which it is called {ref.node}:", command]
             findings.append(error("unknown-name", message, hint, text))
     return findings
@@ -84,19 +84,21 @@ def _used(names: Names, refs: list[Ref]) -> Model:
     return names.model if any(names.model.is_inner(ref.node) for ref in refs) else names.model.original
 
 
-def _settings(names: Names, base_names: Names | None, request: ImportRequest) -> tuple[dict[Ref, str], dict[Ref, str]]:
+def _settings(
+    names: Names, base_names: Names | None, request: ImportOptions
+) -> tuple[dict[Ref, Value], dict[Ref, Value]]:
     """Those of the graph, and those of the base, which also gets the names of --set that only it has."""
 
-    def has(side: Names, text: str) -> bool:
-        return side.find(split_setting(text)[0], "input", Side.INPUT) is not None
+    def has(side: Names, setting: Assignment) -> bool:
+        return side.find(setting.name, "input", Side.INPUT) is not None
 
-    texts = request.settings
-    of_base = [text for text in texts if base_names and not has(names, text) and has(base_names, text)]
-    own = find_settings(names, [text for text in texts if text not in of_base])
+    settings = request.own.settings
+    of_base = [each for each in settings if base_names and not has(names, each) and has(base_names, each)]
+    own = find_settings(names, [each for each in settings if each not in of_base])
     names.check()
     if base_names is None:
         return own, {}
-    others = find_settings(base_names, [*of_base, *request.into_settings])
+    others = find_settings(base_names, [*of_base, *request.base.settings])
     base_names.check()
     return own, others
 
@@ -111,7 +113,9 @@ def _drop_idle_notes(model: Model, kept: list[Ref]) -> None:
             del nodes[name].attr["_output_shapes"]
 
 
-def _prepare(model: Model, settings: dict[Ref, str], kept: list[Ref], request: ImportRequest, context: Context) -> None:
+def _prepare(
+    model: Model, settings: dict[Ref, Value], kept: list[Ref], request: ImportOptions, context: Context
+) -> None:
     """What is done to each side before the import. `kept` is what the request names in it."""
     saves_a_part = request.freezes or (request.prune and request.output is not None)
     if settings:
@@ -122,9 +126,9 @@ def _prepare(model: Model, settings: dict[Ref, str], kept: list[Ref], request: I
         _drop_idle_notes(model, kept)
 
 
-def find_names(model: Model, base: Model | None, request: ImportRequest, context: Context) -> Named:
-    names = Names(model, model.signature(request.signature))
-    base_names = Names(base, base.signature(request.into_signature)) if base else None
+def find_names(model: Model, base: Model | None, request: ImportOptions, context: Context) -> Named:
+    names = Names(model, model.signature(request.own.signature))
+    base_names = Names(base, base.signature(request.base.signature)) if base else None
     input_map, requested, wrong = _input_map(names, base_names, request)
 
     def returned(text: str, ref: Ref, role: str) -> list[Ref]:
@@ -135,10 +139,14 @@ def find_names(model: Model, base: Model | None, request: ImportRequest, context
         wrong.append(found if isinstance(found, Finding) else names.explain(text, found, role, Side.OUTPUT))
         return []
 
-    tensors = [(text, found) for text, ref in request.return_tensors for found in returned(text, ref, "return tensor")]
+    tensors = [
+        (text, found)
+        for text in request.return_tensors
+        for found in returned(text, Ref.parse(text.strip()), "return tensor")
+    ]
     nodes = [(text, ref) for text in request.return_nodes for ref in returned(text, Ref(text, CONTROL), "return node")]
     keeps_all = request.to_saved_model and not (
-        base or request.return_tensors or request.return_nodes or request.signature
+        base or request.return_tensors or request.return_nodes or request.own.signature
     )
     wants_defaults = (
         request.freezes and not request.return_tensors and (request.to_saved_model or not request.return_nodes)
@@ -155,8 +163,8 @@ def find_names(model: Model, base: Model | None, request: ImportRequest, context
         if base_names:
             targets = [(str(target), target) for target in input_map.values() if isinstance(target, Ref)]
             wrong += _out_of_a_programs_reach(base_names.model, targets)
-    init = [names.node(name, "init node") for name in request.init]
-    base_init = [base_names.node(name, "init node") for name in request.into_init] if base_names else []
+    init = [names.node(name, "init node") for name in request.own.init]
+    base_init = [base_names.node(name, "init node") for name in request.base.init] if base_names else []
     settings, base_settings = _settings(names, base_names, request)
     if both := [ref for ref in settings if ref in input_map]:
         raise usage(f"{both[0]} is in both --input-map and --set", "Leave it out of one.", "--set")

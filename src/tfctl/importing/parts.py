@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
-from tfctl.graphs.formats.model import Model, Signature
+from tfctl.converting.parts import Part, inlined_nodes
+from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.passes.avoid_clashes import rename_functions, rename_shared
 from tfctl.graphs.passes.pruning.inlined_calls import drop_idle_waits, drop_unused_results
-from tfctl.importing.options import ImportRequest
+from tfctl.importing.options import ImportOptions
 from tfctl.runtime import protos
 from tfctl.runtime.graph import Ref
 
@@ -46,38 +47,6 @@ def restore_producer(graph_def: protos.GraphDef, parts: Sequence[protos.GraphDef
         graph_def.ClearField("versions")
 
 
-@dataclass(frozen=True)
-class Part:
-    model: Model
-    #: What each of its nodes is called in the joined graph.
-    new_names: dict[str, str]
-    signature: Signature | None
-    checkpoint: str | None
-    #: What runs before its variables are read.
-    init: Sequence[str]
-    #: How its flags begin: --checkpoint is the graph's, and --into-checkpoint the base's.
-    flag_start: str
-
-    def flag(self, name: str) -> str:
-        return self.flag_start + name
-
-    def moved(self, ref: Ref) -> Ref:
-        return Ref(self.new_names[ref.node], ref.index)
-
-    def own(self, joined_names: Container[str]) -> dict[str, str]:
-        """Its nodes among those of the joined graph: the name in the file, and the new one."""
-        return {old: new for old, new in self.new_names.items() if new in joined_names}
-
-
-def inlined_nodes(parts: Iterable[Part]) -> set[str]:
-    return {
-        new
-        for part in parts
-        for old, new in part.new_names.items()
-        if part.model.is_inner(old) or part.model.is_glue(old)
-    }
-
-
 def prune_joined_calls(
     editor: Editor, parts: Sequence[Part], outputs: Sequence[Ref], fed: Collection[Ref] = ()
 ) -> None:
@@ -88,7 +57,7 @@ def prune_joined_calls(
         drop_unused_results(editor, outputs=outputs, fed=fed, is_call=calls.__contains__)
 
 
-def set_apart(model: Model, base: Model, request: ImportRequest) -> Model:
+def set_apart(model: Model, base: Model, request: ImportOptions) -> Model:
     """The model as it can join `base`. Unless it is frozen, a shared_name in common may be meant, as for a queue."""
     both_loop = all(side.index.with_op(traits.BACK_EDGES) for side in (model, base))
     if not (request.freezes or both_loop or (model.index.functions and base.index.functions)):

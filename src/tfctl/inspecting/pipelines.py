@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tfctl.buffers.in_graph import AreaSurvey
 from tfctl.graphs.analysis.datasets import Datasets, serialized_dataset
 from tfctl.graphs.analysis.file_lists import file_lists
 from tfctl.graphs.analysis.resources import Buffer, Kind, find_buffers
@@ -115,3 +116,28 @@ def with_producers(index: GraphIndex, needed: set[str]) -> set[str]:
         return [ref.node for ref in index.inputs[name] if ref.node in index.nodes] + fillers.get(name, [])
 
     return set(walk(needed, causes))
+
+
+@dataclass(frozen=True)
+class GraphArea:
+    kind: str
+    shared_name: str
+    container: str
+    capacity: int
+    memory_limit: int
+    dtypes: tuple[str, ...]
+    devices: list[str]
+    filled_by: list[str]
+    drained_by: list[str]
+    other_ops: list[str]
+
+
+def area_report(found: AreaSurvey) -> GraphArea:
+    uses, area = found.buffer.uses, found.area
+    return GraphArea(
+        *(area.kind, area.shared_name, area.container, area.capacity, area.memory_limit, area.dtypes),
+        devices=found.devices,
+        filled_by=[use.label for use in uses if use.role is Role.FILL],
+        drained_by=[use.label for use in uses if use.role is Role.DRAIN],
+        other_ops=[use.label for use in uses if use.role not in (Role.FILL, Role.DRAIN)],
+    )

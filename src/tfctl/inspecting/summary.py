@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tfctl.buffers.area_faults import GraphArea, survey
+from tfctl.buffers.in_graph import survey
 from tfctl.buffers.proving.proofs import proved_hangs
 from tfctl.execution.permissions import denied_ops
 from tfctl.files.suffixes import DOT
@@ -25,34 +25,27 @@ from tfctl.graphs.formats.write_dot import to_dot
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, dtype_attribute, text_attribute
 from tfctl.graphs.ir.index import GraphIndex
-from tfctl.graphs.loading import LoadOptions, load_model
+from tfctl.graphs.loading import load_model
 from tfctl.graphs.passes.inline import inlined
 from tfctl.inspecting.description import Description, InputFeature, elements_of, input_features
 from tfctl.inspecting.layers import Layer, layers_of
 from tfctl.inspecting.nodes import NodeDetail, NodeLine, node_detail, node_line
+from tfctl.inspecting.options import InspectOptions
 from tfctl.inspecting.picture.boxes import picture_of
 from tfctl.inspecting.picture.elements import Picture
-from tfctl.inspecting.pipelines import GraphDataset, GraphQueue, datasets_of, queues_of, with_producers
+from tfctl.inspecting.pipelines import (
+    GraphArea,
+    GraphDataset,
+    GraphQueue,
+    area_report,
+    datasets_of,
+    queues_of,
+    with_producers,
+)
 from tfctl.notation import listing
 from tfctl.process.context import Context
 from tfctl.runtime import dtypes, protos, registry
 from tfctl.runtime.graph import Ref, TensorSpec
-
-
-@dataclass(frozen=True)
-class InspectRequest:
-    graph: str
-    loading: LoadOptions
-    node: str | None = None
-    list_nodes: bool = False
-    deny_ops: Sequence[str] = ()
-    dot: str | None = None
-    layers: bool = False
-    #: Whether the list of nodes and the picture have calls expanded.
-    inline: bool = False
-    #: Draws the model, or the one scope that is named.
-    plot: Callable[[Picture], None] | None = None
-    scope: str | None = None
 
 
 @dataclass(frozen=True)
@@ -156,16 +149,17 @@ def _keyed(refs: Sequence[Ref], specs: Specs, sides: Iterable[Mapping[str, Tenso
     return [KeyedSpec(**vars(specs[ref]), key=keys[ref]) if ref in keys else specs[ref] for ref in refs]
 
 
-def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
+def inspect_graph(request: InspectOptions, context: Context, draw: Callable[[Picture], None] | None) -> InspectReport:
     model = load_model(request.graph, request.loading, context)
     shown = inlined(model) if request.inline else model
     if picture := context.files.file(request.dot, DOT):
         picture.write(to_dot(shown.index).encode())
     index, endpoints = model.index, likely_endpoints(model)
-    subject = Subject(index, model.path, outputs=lambda: endpoints.outputs, init=model.main_op())
+    subject = Subject(index, model.label, outputs=lambda: endpoints.outputs, init=model.main_op())
     attempt = attempt_import(subject, model.serialized())
     specs = Specs(model, attempt.graph)
-    areas, area_findings = survey(index)
+    surveyed, area_findings = survey(index)
+    areas = list(map(area_report, surveyed))
     description = Description(model, endpoints.outputs)
     findings = [
         *as_warnings(attempt.findings),
@@ -178,8 +172,8 @@ def inspect_graph(request: InspectRequest, context: Context) -> InspectReport:
         *object_notes(model),
         *incomplete_parts(model),
     ]
-    if request.plot:
-        request.plot(picture_of(description, findings, request.scope))
+    if draw:
+        draw(picture_of(description, findings, request.scope))
     parameters = list(_parameters(index))
     signatures = model.main_signatures()
     info = model.meta.meta_info_def if model.meta else None

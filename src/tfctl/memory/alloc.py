@@ -8,25 +8,13 @@ from dataclasses import dataclass, replace
 from tfctl.files.inputs import label
 from tfctl.findings import Exit, TfctlError, bad_file, usage
 from tfctl.memory.events import MAX_REQUEST_BYTES, Event, read_log
+from tfctl.memory.options import AllocOptions
 from tfctl.memory.replay import Allocation, Attributes, prepare, replay, smallest_limit_mib
 from tfctl.memory.usage import OutOfMemory, limit_in_mib, memory_use, shortage
 from tfctl.notation import MIB, show_size
 from tfctl.process.context import Context
 
 DEFAULT_LIMIT_MIB = 1024
-
-
-@dataclass(frozen=True)
-class AllocRequest:
-    """The requests are those of `log` if there is one, else `sizes`."""
-
-    log: str | None = None
-    sizes: Sequence[int] = ()
-    limit_bytes: int | None = None
-    find_limit: bool = False
-    retry_on_failure: bool = True
-    will_be_logged: bool = False
-    freed_by: int | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +31,7 @@ def _cut_short(log: str) -> TfctlError:
     return bad_file("truncated", message, "Make the log again, with no --memory-limit.", log)
 
 
-def _events(request: AllocRequest) -> list[Event]:
+def _events(request: AllocOptions) -> list[Event]:
     if request.log is not None:
         logged = list(read_log(request.log))
         if request.find_limit and not all(event.ok for event in logged):
@@ -54,7 +42,7 @@ def _events(request: AllocRequest) -> list[Event]:
     return [Event(event="allocate", id=number, bytes=size) for number, size in enumerate(request.sizes, 1)]
 
 
-def alloc(request: AllocRequest, context: Context) -> AllocReport:
+def alloc(request: AllocOptions, context: Context) -> AllocReport:
     """TensorFlow must not have been loaded yet."""
     asked_mib = None if request.limit_bytes is None else limit_in_mib(request.limit_bytes, "--limit")
     events = _events(request)
@@ -62,7 +50,7 @@ def alloc(request: AllocRequest, context: Context) -> AllocReport:
     smallest_mib = smallest_limit_mib(events) if request.find_limit else None
     limit_mib = asked_mib or smallest_mib or DEFAULT_LIMIT_MIB
     attributes = Attributes(
-        retry_on_failure=request.retry_on_failure and not request.find_limit,
+        retry_on_failure=not (request.no_retry or request.find_limit),
         will_be_logged=request.will_be_logged,
         freed_by=request.freed_by,
     )

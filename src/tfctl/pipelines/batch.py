@@ -87,11 +87,11 @@ def default_step(model: Model) -> tuple[list[Ref], list[Finding]]:
     gets = _last_gets(model)
     if not gets:
         hint = [
-            f"It has no get from a queue, a staging area or an iterator. To feed it: {flag('tfctl run', model.path)}",
+            f"It has no get from a queue, a staging area or an iterator. To feed it: {flag('tfctl run', model.label)}",
             "To measure a tf.data dataset, give the file that this line of Python writes:",
             _SERIALIZE,
         ]
-        raise usage(f"{model.path} has no input pipeline", hint, model.path)
+        raise usage(f"{model.label} has no input pipeline", hint, model.label)
     chosen = gets
     if len(gets) > 1:
         chosen = _with_partners(model, _of_likeliest_output(model, gets), gets)

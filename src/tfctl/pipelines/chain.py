@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from tfctl.buffers.spec import BufferSpec
 from tfctl.findings import NOT_IN_JSON
 
 
@@ -24,20 +26,12 @@ class Stage:
     runs_ahead: bool = field(default=True, metadata=NOT_IN_JSON)
 
 
-@dataclass(frozen=True)
-class Level:
-    """What a buffer holds at one moment."""
+class Held(NamedTuple):
+    """What a buffer of the chain holds at one moment."""
 
-    name: str
-    kind: str
-    #: 0 if it is unbounded.
-    capacity: int
+    buffer: BufferSpec
     size: int
-    #: Whether tf.data chose the capacity.
-    autotuned: bool = False
-    #: What a shuffle keeps back, which is of no use to its reader.
-    reserve: int = 0
 
 
 #: From the files to the model.
-Chain = list[Stage | Level]
+Chain = list[Stage | Held]

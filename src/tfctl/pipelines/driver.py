@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tfctl.buffers.history import BufferUse
+from tfctl.buffers.history import FillHistory
 from tfctl.execution.runner import Runner
 from tfctl.files.npy import Array
 from tfctl.files.perfetto import Trace
@@ -150,7 +150,8 @@ class Driver:
                 self.sampler.sample()
                 if self.steps == 1:
                     self._waited_at_first = self._waited()
-                    self.sampler.levels.restart_means()
+                    for history in self.buffers():
+                        history.restart_mean()
                 ended = clock()
             started = ended
 
@@ -201,11 +202,11 @@ class Driver:
         for put in link.in_step:
             yield from stages_of(link, put, self._timer, self.steps, self.sampler.counts)
 
-    def buffers(self) -> list[BufferUse]:
-        return list(self.sampler.levels.of.values())
+    def buffers(self) -> list[FillHistory]:
+        return list(self.sampler.histories.values())
 
-    def chain(self) -> list[Stage | BufferUse]:
-        chain: list[Stage | BufferUse] = []
+    def chain(self) -> list[Stage | FillHistory]:
+        chain: list[Stage | FillHistory] = []
         for link in self._pipeline.layout.links:
             chain += self._stages(link)
             chain += self.sampler.chain_of(link)

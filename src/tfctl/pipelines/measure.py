@@ -11,17 +11,18 @@ from tfctl.buffers.observing.explanation import DeadlockError
 from tfctl.execution import failures
 from tfctl.execution.plan import Plan
 from tfctl.execution.runner import Runner
-from tfctl.files.joined_arrays import joining
-from tfctl.files.npy import Array, check_destination
-from tfctl.files.outputs import FileOutput
+from tfctl.files.joined_arrays import Joiner
+from tfctl.files.npy import Array
+from tfctl.files.outputs import temporary_file
 from tfctl.files.perfetto import tracing
 from tfctl.files.scratch import scratch_folder
+from tfctl.files.suffixes import ARRAYS, TRACE
 from tfctl.findings import Finding, TfctlError, bad_file, note, usage
 from tfctl.notation import count, listing
 from tfctl.pipelines.chain import Stage
 from tfctl.pipelines.driver import Driver, GraphPipeline
 from tfctl.pipelines.files import data_files
-from tfctl.pipelines.options import PipelineRequest
+from tfctl.pipelines.options import PipelineOptions
 from tfctl.pipelines.planning import plan_pipeline, session_config
 from tfctl.pipelines.verdict import CONSUMER, PipelineReport, Verdict, judge
 from tfctl.process.context import Context
@@ -34,10 +35,8 @@ Keep = Callable[[list[Array]], None]
 
 @dataclass(frozen=True)
 class Surroundings:
-    """Where the results go, and how the command line follows and stops the run."""
+    """How the command line follows and stops the run."""
 
-    output: FileOutput | None
-    trace: FileOutput | None
     gauge: Callable[[Driver], AbstractContextManager[None]]
     #: Called as the steps begin. What it returns gives the error to end with, once the user has asked to stop.
     listen_for_stop: Callable[[], Callable[[], TfctlError | None]]
@@ -62,7 +61,7 @@ def _explained(plan: Plan, problem: TensorFlowError, runner_node: str = "") -> T
 
 class _Run:
     def __init__(
-        self, request: PipelineRequest, plan: Plan, pipeline: GraphPipeline, runner: Runner, driver: Driver
+        self, request: PipelineOptions, plan: Plan, pipeline: GraphPipeline, runner: Runner, driver: Driver
     ) -> None:
         self._request, self._plan, self._pipeline, self._runner, self._driver = request, plan, pipeline, runner, driver
         self._stop_error: TfctlError | None = None
@@ -151,31 +150,35 @@ class _Run:
         return self._report(ended), None
 
 
-def run_pipeline(request: PipelineRequest, surroundings: Surroundings, context: Context) -> PipelineReport:
+def run_pipeline(request: PipelineOptions, surroundings: Surroundings, context: Context) -> PipelineReport:
     """A failure after the set-up carries the report of what was measured until then."""
     with scratch_folder() as cache_folder:
         return _run_pipeline(request, surroundings, cache_folder, context)
 
 
 def _run_pipeline(
-    request: PipelineRequest, surroundings: Surroundings, cache_folder: str, context: Context
+    request: PipelineOptions, surroundings: Surroundings, cache_folder: str, context: Context
 ) -> PipelineReport:
+    output, trace_file = (
+        context.files.file(request.output, ARRAYS),
+        context.files.file(request.trace, TRACE, evidence=True),
+    )
     place = devices.resolve(request.device, "")
     plan, pipeline = plan_pipeline(request, place, cache_folder, context)
     names = [str(ref) for ref in pipeline.layout.step if ref.index != CONTROL]
-    if surroundings.output and not names:
+    if output and not names:
         raise usage("-o has nothing to save, since the step has no tensor", "Add a tensor with --step.", "-o")
-    if surroundings.output:
-        check_destination(surroundings.output, names)
     threads = 1 + sum(sum(link.feeders.values()) for link in pipeline.layout.links)
     config = session_config(plan, pipeline, place)
     runner = Runner(plan, place, config, pipeline.values, probed=bool(pipeline.model_nodes), threads=threads)
     with ExitStack() as stack:
         stack.enter_context(runner)
-        keep = stack.enter_context(joining(surroundings.output, names)) if surroundings.output else None
-        with tracing(surroundings.trace) as trace:
+        joiner = Joiner(output, names, stack.enter_context(temporary_file())) if output else None
+        with tracing(trace_file) as trace:
             run = _Run(request, plan, pipeline, runner, Driver(runner, pipeline, trace))
-            report, failure = run.to_the_end(keep, surroundings)
+            report, failure = run.to_the_end(partial(joiner.add, 0) if joiner else None, surroundings)
         if failure:
             raise TfctlError(failure.status, *report.findings, *failure.findings, report=report)
+        if joiner:
+            joiner.save()
     return report

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tfctl.execution.feeds.unused import refuse_unused_feeds
-from tfctl.execution.feeds.values import Feeding, parse_feeds
+from tfctl.execution.feeds.values import Feeding, to_arrays
 from tfctl.execution.permissions import permit
 from tfctl.execution.plan import Plan, make_plan
 from tfctl.execution.runner import model_config
@@ -21,11 +21,11 @@ from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.loading import load_model
 from tfctl.graphs.names import Names
-from tfctl.notation import listing
+from tfctl.notation import Value, listing
 from tfctl.pipelines.batch import bind_feedable_iterators, default_step, with_pipeline_in_view
 from tfctl.pipelines.driver import GraphPipeline
 from tfctl.pipelines.files import point_at, require_files
-from tfctl.pipelines.options import PipelineRequest
+from tfctl.pipelines.options import PipelineOptions
 from tfctl.pipelines.preparing import Preparation, prepare
 from tfctl.pipelines.tf_data.measuring import DatasetMeter
 from tfctl.pipelines.tf_data.serialized import with_iterator
@@ -36,7 +36,7 @@ from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import CONTROL, Ref
 
 
-def _resolve(model: Model, request: PipelineRequest) -> tuple[Model, list[Ref], list[str], dict[Ref, str]]:
+def _resolve(model: Model, request: PipelineOptions) -> tuple[Model, list[Ref], list[str], dict[Ref, Value]]:
     """The model, with any call inlined that a name needs; the step; the initialisers; and the feeds."""
     names = Names(model, model.signature())
     step = [names.tensor_or_node(name, "step") for name in request.step]
@@ -72,20 +72,20 @@ def _meters(plan: Plan, layout: Topology, preparation: Preparation) -> dict[str,
 
 
 def plan_pipeline(
-    request: PipelineRequest, place: Place, cache_folder: str, context: Context
+    request: PipelineOptions, place: Place, cache_folder: str, context: Context
 ) -> tuple[Plan, GraphPipeline]:
     model = with_iterator(load_model(request.graph, request.loading, context, request.checkpoint))
-    model, step, init, texts = _resolve(with_pipeline_in_view(model), request)
+    model, step, init, fed = _resolve(with_pipeline_in_view(model), request)
     context.findings += bind_feedable_iterators(model, init)
     if not step:
         step, notes = default_step(model)
         context.findings += notes
-    layout = lay_out(model, step, init, texts, as_given=bool(request.step))
+    layout = lay_out(model, step, init, fed, as_given=bool(request.step))
     has_variables = bool(model.index.with_op(traits.VARIABLES))
     has_checkpoint = request.checkpoint is not None or (has_variables and own_checkpoint(model) is not None)
-    preparation = prepare(model, layout, init, texts, has_checkpoint=has_checkpoint)
+    preparation = prepare(model, layout, init, fed, has_checkpoint=has_checkpoint)
     context.findings += preparation.findings
-    saved = model.index.needed_by([ref for ref in step if ref.index != CONTROL], texts) if request.saves else set()
+    saved = model.index.needed_by([ref for ref in step if ref.index != CONTROL], fed) if request.output else set()
     if untrained := [name for name in preparation.untrained if name in saved]:
         message = f"-o would save values that come from {listing(untrained, 3)}, and there is no checkpoint"
         raise usage(
@@ -97,14 +97,14 @@ def plan_pipeline(
     if request.files:
         _use_files(model, running, request.files, context)
     else:
-        _refuse_unfed_names(model, running, texts)
+        _refuse_unfed_names(model, running, fed)
     specs = Specs(model)
-    feeds = {ref: specs[ref] for ref in texts}
+    feeds = {ref: specs[ref] for ref in fed}
     plan = make_plan(model, feeds, fetches, place, request.checkpoint, init, preparations=preparation.nodes)
     if not any(spec.dtype == "string" for spec in feeds.values()):  # a feed may stand in for the names
-        require_files(model.index, running, model.path)
-    typed = {ref: (with_features(feeds[ref], model.index, plan.needed), text) for ref, text in texts.items()}
-    values = parse_feeds(typed, feeding=Feeding(findings=context.findings))
+        require_files(model.index, running, model.label)
+    typed = {ref: (with_features(feeds[ref], model.index, plan.needed), value) for ref, value in fed.items()}
+    values = to_arrays(typed, feeding=Feeding(findings=context.findings))
     refuse_unused_feeds(plan)
     permit(plan, context, deny_ops=request.deny_ops, cache_folder=cache_folder)
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
-from tfctl.buffers.history import BufferUse, Levels
+from tfctl.buffers.history import FillHistory
+from tfctl.buffers.in_graph import spec_of
 from tfctl.buffers.observing.probes import Probe
 from tfctl.buffers.observing.watchdog import Count
+from tfctl.buffers.spec import BufferSpec
 from tfctl.execution.runner import Runner
 from tfctl.files.perfetto import Trace
-from tfctl.pipelines.chain import Chain, Level, Stage
+from tfctl.pipelines.chain import Chain, Held, Stage
 from tfctl.pipelines.tf_data.measuring import DatasetMeter
 from tfctl.pipelines.topology import Link, Topology
 from tfctl.runtime import protos
@@ -36,7 +39,7 @@ class Sampler:
         self._next_sample = 0.0
         #: Whether the iterators are initialised. Until then they have no figures to ask for.
         self.has_iterators = False
-        self.levels = Levels()
+        self.histories: dict[tuple[str, str], FillHistory] = {}
         # As they were at the last sample.
         self.counts: dict[Probe, Count] = {}
         self._chains: dict[str, Chain] = {}
@@ -61,14 +64,7 @@ class Sampler:
         for link in self._layout.links:
             buffer, name = link.buffer, link.buffer.title
             if name in sizes:
-                level = Level(
-                    name=name,
-                    kind=buffer.type_name,
-                    capacity=buffer.capacity,
-                    size=sizes[name],
-                    reserve=buffer.min_after_dequeue,
-                )
-                yield name, [level]
+                yield name, [Held(replace(spec_of(buffer), shared_name=name), sizes[name])]
         if self._meters and self.has_iterators:
             for (name, meter), figures in zip(self._meters.items(), self._figures(), strict=True):
                 yield name, meter.read(figures.item())
@@ -78,12 +74,16 @@ class Sampler:
             if self._is_stopped:
                 return
             self.counts, self._chains = self._watchdog.counts(), dict(self._read_chains())
-            levels = [each for chain in self._chains.values() for each in chain if isinstance(each, Level)]
             seconds = time.perf_counter() - self._origin
-            self.levels.add(seconds, levels)
-            if self._trace:
-                for level in levels:
-                    self._trace.counter(level.name, seconds, level.size)
+            for buffer, size in (each for chain in self._chains.values() for each in chain if isinstance(each, Held)):
+                history = self._history(buffer)
+                history.capacity = buffer.capacity
+                history.add(seconds, size)
+                if self._trace:
+                    self._trace.counter(history.name, seconds, size)
+
+    def _history(self, buffer: BufferSpec) -> FillHistory:
+        return self.histories.setdefault((buffer.shared_name, buffer.kind), FillHistory.of(buffer))
 
     def sample_if_due(self) -> None:
         """Samples are kept apart, because each holds Python's lock, and so holds up the next step."""
@@ -92,7 +92,7 @@ class Sampler:
             self.sample()
             self._next_sample = time.perf_counter() + _REST * (time.thread_time() - used)
 
-    def chain_of(self, link: Link) -> list[Stage | BufferUse]:
+    def chain_of(self, link: Link) -> list[Stage | FillHistory]:
         """A queue or an area itself, or the stages and buffers behind an iterator."""
         chain = self._chains.get(link.buffer.title, [])
-        return [self.levels.of[each.name, each.kind] if isinstance(each, Level) else each for each in chain]
+        return [self._history(each.buffer) if isinstance(each, Held) else each for each in chain]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from tfctl.buffers.history import BufferUse
+from tfctl.buffers.history import FillHistory
 from tfctl.buffers.observing.explanation import Blocked
 from tfctl.findings import NOT_IN_JSON, Finding
 from tfctl.notation import count
@@ -29,7 +29,7 @@ class PipelineReport:
     #: After the first step, which fills the buffers.
     steps_per_second: float
     input_wait: float
-    buffers: list[BufferUse]
+    buffers: list[FillHistory]
     stages: list[Stage]
     bottleneck: str | None
     verdict: str
@@ -39,7 +39,7 @@ class PipelineReport:
     #: Whether anything was there to wait for the input.
     has_model: bool = field(metadata=NOT_IN_JSON)
     #: From the files to the model.
-    chain: list[Stage | BufferUse] = field(metadata=NOT_IN_JSON)
+    chain: list[Stage | FillHistory] = field(metadata=NOT_IN_JSON)
 
 
 class Verdict(NamedTuple):
@@ -79,7 +79,7 @@ def _of_no_step(stages: Sequence[Stage]) -> Verdict:
 
 
 def judge(
-    chain: Sequence[Stage | BufferUse], steps: int, seconds: float, input_wait: float, *, has_model: bool
+    chain: Sequence[Stage | FillHistory], steps: int, seconds: float, input_wait: float, *, has_model: bool
 ) -> Verdict:
     """`has_model` says that the step does more than take a batch, or is followed by a pause."""
     stages = [link for link in chain if isinstance(link, Stage)]
@@ -88,7 +88,7 @@ def judge(
     if input_wait < _LITTLE_WAIT:
         return _of_model(f"the model spends {input_wait:.0%} of its time waiting")
     last = chain[-1] if chain else None
-    if isinstance(last, BufferUse) and last.fullness > _FULL:
+    if isinstance(last, FillHistory) and last.fullness > _FULL:
         if has_model:
             return _of_model(f"{last.name} is {last.fullness:.0%} full on average")
         text = f"The input waits for its reader: {last.name} stays full even with no model to slow it."

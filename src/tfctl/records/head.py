@@ -32,7 +32,7 @@ class HeadRecord:
 
 
 def check_head(source: Source, head: int) -> None:
-    most = MOST_HEAD_BYTES // min(max(1, source.record_bytes), MOST_HEX_BYTES)
+    most = MOST_HEAD_BYTES // min(max(1, source.rows.record_bytes), MOST_HEX_BYTES)
     if head > most and (source.total is None or source.total > most):
         raise usage(f"--head {head} would show more than 1 GiB", f"Use --head {most} or less.", "--head", "too-large")
 

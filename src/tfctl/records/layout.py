@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tfctl.findings import NOT_IN_JSON, usage
-from tfctl.notation import GIB, parse_full_shape, show_size
+from tfctl.notation import GIB, show_size
+from tfctl.records.options import LayoutOptions
 from tfctl.runtime import dtypes
 
 if TYPE_CHECKING:
@@ -85,22 +85,6 @@ class Field:
         return values.byteswap() if self.big_endian and dtype.itemsize > 1 else values
 
 
-def parse_field(text: str) -> Field:
-    name, *rest = (part.strip() for part in text.split(":"))
-    if not name or len(rest) not in (1, 2):
-        raise usage(f"--field wants NAME:DTYPE[:SHAPE], not '{text}'", "For example: image:uint8:3x32x32", "--field")
-    if rest == [TENSOR]:
-        return Field(name=name, dtype=TENSOR)
-    dtype = dtypes.parse(rest[0], "--field", (*dtypes.PLAIN, "int24"))
-    if rest[0].lower() == "bytes":  # elsewhere only another word for string
-        dtype = "bytes"
-    shape = parse_full_shape(rest[1], "--field") if len(rest) == 2 else ()
-    parsed = Field(name=name, dtype=dtype, shape=shape)
-    if 0 in shape or not (shape or parsed.is_numeric):
-        raise usage(f"--field: '{text}' takes no bytes", "A string needs its width, as in name:string:16.", "--field")
-    return parsed
-
-
 @dataclass(frozen=True)
 class Layout:
     record_bytes: int
@@ -157,25 +141,10 @@ class Layout:
         return self
 
 
-@dataclass(frozen=True)
-class LayoutRequest:
-    """The layout flags. What is absent is left to a preset, or to the file's own header."""
-
-    sizes: Mapping[str, int]
-    encoding: str | None = None
-    fields: tuple[Field, ...] = ()
-    big_endian: bool | None = None
-    preset: str | None = None
-
-    def __post_init__(self) -> None:
-        """Refuse what is wrong whatever the file holds."""
-        names = [each.name for each in self.fields if each.name != PADDING]
-        if len(set(names)) < len(names) or (self.fields and not names):
-            raise usage("--field: the names must differ, and one must be other than _", "", "--field")
-        least_size = max(1, sum(each.bytes for each in self.fields))
-        record_bytes = self.sizes.get("record_bytes", least_size)
-        Layout(record_bytes, footer_bytes=self.sizes.get("footer_bytes", 0), fields=self.fields).checked()
-
-    @property
-    def says_record_size(self) -> bool:
-        return "record_bytes" in self.sizes or bool(self.fields)
+def check_layout(given: LayoutOptions) -> None:
+    """Refuse what is wrong whatever the file holds."""
+    names = [each.name for each in given.fields if each.name != PADDING]
+    if len(set(names)) < len(names) or (given.fields and not names):
+        raise usage("--field: the names must differ, and one must be other than _", "", "--field")
+    record_bytes = given.sizes.get("record_bytes", max(1, sum(each.bytes for each in given.fields)))
+    Layout(record_bytes, footer_bytes=given.footer_bytes or 0, fields=tuple(given.fields)).checked()

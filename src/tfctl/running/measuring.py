@@ -21,7 +21,7 @@ from tfctl.graphs.ir import traits
 from tfctl.memory.usage import MemoryUse, Watch, memory_use
 from tfctl.notation import listing
 from tfctl.running.classes import Top
-from tfctl.running.options import RunRequest
+from tfctl.running.options import RunOptions
 from tfctl.runtime import protos
 from tfctl.runtime.device_names import DeviceName
 from tfctl.runtime.devices import Place
@@ -109,7 +109,7 @@ def execute(
     values: Mapping[Ref, Array],
     place: Place,
     config: protos.ConfigProto,
-    request: RunRequest,
+    request: RunOptions,
     watch: Watch | None,
 ) -> Runs:
     options = protos.RunOptions(report_tensor_allocations_upon_oom=not request.repeat)
@@ -145,7 +145,7 @@ def execute(
         raise TfctlError(deadlock.status, *deadlock.findings, report=StuckReport(deadlock.blocked)) from None
 
 
-def cold_note(plan: Plan, request: RunRequest) -> Iterator[Finding]:
+def cold_note(plan: Plan, request: RunOptions) -> Iterator[Finding]:
     if request.wants_warm_run and not request.repeat and (ops := plan.state_changes()):
         message = f"the model has state ({listing(ops, 3)}), so it ran only once, and that run was cold"
         yield note("cold-run", message, "A first run includes setting up each kernel. To warm up anyway: --repeat 1")
@@ -163,7 +163,7 @@ def placement_of(metadata: protos.RunMetadata, ran: Sequence[profiles.KernelRun]
     return Placement(device=placed_on(metadata) or place.device, host_nodes=None, findings=[])
 
 
-def unmeasured_on_gpu(request: RunRequest, ran: Sequence[profiles.KernelRun], watch: Watch | None) -> Iterator[Finding]:
+def unmeasured_on_gpu(request: RunOptions, ran: Sequence[profiles.KernelRun], watch: Watch | None) -> Iterator[Finding]:
     if request.times_nodes and not any(step.is_gpu_kernel for step in ran):
         message = "the GPU did not time its kernels, so a node's time there is only that of its launch"
         yield note("not-measured", message, "TensorFlow times kernels on NVIDIA GPUs only. --repeat times whole runs.")

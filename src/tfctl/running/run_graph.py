@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from tfctl.execution import profiles
 from tfctl.execution.fed_failures import explaining_fed_failures
 from tfctl.execution.feeds.unused import refuse_unused_feeds
-from tfctl.execution.feeds.values import Feeding, has_made_up_shape, parse_feeds, takes_normalization
+from tfctl.execution.feeds.values import Feeding, to_arrays
 from tfctl.execution.permissions import permit
 from tfctl.execution.plan import Plan
 from tfctl.execution.resolving import Resolved, resolve
@@ -28,7 +28,7 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.loading import load_model
 from tfctl.graphs.passes.for_runs.optimizer_marks import keep_apart, lower_control_flow
 from tfctl.graphs.passes.for_runs.seed_random_ops import seed_random_ops
-from tfctl.memory.usage import Watch, watching_allocations
+from tfctl.memory.usage import Watch, limit_in_mib, watching_allocations
 from tfctl.notation import Namer, flag, listing, show_shape
 from tfctl.process.context import Context
 from tfctl.running.classes import Top, best_classes, read_class_names, require_scores
@@ -44,10 +44,11 @@ from tfctl.running.measuring import (
     unmeasured_on_gpu,
 )
 from tfctl.running.one_order import run_in_one_order
-from tfctl.running.options import RunRequest
-from tfctl.runtime import devices, protos
+from tfctl.running.options import RunOptions
+from tfctl.runtime import devices, dtypes, protos
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Ref, TensorSpec
+from tfctl.runtime.settings import GpuOptions
 from tfctl.runtime.tensor_report import report_tensor
 
 if TYPE_CHECKING:
@@ -60,9 +61,9 @@ def rebatching_hint(resolved: Resolved, given: Mapping[Ref, TensorSpec]) -> list
     if not resolved.tensors or any(ref.node not in index.nodes for ref in given):
         return []
     needed = model.index.needed_by([ref for ref, _ in resolved.tensors], resolved.feeds)
-    has_state = bool(model.index.run_by(needed, traits.VARIABLES | traits.TABLES) or own_prefix(model.path))
+    has_state = bool(model.index.run_by(needed, traits.VARIABLES | traits.TABLES) or own_prefix(model.location))
     namer, names = Namer(index.nodes), []
-    words = [flag("tfctl import", model.path)]
+    words = [flag("tfctl import", model.label)]
     for ref, spec in given.items():
         names.append(namer.claim("new_" + re.sub(r"\W", "_", ref.node, flags=re.ASCII)))
         words.append(flag("--placeholder", f"{names[-1]}:{spec.dtype}:{show_shape(spec.shape)}"))
@@ -90,17 +91,19 @@ def _refuse_gpu_options(place: Place) -> None:
             raise usage(message, "tfctl alloc passes the attribute to a CPU allocator.", name)
 
 
-def _fed_values(resolved: Resolved, request: RunRequest, context: Context) -> dict[Ref, Array]:
-    if request.normalization and not any(takes_normalization(text, spec) for spec, text in resolved.feeds.values()):
+def _fed_values(resolved: Resolved, request: RunOptions, context: Context) -> dict[Ref, Array]:
+    if request.normalization and not any(
+        value.file and dtypes.is_float(spec.dtype) for spec, value in resolved.feeds.values()
+    ):
         message = "--normalize applies to float inputs that are fed from a picture or an .npy file, and there is none"
         raise usage(message, "", "--normalize")
     feeding = Feeding(normalization=request.normalization, findings=context.findings)
-    return parse_feeds(resolved.feeds, lambda fitting: rebatching_hint(resolved, fitting), feeding)
+    return to_arrays(resolved.feeds, lambda fitting: rebatching_hint(resolved, fitting), feeding)
 
 
 def _with_features(resolved: Resolved, plan: Plan) -> Resolved:
     index = plan.model.index
-    feeds = {ref: (with_features(spec, index, plan.needed), text) for ref, (spec, text) in resolved.feeds.items()}
+    feeds = {ref: (with_features(spec, index, plan.needed), value) for ref, (spec, value) in resolved.feeds.items()}
     return replace(resolved, feeds=feeds)
 
 
@@ -111,13 +114,13 @@ def _check_output(output: FileOutput, resolved: Resolved) -> None:
 
 
 def _prepare(
-    plan: Plan, place: Place, request: RunRequest, watch: Watch | None
+    plan: Plan, place: Place, request: RunOptions, watch: Watch | None
 ) -> tuple[protos.ConfigProto, list[Finding]]:
     """Change the plan as the measurements need. Gives the session's config, and what cannot be done as asked."""
     if request.looks_at_nodes:
         lower_control_flow(plan.editor)
         keep_apart(plan.editor)
-    if request.find_nan:  # the search runs the graph again, and must meet the same numbers
+    if request.searches_nan:  # the search runs the graph again, and must meet the same numbers
         seed_random_ops(plan.editor, seed=random.randrange(1, 2**31))
     # The optimisers fold and fuse nodes, which would vanish from a profile or a memory report.
     config = model_config(place, optimize=not request.looks_at_nodes)
@@ -129,14 +132,14 @@ def _prepare(
 
 
 def _explaining_failures(
-    resolved: Resolved, plan: Plan, place: Place, values: Mapping[Ref, Array], request: RunRequest
+    resolved: Resolved, plan: Plan, place: Place, values: Mapping[Ref, Array], request: RunOptions
 ) -> AbstractContextManager[None]:
     return explaining_fed_failures(
         plan,
         place,
         values,
         {str(ref): spec for ref, (spec, _) in resolved.feeds.items()},
-        made_up={str(ref) for ref, (_, text) in resolved.feeds.items() if has_made_up_shape(text)},
+        made_up={str(ref) for ref, (_, value) in resolved.feeds.items() if value.has_made_up_shape},
         optimized=not request.looks_at_nodes,
         without_optimizers="To run it without them, add: --profile",
     )
@@ -156,7 +159,7 @@ def _outputs(resolved: Resolved, runs: Runs, tops: Sequence[Top | None]) -> list
     return outputs
 
 
-def _nan_search(request: RunRequest, context: Context) -> NanSearch:
+def _nan_search(request: RunOptions, context: Context) -> NanSearch:
     from tfctl.running.find_nan import NanSearch  # most runs need none of that code
 
     return NanSearch(1 + request.repeat, request.repro, context)
@@ -169,14 +172,19 @@ def _offer_search(spoilt: Sequence[str]) -> Iterator[Finding]:
         yield note("non-finite", f"there is NaN or infinity in {listing(spoilt, 3)}", hint, spoilt[0])
 
 
-def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> RunReport:
+def _limit_mib(request: RunOptions) -> int | None:
+    return None if request.memory_limit is None else limit_in_mib(request.memory_limit, "--memory-limit")
+
+
+def _run(request: RunOptions, context: Context, watch: Watch | None = None) -> RunReport:
     names = None if request.class_names is None else read_class_names(request.class_names)
-    place = devices.resolve(request.device, request.target, request.allocator)  # a driver starts with all its rights
+    gpu = GpuOptions(no_retry=request.no_retry, timestamped=request.timestamped, limit_mib=_limit_mib(request) or 0)
+    place = devices.resolve(request.device, request.target, gpu)  # a driver starts with all its rights
     _refuse_gpu_options(place)
-    model = load_model(request.graph, request.loading, context, request.model.checkpoint)
+    model = load_model(request.graph, request.loading, context, request.checkpoint)
     output, trace = context.files.file(request.output, ARRAYS), context.files.file(request.trace, TRACE)
-    search = _nan_search(request, context) if request.find_nan else None
-    resolved = resolve(model, request.model, inline=request.looks_at_nodes or request.find_nan, takes_nodes=True)
+    search = _nan_search(request, context) if request.searches_nan else None
+    resolved = resolve(model, request, inline=request.looks_at_nodes or request.searches_nan, takes_nodes=True)
     if output:
         _check_output(output, resolved)
 
@@ -221,11 +229,11 @@ def _run(request: RunRequest, context: Context, watch: Watch | None = None) -> R
     )
 
 
-def run_graph(request: RunRequest, context: Context) -> RunReport:
+def run_graph(request: RunOptions, context: Context) -> RunReport:
     if not request.watches_memory:
         return _run(request, context)
     log = context.files.file(request.allocation_log, ALLOCATION_LOG, evidence=True)
-    limit_mib = request.allocator.limit_mib or None
+    limit_mib = _limit_mib(request)
     limits_gpu = limit_mib is not None and devices.will_be_gpu(request.device)
     with watching_allocations(limit_mib, limits_gpu, log) as watch:
         return _run(request, context, watch)

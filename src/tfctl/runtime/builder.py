@@ -1,27 +1,18 @@
-"""Building a GraphDef of tfctl's own, node by node. A user's graph is changed through the Editor instead."""
+"""Adding nodes of tfctl's own: to a new GraphDef, or beside those of a user's graph."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
-from tfctl.findings import usage
 from tfctl.notation import Namer
 from tfctl.runtime import constants, dtypes, protos
 from tfctl.runtime.capi import encode
+from tfctl.runtime.graph import Ref
 
 #: Any producer this recent reads `shape {}` as a scalar, and every supported TensorFlow accepts it.
 PRODUCER = 1000
-
-
-def check_names(container: str, shared_name: str) -> None:
-    """TensorFlow accepts any name at import, and fails on a bad one only when the op runs."""
-    if container and not re.fullmatch(r"[A-Za-z0-9.][A-Za-z0-9_.\-/]*", container):
-        hint = "Use letters, digits and _ . - /, starting with a letter, digit or dot."
-        raise usage(f"'{container}' is not a valid container name", hint, "--container")
-    if shared_name.startswith("_"):
-        raise usage(f"a shared name cannot start with _, as '{shared_name}' does", "", "--shared-name")
 
 
 @dataclass(frozen=True)
@@ -39,6 +30,8 @@ class Dims:
     shape: Sequence[int | None] | None
 
 
+#: A tensor's name, or with ^ a node's.
+Input = str | Ref
 Attr = bool | int | str | bytes | Type | Types | Dims | list[str]
 
 
@@ -63,34 +56,82 @@ def set_attr(node: protos.NodeDef, name: str, value: Attr) -> None:
         attr.list.s.extend(map(encode, value))
 
 
-class Builder:
-    """Adds nodes on one device. Each method returns the new node's name, made unique if need be."""
+def after(tensor: Input) -> str:
+    """A control input on a tensor's node."""
+    return "^" + Ref.parse(str(tensor)).node
 
-    def __init__(self, device: str = "") -> None:
+
+class Edited(Protocol):
+    """What a builder needs of the `Editor` of a user's graph or function."""
+
+    def add(self, op: str, name: str, inputs: Iterable[Ref] = (), device: str = "", **attrs: Attr) -> str: ...
+
+    def node(self, name: str) -> protos.NodeDef: ...
+
+    def dtype(self, ref: Ref) -> str: ...
+
+
+class Builder:
+    """Adds nodes to a graph of its own, or through `editor` to a user's. Each method returns the new node's name.
+
+    Names get `scope` before them, and are made unique if need be. A node with no input of its own waits for `waits`,
+    which in a TF1 loop or branch is what puts it inside.
+    """
+
+    def __init__(
+        self, device: str = "", *, editor: Edited | None = None, scope: str = "", waits: Sequence[Input] = ()
+    ) -> None:
         self.graph_def = protos.GraphDef(versions=protos.VersionDef(producer=PRODUCER))
-        self.device = device
+        self.device, self._editor, self._scope, self._waits = device, editor, scope, list(map(after, waits))
         self._names = Namer()
 
-    def add(self, op: str, name: str, inputs: Sequence[str] = (), device: str | None = None, **attrs: Attr) -> str:
-        device = self.device if device is None else device
-        node = self.graph_def.node.add(name=self._names.claim(name), op=op, input=inputs, device=device)
+    def waiting_for(self, *waits: Input) -> Builder:
+        """Another builder on the same editor."""
+        return Builder(self.device, editor=self._editor, scope=self._scope, waits=waits)
+
+    def dtype(self, tensor: Input) -> str:
+        """Only an editor knows it."""
+        assert self._editor is not None
+        return self._editor.dtype(Ref.parse(str(tensor)))
+
+    def add(self, op: str, name: str, inputs: Sequence[Input] = (), device: str | None = None, **attrs: Attr) -> str:
+        name, device = self._scope + name, self.device if device is None else device
+        texts = list(map(str, inputs or self._waits))
+        if self._editor:
+            return self._editor.add(op, name, map(Ref.parse, texts), device, **attrs)
+        node = self.graph_def.node.add(name=self._names.claim(name), op=op, input=texts, device=device)
         for key, value in attrs.items():
             set_attr(node, key, value)
         return node.name
 
-    def constant(self, name: str, value: object, dtype: str, device: str | None = None) -> str:
+    def op(self, op: str, *inputs: Input, **attrs: Attr) -> str:
+        """A node that is named after its op."""
+        return self.add(op, op, inputs, None, **attrs)
+
+    def apply(self, op: str, *inputs: Input, **attrs: Attr) -> str:
+        """For an op whose attribute T is the dtype of its first input."""
+        return self.op(op, *inputs, T=Type(self.dtype(inputs[0])), **attrs)
+
+    def constant(self, value: object, dtype: str, *, name: str = "Const", device: str | None = None) -> str:
         name = self.add("Const", name, (), device, dtype=Type(dtype))
-        constants.write_tensor(self.graph_def.node[-1].attr["value"].tensor, value, dtype)
+        node = self._editor.node(name) if self._editor else self.graph_def.node[-1]
+        constants.write_tensor(node.attr["value"].tensor, value, dtype)
         return name
 
     def placeholder(self, name: str, dtype: str, shape: Sequence[int | None] | None, device: str | None = None) -> str:
         return self.add("Placeholder", name, (), device, dtype=Type(dtype), shape=Dims(shape))
 
-    def cast(self, name: str, tensor: str, source: str, target: str) -> str:
-        return tensor if source == target else self.add("Cast", name, [tensor], SrcT=Type(source), DstT=Type(target))
+    def cast(self, tensor: Input, target: str, *, source: str = "", name: str = "Cast") -> str:
+        source = source or self.dtype(tensor)
+        return (
+            str(tensor) if source == target else self.add("Cast", name, [tensor], SrcT=Type(source), DstT=Type(target))
+        )
 
-    def reshape(self, name: str, tensor: str, dtype: str, shape: Sequence[int]) -> str:
+    def reshape(self, tensor: Input, shape: Sequence[int], *, dtype: str = "", name: str = "Reshape") -> str:
         # On a GPU an int32 constant stays on the host, where a shape is read. An int64 one is copied back at each run.
         index = "int32" if max(shape, default=0) < 2**31 else "int64"
-        dims = self.constant(name + "/shape", shape, index)
-        return self.add("Reshape", name, [tensor, dims], T=Type(dtype), Tshape=Type(index))
+        dims = self.constant(shape, index, name=name + "/shape")
+        return self.add("Reshape", name, [tensor, dims], T=Type(dtype or self.dtype(tensor)), Tshape=Type(index))
+
+    def select(self, condition: Input, then: Input, otherwise: Input) -> str:
+        return self.op("SelectV2", condition, then, otherwise, T=Type(self.dtype(then)))

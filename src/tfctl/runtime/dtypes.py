@@ -23,6 +23,8 @@ _NAMES = dict(enumerate(_SIZES, 1))
 _CODES = {name: number for number, name in _NAMES.items()}
 _ALIASES = {"float": "float32", "double": "float64", "half": "float16", "str": "string", "bytes": "string"}
 _REF = 100
+#: The dtype of a complex number's two parts.
+COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
 OPAQUE = ("resource", "variant")
 #: The dtypes that ordinary kernels such as Cast and Fill all accept.
 PLAIN = tuple(name for name in list(_SIZES)[:23] if name not in OPAQUE and not name.startswith("q"))

@@ -44,7 +44,7 @@ class TensorSpec:
 
 
 @dataclass(frozen=True)
-class ImportOptions:
+class ImporterOptions:
     prefix: str = ""
     input_map: Mapping[Ref, Ref] = field(default_factory=dict)
     return_tensors: Sequence[Ref] = ()
@@ -114,7 +114,7 @@ class Graph(Handle):
         checked(tf.GraphToGraphDef, self, buffer)
         return protos.GraphDef.FromString(buffer.read())
 
-    def _options(self, options: ImportOptions) -> Handle:
+    def _options(self, options: ImporterOptions) -> Handle:
         handle = Handle(tf.NewImportGraphDefOptions(), tf.DeleteImportGraphDefOptions)
         tf.ImportGraphDefOptionsSetPrefix(handle, encode(options.prefix))
         tf.ImportGraphDefOptionsSetDefaultDevice(handle, encode(options.default_device))
@@ -134,9 +134,9 @@ class Graph(Handle):
             tf.ImportGraphDefOptionsAddReturnOperation(handle, encode(name))
         return handle
 
-    def import_graph_def(self, data: bytes, options: ImportOptions | None = None) -> ImportResults:
+    def import_graph_def(self, data: bytes, options: ImporterOptions | None = None) -> ImportResults:
         pointer = checked(
-            tf.GraphImportGraphDefWithResults, self, borrow(data), self._options(options or ImportOptions())
+            tf.GraphImportGraphDefWithResults, self, borrow(data), self._options(options or ImporterOptions())
         )
         if len(data) > MIB:
             self._destructor = _delete_in_background

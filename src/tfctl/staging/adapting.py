@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tfctl.execution.feeds.fitting import CHANNELS_LAST, Fit, fit_shape
 from tfctl.execution.feeds.normalization import Normalization
@@ -16,14 +15,7 @@ from tfctl.records.sources.graph_decoding import add_exact_cast
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.graph import TensorSpec
-
-
-@dataclass(frozen=True)
-class Adapting:
-    normalization: Normalization | None = None
-    channels_last: bool = False
-    #: Whether a cast may change a value.
-    casts_anyway: bool = False
+from tfctl.staging.options import StagedModel
 
 
 def _fit(record: Sequence[int], target: TensorSpec, batch: int) -> tuple[Fit, bool]:
@@ -48,8 +40,8 @@ def _fit(record: Sequence[int], target: TensorSpec, batch: int) -> tuple[Fit, bo
 
 
 def _add_transpose(builder: Builder, tensor: str, dtype: str, shape: Sequence[int], order: Sequence[int]) -> str:
-    planes = builder.reshape("input/planes", tensor, dtype, [-1, *shape])
-    axes = builder.constant("input/order", [0, *(axis + 1 for axis in order)], "int32")
+    planes = builder.reshape(tensor, [-1, *shape], dtype=dtype, name="input/planes")
+    axes = builder.constant([0, *(axis + 1 for axis in order)], "int32", name="input/order")
     return builder.add("Transpose", "input/pixels", [planes, axes], T=Type(dtype))
 
 
@@ -58,10 +50,12 @@ def _add_normalize(builder: Builder, tensor: str, normalization: Normalization, 
     mean: object = normalization.mean[0]
     std: object = normalization.std[0]
     if normalization.channels > 1:
-        tensor = builder.reshape("input/channels", tensor, dtype, [-1, normalization.channels, run])
+        tensor = builder.reshape(tensor, [-1, normalization.channels, run], dtype=dtype, name="input/channels")
         mean, std = [[value] for value in normalization.mean], [[value] for value in normalization.std]
-    tensor = builder.add("Sub", "input/sub", [tensor, builder.constant("input/mean", mean, dtype)], T=Type(dtype))
-    return builder.add("RealDiv", "input/realdiv", [tensor, builder.constant("input/std", std, dtype)], T=Type(dtype))
+    tensor = builder.add("Sub", "input/sub", [tensor, builder.constant(mean, dtype, name="input/mean")], T=Type(dtype))
+    return builder.add(
+        "RealDiv", "input/realdiv", [tensor, builder.constant(std, dtype, name="input/std")], T=Type(dtype)
+    )
 
 
 def _check_kinds(part: TensorSpec, target: TensorSpec) -> None:
@@ -73,7 +67,7 @@ def _check_kinds(part: TensorSpec, target: TensorSpec) -> None:
         raise usage(message, hint, target.name, "dtype-mismatch")
 
 
-def adapt(builder: Builder, part: TensorSpec, target: TensorSpec, batch: int, how: Adapting) -> tuple[str, bool]:
+def adapt(builder: Builder, part: TensorSpec, target: TensorSpec, batch: int, how: StagedModel) -> tuple[str, bool]:
     """The tensor for `target`, and whether it has a batch axis."""
     _check_kinds(part, target)
     tensor, shape = part.name, [size or 1 for size in part.shape or ()]
@@ -86,13 +80,13 @@ def adapt(builder: Builder, part: TensorSpec, target: TensorSpec, batch: int, ho
         raise usage(message, "Leave out --channels-last.", "--channels-last", "shape-mismatch")
     if fit.order:
         tensor, shape = _add_transpose(builder, tensor, part.dtype, shape, fit.order), list(fit.shape)
-    if how.casts_anyway:
-        tensor = builder.cast("input/cast", tensor, part.dtype, target.dtype)
+    if how.cast:
+        tensor = builder.cast(tensor, target.dtype, source=part.dtype, name="input/cast")
     else:
         tensor = add_exact_cast(builder, tensor, part.dtype, target.dtype)
     if how.normalization and dtypes.is_float(target.dtype):
         run = how.normalization.run_length([shape, fit.shape], target.name)
         tensor = _add_normalize(builder, tensor, how.normalization, target.dtype, run)
     return builder.reshape(
-        "input/shaped", tensor, target.dtype, [-1, *fit.shape] if has_batch else fit.shape
+        tensor, [-1, *fit.shape] if has_batch else fit.shape, dtype=target.dtype, name="input/shaped"
     ), has_batch

@@ -5,33 +5,34 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from tfctl.buffers.area_ops import Area
+from tfctl.buffers import wording
+from tfctl.buffers.spec import BufferSpec
+from tfctl.buffers.wording import show_keys
 from tfctl.findings import Finding, note, warning
 from tfctl.notation import MIB, count, listing, show_size
-from tfctl.staging.deadlocks import room_needed, show_keys
+from tfctl.staging.deadlocks import room_needed
 from tfctl.staging.items.source import ItemSource
 from tfctl.staging.meter import Meter
-from tfctl.staging.report import Workers
+from tfctl.staging.options import Workers
 
 #: An area that holds this much, by either measure, is worth bounding.
 _MANY_BYTES, _MANY_ITEMS = 4 * MIB, 10_000
 
 
-def memory_limit_miscount(area: Area, source: ItemSource) -> list[Finding]:
+def memory_limit_miscount(area: BufferSpec, source: ItemSource) -> list[Finding]:
     if not area.memory_limit:
         return []
     if len(source.dtypes) > 1:
-        reason = "charges a put for its last tensor only, but refunds all"
+        reason = wording.LAST_TENSOR_ONLY
     elif source.keys.has_duplicates:
-        reason = "never refunds a duplicate key's bytes"
+        reason = wording.DUPLICATE_LEAKS
     else:
         return []
-    message = f"tfctl keeps the memory limit, but your own graph would not: TensorFlow {reason}"
-    hint = "A put can then block on an empty area. Bound it by capacity, or stage one tensor an item under unique keys."
-    return [warning("memory-limit-miscount", message, hint, area.shared_name)]
+    message = f"tfctl keeps the memory limit, but your own graph would not: in TensorFlow {reason}"
+    return [warning("memory-limit-miscount", message, wording.AVOID_MISCOUNTS, area.shared_name)]
 
 
-def producer_race(area: Area, workers: Workers, room: int) -> list[Finding]:
+def producer_race(area: BufferSpec, workers: Workers, room: int) -> list[Finding]:
     if not (room and workers.in_order and workers.producers > 1) or workers.fill_first:
         return []
     message = "these producers put in turn; in your own graph a late one can let the others fill the area"
@@ -39,7 +40,7 @@ def producer_race(area: Area, workers: Workers, room: int) -> list[Finding]:
     return [note("producer-race", message, hint, area.shared_name)]
 
 
-def unbounded_growth(area: Area, workers: Workers, source: ItemSource, meter: Meter) -> list[Finding]:
+def unbounded_growth(area: BufferSpec, workers: Workers, source: ItemSource, meter: Meter) -> list[Finding]:
     if area.capacity or area.memory_limit or workers.fill_first:
         return []
     enough = 2 * max(workers.producers, workers.consumers, 2)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby
 
-from tfctl.buffers.area_ops import Area
+from tfctl.buffers.spec import BufferSpec
+from tfctl.buffers.wording import is_full, show_keys
 from tfctl.findings import Finding, error
-from tfctl.notation import listing, show_size
+from tfctl.notation import show_size
 from tfctl.staging.drivers.gated import Deadlock
 from tfctl.staging.items.source import ItemSource
-from tfctl.staging.report import Workers
+from tfctl.staging.options import Workers
 
 
 @dataclass(frozen=True)
@@ -20,22 +19,6 @@ class Explanation:
     #: What would end the deadlock; None where the present value is enough.
     needed_capacity: int | None
     needed_memory_limit: int | None
-
-
-def show_keys(keys: Iterable[int]) -> str:
-    """'keys 1, 3 and 6-9'."""
-    ordered = sorted(keys)
-    if not ordered:
-        return "no keys"
-    words: list[str] = []
-    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
-        run = [key for _, key in pairs]
-        if len(run) > 2 and run[0] >= 0:
-            words.append(f"{run[0]}-{run[-1]}")
-        else:
-            words += map(str, run)
-    noun = "key" if len(ordered) == 1 else "keys"
-    return f"{noun} {listing(words, 10)}"
 
 
 def room_needed(workers: Workers, source: ItemSource) -> int | None:
@@ -48,7 +31,7 @@ def room_needed(workers: Workers, source: ItemSource) -> int | None:
     return source.total
 
 
-def _message(deadlock: Deadlock, area: Area, workers: Workers) -> str:
+def _message(deadlock: Deadlock, area: BufferSpec, workers: Workers) -> str:
     if len(deadlock.held) == area.capacity:
         fill = f"{len(deadlock.held):,} of {area.capacity:,}"
     else:
@@ -61,10 +44,10 @@ def _message(deadlock: Deadlock, area: Area, workers: Workers) -> str:
         consumers = f"the consumer waits for key {deadlock.awaited}"
     else:
         consumers = f"the consumers wait for key {deadlock.awaited}"
-    return f"deadlock: the area is full ({fill}, {show_keys(deadlock.held)}), {producers}, and {consumers}"
+    return f"deadlock: {is_full(fill, deadlock.held)}, {producers}, and {consumers}"
 
 
-def explain(deadlock: Deadlock, area: Area, workers: Workers, source: ItemSource) -> Explanation:
+def explain(deadlock: Deadlock, area: BufferSpec, workers: Workers, source: ItemSource) -> Explanation:
     room = room_needed(workers, source) or 0
     capacity = memory_limit = None
     flags = []

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from tfctl.buffers.area_ops import Area, AreaOps
+from tfctl.buffers.area_ops import AreaOps
+from tfctl.buffers.spec import BufferSpec
 from tfctl.findings import Exit, TfctlError, error, usage
 from tfctl.notation import count, flag
 from tfctl.runtime.session import Session
@@ -18,7 +19,7 @@ _SLOWEST_BYTES_PER_SECOND = 5e6
 
 
 class Guard:
-    def __init__(self, area: Area, ops: AreaOps) -> None:
+    def __init__(self, area: BufferSpec, ops: AreaOps) -> None:
         self.area = area
         self.size, self.incomplete, self.clear = ops.size(), ops.incomplete(), ops.clear()
 

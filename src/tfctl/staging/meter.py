@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from tfctl.staging.report import Level, Workers
+from tfctl.buffers.history import FillHistory
+from tfctl.staging.options import Workers
 
 KEYS_KEPT = 1000
-_MOST_POINTS = 1024
 
 
 class Meter:
@@ -17,15 +17,14 @@ class Meter:
 
     def start(self, room: int, total: int | None) -> None:
         self.room, self.total = room, total
-        self.staged = self.unstaged = self.dropped = self.size = self.peak_size = self.peak_bytes = 0
+        self.staged = self.unstaged = self.dropped = self.peak_size = self.peak_bytes = 0
         self.blocked_seconds = self.starved_seconds = self.last_put = self.seconds = 0.0
         #: The part of `starved_seconds` in which other items than the awaited one were ready.
         self.key_wait_seconds = 0.0
         self.keys: list[int] = []
         self.in_order = True
         self._last_key: int | None = None
-        self.occupancy: list[Level] = []
-        self._point_seconds = 0.0
+        self.fill = FillHistory("", "", room)
         self._origin = time.perf_counter()
 
     def now(self) -> float:
@@ -36,18 +35,6 @@ class Meter:
 
     def rate(self, count: int) -> float:
         return count / self.seconds if self.seconds else 0.0
-
-    def sized(self, when: float, low: int, high: int, latest: int) -> None:
-        """Record the area's size. Points merge as the run gets longer, so that their number stays bounded."""
-        self.size = latest
-        points, point = self.occupancy, Level(when, low, high)
-        if points and when - points[-1].seconds < self._point_seconds:
-            points[-1] = points[-1].widened(point)
-            return
-        points.append(point)
-        if len(points) >= _MOST_POINTS:
-            self._point_seconds = 2 * when / _MOST_POINTS
-            self.occupancy = [first.widened(second) for first, second in zip(points[::2], points[1::2], strict=True)]
 
     def put(self, when: float, size: int, held_bytes: int) -> None:
         """Count one item, after whose put the area held this much."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from tfctl.buffers.area_ops import Area
+from tfctl.buffers.spec import BufferSpec
 from tfctl.files.perfetto import Trace
 from tfctl.findings import Exit, Finding, TfctlError, error
 from tfctl.notation import show_size
@@ -22,8 +22,9 @@ from tfctl.staging.drivers.unrolled import Unrolled
 from tfctl.staging.guard import borrowed
 from tfctl.staging.items.source import Item, ItemSource
 from tfctl.staging.meter import KEYS_KEPT, Meter
+from tfctl.staging.options import Workers
 from tfctl.staging.outputs.results import Deliver, Results
-from tfctl.staging.report import StageReport, Workers
+from tfctl.staging.report import StageReport
 from tfctl.staging.verdict import judge
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ _BATCHES_TO_KEEP_BUSY = 8
 
 @dataclass(frozen=True, kw_only=True)
 class StageSetup:
-    area: Area
+    area: BufferSpec
     source: ItemSource
     workers: Workers
     place: Place
@@ -54,7 +55,7 @@ class StageSetup:
         return min((items for items in (self.area.capacity, by_memory) if items), default=0)
 
     @property
-    def area_in_tensorflow(self) -> Area:
+    def area_in_tensorflow(self) -> BufferSpec:
         """TensorFlow miscounts an item of several tensors, so it gets the capacity that the limit comes to."""
         if len(self.source.dtypes) == 1 or not self.area.memory_limit:
             return self.area
@@ -104,6 +105,8 @@ class StageSetup:
             return False
         if workers.producers > 1 or workers.fill_first or workers.has_delay:
             return False
+        if self.area.memory_limit and len(self.source.dtypes) > 1 and "string" in self.source.dtypes:
+            return False  # only the gate can keep that limit
         return not (self.splice and self.splice.can_block)
 
     @property
@@ -124,76 +127,76 @@ class _Outcome:
     copy_seconds: float | None = None
 
 
-def _check_item_fits(pipeline: StageSetup, size: int) -> None:
-    area, largest = pipeline.area, pipeline.source.largest_item
+def _check_item_fits(setup: StageSetup, size: int) -> None:
+    area, largest = setup.area, setup.source.largest_item
     if 0 < area.memory_limit < size:
         message = f"an item takes {size:,} bytes, more than the memory limit of {area.memory_limit:,}"
         hint = f"It can never be staged. A limit of {show_size(largest)} fits every item: --memory-limit {largest}"
         raise TfctlError(Exit.FAILED, error("item-too-large", message, hint, area.shared_name))
 
 
-def _fitting_items(pipeline: StageSetup) -> Iterator[Item]:
-    for item in pipeline.source.items():
-        _check_item_fits(pipeline, item.bytes)
+def _fitting_items(setup: StageSetup) -> Iterator[Item]:
+    for item in setup.source.items():
+        _check_item_fits(setup, item.bytes)
         yield item
 
 
-def _run_unrolled(pipeline: StageSetup, meter: Meter, trace: Trace | None) -> _Outcome:
-    driver = Unrolled(pipeline.area_in_tensorflow, pipeline.source, pipeline.workers, pipeline.place, meter, trace)
-    driver.run(pipeline.room)
+def _run_unrolled(setup: StageSetup, meter: Meter, trace: Trace | None) -> _Outcome:
+    driver = Unrolled(setup.area_in_tensorflow, setup.source, setup.workers, setup.place, meter, trace)
+    driver.run(setup.room)
     return _Outcome(device=driver.device)
 
 
-def _run_streamed(pipeline: StageSetup, meter: Meter, results: Results, trace: Trace | None) -> _Outcome:
-    source, consumers = pipeline.source, pipeline.workers.consumers
-    graph = PipelineGraph(pipeline.area_in_tensorflow, source, pipeline.place, pipeline.splice, by_key=True, timed=True)
-    with graph.session(private=True, consumers=consumers, threads_per_op=pipeline.threads_per_op) as session:
+def _run_streamed(setup: StageSetup, meter: Meter, results: Results, trace: Trace | None) -> _Outcome:
+    source, consumers = setup.source, setup.workers.consumers
+    graph = PipelineGraph(setup.area_in_tensorflow, source, setup.place, setup.splice, by_key=True, timed=True)
+    with graph.session(private=True, consumers=consumers, threads_per_op=setup.threads_per_op) as session:
         results.expect(graph.fetch_dtypes, graph.check_shapes)
         driver = Streamed(
             graph=graph,
             session=session,
             consumers=consumers,
-            items=results.noted(_fitting_items(pipeline)),
+            items=results.noted(_fitting_items(setup)),
             meter=meter,
             deliver=results.add,
             trace=trace,
         )
-        meter.start(pipeline.room, source.total)
+        meter.start(setup.room, source.total)
         graph.watch(driver.run, may_go_on=lambda waiting: False)
         meter.stop()
-    return _Outcome(device=driver.device or pipeline.place.device)
+    return _Outcome(device=driver.device or setup.place.device)
 
 
-def _run_gated(pipeline: StageSetup, meter: Meter, results: Results, trace: Trace | None) -> _Outcome:
-    place, splice, source = pipeline.place, pipeline.splice, pipeline.source
-    graph = pipeline.graph()
+def _run_gated(setup: StageSetup, meter: Meter, results: Results, trace: Trace | None) -> _Outcome:
+    place, splice, source = setup.place, setup.splice, setup.source
+    graph = setup.graph()
     with (
-        graph.session(private=not pipeline.shared, consumers=pipeline.workers.consumers) as session,
+        graph.session(private=not setup.shared, consumers=setup.workers.consumers) as session,
         borrowed(session, [graph.guard]),
     ):
         ops = SingleOps(
             graph,
             session,
             has_model=splice is not None,
-            shared=pipeline.shared and bool(place.target),
+            shared=setup.shared and bool(place.target),
             fetches=results.wants_tensors or not place.is_gpu,
         )
         ops.warm_up()
         results.expect(graph.fetch_dtypes, graph.check_shapes)
         gate = Gate(
             ops=ops,
-            area=pipeline.area,
-            workers=pipeline.workers,
-            items=results.noted(_fitting_items(pipeline)),
+            area=setup.area,
+            workers=setup.workers,
+            items=results.noted(_fitting_items(setup)),
             ascending=source.keys.ascending(),
             meter=meter,
             deliver=results.add,
             trace=trace,
         )
-        meter.start(pipeline.room, source.total)
+        meter.start(setup.room, source.total)
         # Inside a model, one consumer's run may free another's, once it has an item.
         graph.watch(
-            gate.run, may_go_on=lambda waiting: waiting < pipeline.workers.consumers and meter.unstaged != source.total
+            gate.run, may_go_on=lambda waiting: waiting < setup.workers.consumers and meter.unstaged != source.total
         )
         meter.stop()
     return _Outcome(
@@ -204,27 +207,27 @@ def _run_gated(pipeline: StageSetup, meter: Meter, results: Results, trace: Trac
     )
 
 
-def _findings(pipeline: StageSetup, meter: Meter, results: Results, outcome: _Outcome) -> list[Finding]:
-    findings = list(pipeline.source.findings)
-    if pipeline.splice:
-        findings += pipeline.splice.findings
+def _findings(setup: StageSetup, meter: Meter, results: Results, outcome: _Outcome) -> list[Finding]:
+    findings = list(setup.source.findings)
+    if setup.splice:
+        findings += setup.splice.findings
     if results.scorer:
         findings += results.scorer.findings
-    findings += advice.memory_limit_miscount(pipeline.area, pipeline.source)
-    findings += advice.producer_race(pipeline.area, pipeline.workers, pipeline.room)
-    findings += advice.duplicate_keys(pipeline.source.keys.listed or (), outcome.dropped)
-    findings += advice.unbounded_growth(pipeline.area, pipeline.workers, pipeline.source, meter)
-    findings += copies.stays_on_host(pipeline.place, pipeline.source.dtypes)
+    findings += advice.memory_limit_miscount(setup.area, setup.source)
+    findings += advice.producer_race(setup.area, setup.workers, setup.room)
+    findings += advice.duplicate_keys(setup.source.keys.listed or (), outcome.dropped)
+    findings += advice.unbounded_growth(setup.area, setup.workers, setup.source, meter)
+    findings += copies.stays_on_host(setup.place, setup.source.dtypes)
     return findings
 
 
-def _report(pipeline: StageSetup, meter: Meter, results: Results, outcome: _Outcome) -> StageReport:
-    blocked, starved = meter.shares(pipeline.workers)
-    bottleneck, verdict = judge(meter, pipeline.workers)
-    has_records = pipeline.source.batch_size > 0
+def _report(setup: StageSetup, meter: Meter, results: Results, outcome: _Outcome) -> StageReport:
+    blocked, starved = meter.shares(setup.workers)
+    bottleneck, verdict = judge(meter, setup.workers)
+    has_records = setup.source.batch_size > 0
     report = StageReport(
         device=outcome.device,
-        area=pipeline.area,
+        area=setup.area,
         staged=meter.staged,
         unstaged=meter.unstaged,
         dropped=meter.dropped,
@@ -241,16 +244,16 @@ def _report(pipeline: StageSetup, meter: Meter, results: Results, outcome: _Outc
         copy_seconds=outcome.copy_seconds,
         producer_blocked=blocked,
         consumer_starved=starved,
-        key_order_wait=meter.key_wait_share(pipeline.workers),
+        key_order_wait=meter.key_wait_share(setup.workers),
         bottleneck=bottleneck,
         verdict=verdict,
-        findings=_findings(pipeline, meter, results, outcome),
-        room=pipeline.room,
-        occupancy=sorted(meter.occupancy),
+        findings=_findings(setup, meter, results, outcome),
+        room=setup.room,
+        occupancy=sorted(meter.fill.levels),
     )
     if outcome.deadlock is None:
         return report
-    explanation = deadlocks.explain(outcome.deadlock, pipeline.area, pipeline.workers, pipeline.source)
+    explanation = deadlocks.explain(outcome.deadlock, setup.area, setup.workers, setup.source)
     return replace(
         report,
         bottleneck="none",
@@ -261,26 +264,24 @@ def _report(pipeline: StageSetup, meter: Meter, results: Results, outcome: _Outc
     )
 
 
-def run_once(
-    pipeline: StageSetup, meter: Meter, save: Deliver | None = None, trace: Trace | None = None
-) -> StageReport:
+def run_once(setup: StageSetup, meter: Meter, save: Deliver | None = None, trace: Trace | None = None) -> StageReport:
     """A deadlock is in the report, not raised."""
-    source = pipeline.source
+    source = setup.source
     if source.largest_is_exact and source.total != 0:
-        _check_item_fits(pipeline, source.largest_item)
-    if pipeline.is_doomed():  # the delays would only put the answer off
-        pipeline = replace(pipeline, workers=replace(pipeline.workers, produce_seconds=0.0, consume_seconds=0.0))
-    results = Results(source, pipeline.splice, pipeline.new_scorer() if pipeline.new_scorer else None, save)
+        _check_item_fits(setup, source.largest_item)
+    if setup.is_doomed():  # the delays would only put the answer off
+        setup = replace(setup, workers=replace(setup.workers, produce_seconds=0.0, consume_seconds=0.0))
+    results = Results(source, setup.splice, setup.new_scorer() if setup.new_scorer else None, save)
     try:
-        if pipeline.can_unroll() and save is None:
-            outcome = _run_unrolled(pipeline, meter, trace)
-        elif pipeline.can_stream():
-            outcome = _run_streamed(pipeline, meter, results, trace)
+        if setup.can_unroll() and save is None:
+            outcome = _run_unrolled(setup, meter, trace)
+        elif setup.can_stream():
+            outcome = _run_streamed(setup, meter, results, trace)
         else:
-            outcome = _run_gated(pipeline, meter, results, trace)
+            outcome = _run_gated(setup, meter, results, trace)
     except TfctlError as failure:
-        threads = pipeline.workers.producers + pipeline.workers.consumers
+        threads = setup.workers.producers + setup.workers.consumers
         if failure.status == Exit.FAILED and (misfit := results.misfit(threads)):
             raise misfit from None
         raise
-    return _report(pipeline, meter, results, outcome)
+    return _report(setup, meter, results, outcome)

@@ -1,4 +1,4 @@
-"""What `tfctl stage` is asked to do."""
+"""The flags of `tfctl stage`."""
 
 from __future__ import annotations
 
@@ -6,77 +6,118 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tfctl.buffers.area_ops import Area
-from tfctl.graphs.loading import LoadOptions
-from tfctl.staging.items.keys import ItemTensor, Keys
-from tfctl.staging.report import Workers
+from tfctl.buffers.spec import AreaOptions
+from tfctl.execution.options import ModelOptions
+from tfctl.findings import usage
+from tfctl.flags import (
+    OUTPUT,
+    DeviceOptions,
+    Milliseconds,
+    argument,
+    emit_graph_option,
+    group,
+    option,
+    switch,
+)
+from tfctl.notation import Assignment
+from tfctl.records.options import RecordOptions
 
 if TYPE_CHECKING:
     from tfctl.execution.feeds.normalization import Normalization
-    from tfctl.execution.resolving import ModelRequest
-    from tfctl.records.layout import LayoutRequest
+
+
+_ITEMS, _WORKERS, _MODEL, _MODES = (
+    "What is put",
+    "Producers and consumers",
+    "A model behind the area",
+    "Other ways to run",
+)
+MAX_WORKERS, MAX_JITTER = 256, 10
+#: ascending, descending, shuffled, or the keys themselves.
+KeyOrder = str | list[int]
+Capacities = list[int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site:
-    """The area, and where it is."""
+class Workers:
+    producers: int = option("--producers", "N", "Threads that put.", _WORKERS, 1, least=1, most=MAX_WORKERS)
+    consumers: int = option("--consumers", "N", "Threads that take.", _WORKERS, 1, least=1, most=MAX_WORKERS)
+    produce_seconds: Milliseconds = option("--produce-ms", "MS", "A producer's time per item.", _WORKERS, 0.0)
+    consume_seconds: Milliseconds = option("--consume-ms", "MS", "A consumer's time per item.", _WORKERS, 0.0)
+    jitter: float = option(
+        "--jitter", "CV", "Vary both times: log-normal, with a deviation of CV times the mean.", _WORKERS, 0.0
+    )
+    seed: int = option("--seed", "N", "The seed for shuffled keys and --jitter. Default: 0.", _ITEMS, 0)
+    in_order: bool = option(
+        "--take",
+        "smallest|in-order",
+        "Take the smallest key present (default), or wait for each key in turn.",
+        _WORKERS,
+        False,
+        choices={"smallest": False, "in-order": True},
+    )
+    fill_first: bool = switch("--fill-first", "Put everything before taking anything.", _WORKERS)
 
-    area: Area
-    device: str = "cpu"
-    target: str = ""
-    #: On a server, whether other clients can see the area.
-    shared: bool = False
+    def __post_init__(self) -> None:
+        if not 0 <= self.jitter <= MAX_JITTER:
+            hint = "It is the standard deviation divided by the mean, as in --jitter 0.5."
+            raise usage(f"--jitter must be from 0 to {MAX_JITTER}, not {self.jitter:g}", hint, "--jitter")
+
+    @property
+    def has_delay(self) -> bool:
+        return bool(self.produce_seconds or self.consume_seconds)
 
 
 @dataclass(frozen=True, kw_only=True)
-class GeneratedItems:
-    tensors: Sequence[ItemTensor]
-    keys: Keys
-
-
-@dataclass(frozen=True, kw_only=True)
-class RecordItems:
-    files: Sequence[str]
-    layout: LayoutRequest
-    batch_size: int = 1
-    skip: int = 0
-    #: In records.
-    limit: int | None = None
-    labels: str | None = None
-    salvage: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelBehind:
+class StagedModel(ModelOptions):
     """The model that is run on each item taken."""
 
-    path: str
-    loading: LoadOptions
-    request: ModelRequest
-    normalize: Normalization | None = None
-    channels_last: bool = False
-    cast: bool = False
-    deny_ops: Sequence[str] = ()
-    #: Whether to compare its classes with the labels.
-    accuracy: bool = False
+    graph: str | None = option("--graph", "GRAPH", "The model to run on each item taken.", _MODEL)
+    feeds: Sequence[Assignment] = option(
+        "--feed", "NAME=record[.FIELD]", "The input that takes the items; or NAME=VALUE, as in tfctl run.", _MODEL, ()
+    )
+    fetches: Sequence[str] = option("--fetch", "TENSOR", "What to compute. Default: the likely outputs.", _MODEL, ())
+    normalization: Normalization | None = option(
+        "--normalize", "MEAN,STD", "Feed float inputs (v - MEAN) / STD. For each channel: 124:116:104,58:57:57.", _MODEL
+    )
+    channels_last: bool = switch("--channels-last", "Turn CxHxW records into HxWxC.", _MODEL)
+    cast: bool = switch("--cast", "Cast records to the input's dtype even where a value changes.", _MODEL)
+    accuracy: bool = switch("--accuracy", "Compare the model's classes or scores with the field 'label'.", _MODEL)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PipelineRequest:
-    site: Site
-    items: GeneratedItems | RecordItems
-    workers: Workers
-    model: ModelBehind | None = None
-    #: Capacities to try in turn, in place of the area's own.
-    sweep: Sequence[int] = ()
-    output: str | None = None
-    trace: str | None = None
-    emit_graph: str | None = None
+class StageOptions(DeviceOptions, AreaOptions):
+    more_files: Sequence[str] = argument("[FILE]...", "More record files, after --records.", ())
+    items: int | None = option(
+        "--items", "N", "Items to generate, each filled with its key. Default: 100.", _ITEMS, least=0, most=10**12
+    )
+    keys: KeyOrder = option(
+        "--keys", "ORDER", "ascending, descending, shuffled, or a list such as 3,1,2.", _ITEMS, "ascending"
+    )
+    first_files: Sequence[str] = option(
+        "--records", "FILE", "Put batches of this file's TFRecords or fixed-length records.", _ITEMS, ()
+    )
+    batch_size: int = option("--batch-size", "N", "Records in an item.", _ITEMS, 1, least=1, most=2**31)
+    records: RecordOptions = group(RecordOptions)
+    workers: Workers = group(Workers)
+    model: StagedModel = group(StagedModel)
+    script: str | None = option(
+        "--script",
+        "FILE|-",
+        "Run steps, one a line: put KEY VALUE..., get KEY, pop, peek KEY, size, incomplete, clear, "
+        "use NAME [CONTAINER].",
+        _MODES,
+    )
+    sweep: Capacities | None = option(
+        "--sweep-capacity", "1,2,4", "Run several times at each capacity, and recommend one.", _MODES
+    )
+    output: str | None = option(
+        "--output -o", "FILE", "Save what was taken or fetched, in key order, as .npy or .npz.", OUTPUT
+    )
+    plot: str | None = option("--plot", "FILE.png", "Draw how full the area was over time.", OUTPUT)
+    trace: str | None = option("--trace", "FILE", "Write every put and get as a trace that Perfetto opens.", OUTPUT)
+    emit_graph: str | None = emit_graph_option()
 
-
-@dataclass(frozen=True, kw_only=True)
-class ScriptRequest:
-    site: Site
-    path: str
-    tensors: Sequence[ItemTensor]
-    emit_graph: str | None = None
+    @property
+    def files(self) -> list[str]:
+        return [*self.first_files, *self.more_files]

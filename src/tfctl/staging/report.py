@@ -1,44 +1,16 @@
-"""What a pipeline is asked to do, and what it reports."""
+"""What `tfctl stage` reports."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from tfctl.buffers.area_ops import Area
+from tfctl.buffers.history import Level
+from tfctl.buffers.spec import BufferSpec
 from tfctl.findings import NOT_IN_JSON, Finding
 from tfctl.runtime.tensor_report import TensorReport
 
 #: In a shorter run, starting up and winding down decide who waits.
 FEWEST_ITEMS_TO_JUDGE = 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Workers:
-    producers: int = 1
-    consumers: int = 1
-    produce_seconds: float = 0.0
-    consume_seconds: float = 0.0
-    #: The standard deviation of both delays, as a share of their means.
-    jitter: float = 0.0
-    seed: int = 0
-    in_order: bool = False
-    fill_first: bool = False
-
-    @property
-    def has_delay(self) -> bool:
-        return bool(self.produce_seconds or self.consume_seconds)
-
-
-class Level(NamedTuple):
-    """The fewest and the most items that the area held from one moment until the next level's."""
-
-    seconds: float
-    low: int
-    high: int
-
-    def widened(self, later: Level) -> Level:
-        return Level(self.seconds, min(self.low, later.low), max(self.high, later.high))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +61,7 @@ class Accuracy:
 @dataclass(frozen=True, kw_only=True)
 class StageReport:
     device: str
-    area: Area
+    area: BufferSpec
     staged: int
     unstaged: int
     dropped: int

@@ -102,14 +102,14 @@ def _is_enough(runs: _Runs, rounds: int, seconds: float) -> bool:
     return rounds >= _USUAL_ROUNDS and choose(speeds).settled
 
 
-def _measure(pipeline: StageSetup, capacities: Sequence[int], meter: Meter) -> _Runs:
+def _measure(setup: StageSetup, capacities: Sequence[int], meter: Meter) -> _Runs:
     runs: _Runs = {capacity: [] for capacity in capacities}
     order = list(capacities)
     started = time.monotonic()
     for rounds in range(1, _MOST_ROUNDS + 1):
         for capacity in order:
-            area = replace(pipeline.area, capacity=capacity)
-            runs[capacity].append(run_once(replace(pipeline, area=area), meter))
+            area = replace(setup.area, capacity=capacity)
+            runs[capacity].append(run_once(replace(setup, area=area), meter))
         if _is_enough(runs, rounds, time.monotonic() - started):
             break
         # Back and forth, so that a steady drift favours neither end of the list.
@@ -130,12 +130,12 @@ def _recommend(runs: _Runs) -> tuple[int, str]:
     return choice.capacity, reason
 
 
-def sweep(pipeline: StageSetup, capacities: Sequence[int], meter: Meter) -> StageReport:
+def sweep(setup: StageSetup, capacities: Sequence[int], meter: Meter) -> StageReport:
     """The report is that of a typical run at the recommended capacity, with the table added."""
-    if not pipeline.source.repeatable:
+    if not setup.source.repeatable:
         message = "a sweep reads the records several times for each capacity, which a pipe does not allow"
         raise usage(message, "Save them to a file first.", "--sweep-capacity")
-    runs = _measure(pipeline, capacities, meter)
+    runs = _measure(setup, capacities, meter)
     rows = [_row(own) for own in runs.values()]
     if all(row.deadlock for row in rows):
         largest = runs[max(capacities)][-1]

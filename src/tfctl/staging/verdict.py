@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from tfctl.notation import count
 from tfctl.staging.meter import Meter
-from tfctl.staging.report import FEWEST_ITEMS_TO_JUDGE, Workers
+from tfctl.staging.options import Workers
+from tfctl.staging.report import FEWEST_ITEMS_TO_JUDGE
 
 #: A side that waits for less of its time than this is not being held up.
 _NOTABLE_SHARE = 0.1

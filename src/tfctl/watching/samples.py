@@ -1,48 +1,21 @@
-"""What is watched, and what is seen."""
+"""What `watch` sees."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tfctl.buffers.area_ops import Area
+from tfctl.buffers.spec import Holding
 from tfctl.findings import NOT_IN_JSON
 
-#: The kinds of area, by the op that fills them. Each kind has names of its own.
-ORDERED_MAP = "OrderedMapStage"
-AREA_KINDS = (ORDERED_MAP, "MapStage", "Stage")
 #: A queue that was found by its name. No op tells which kind of queue it is.
 ANY_QUEUE = "Queue"
 
 State = Literal["unseen", "empty", "incomplete", "low", "holding", "full", "closed"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Watched:
-    """An area or a queue that the job has, or may have."""
-
-    #: Of a queue, only the names and the capacity count.
-    area: Area
-    kind: str
-    dtypes: Sequence[str] = ()
-    #: As the graph pins it; empty for the device that was asked for.
-    device: str = ""
-    #: The elements that a shuffle queue holds back.
-    min_after_dequeue: int = 0
-    #: Whether it comes from flags, which do not say the kind, and not from the job's graph.
-    guessed: bool = False
-
-    @property
-    def is_queue(self) -> bool:
-        return self.kind not in AREA_KINDS
-
-
 @dataclass(frozen=True)
-class Reading:
-    size: int = 0
-    incomplete: int = 0
-    closed: bool = False
+class Reading(Holding):
     #: Whether the job is known to have it. An area that a probe has just made looks like any empty one.
     exists: bool = False
 

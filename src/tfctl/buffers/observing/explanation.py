@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfctl.buffers.area_faults import survey
+from tfctl.buffers import wording
+from tfctl.buffers.in_graph import survey, unshared_areas
 from tfctl.buffers.observing.probes import Probe
-from tfctl.buffers.observing.watchdog import Holding, Standstill
+from tfctl.buffers.observing.watchdog import Standstill
+from tfctl.buffers.spec import Holding
 from tfctl.findings import Exit, Finding, TfctlError, error
 from tfctl.graphs.analysis.resources import Buffer, Kind, Use, find_buffers
 from tfctl.graphs.ir import traits
@@ -46,17 +48,13 @@ class _Case:
         self._whole, self._each_step = whole, each_step
         self._counts, self._detail = standstill.counts, standstill.counts[probe].detail
         self._fill = standstill.fills.get(buffer)
-        self._what = f"the {buffer.kind.value} '{buffer.title}'"
+        self._what = wording.title(buffer.kind.value, buffer.title)
         #: The ops that could free it, among those of the plan.
         self._partners = [p for p in self._counts if p.buffer is buffer and _is_put(p) != _is_put(probe)]
         self._pending = [p for p in self._partners if p in standstill.active]
 
     def _holds(self) -> str:
-        if self._fill is None:
-            return "cannot serve it"
-        if self._buffer.capacity:
-            return f"holds {self._fill.size:,} of {count(self._buffer.capacity, 'item')}"
-        return f"holds {count(self._fill.size, 'item')}"
+        return "cannot serve it" if self._fill is None else wording.holds(self._fill.size, self._buffer.capacity)
 
     def _in_whole_graph(self, *roles: Role) -> list[Use]:
         same = (b for b in find_buffers(self._whole) if (b.kind, b.name) == (self._buffer.kind, self._buffer.name))
@@ -107,9 +105,8 @@ class _Case:
         return self._run_also(free, times)
 
     def _why_never_filled(self) -> list[str]:
-        for finding in survey(self._whole)[1]:
-            if finding.code == "unshared-area" and self._buffer.kind is Kind.AREA:
-                return [f"No put uses this area, since {finding.message}.", *finding.hint_lines]
+        if self._buffer.kind is Kind.AREA and (unshared := unshared_areas(self._whole)):
+            return [f"No put uses this area, since {unshared[0].message}.", *unshared[0].hint_lines]
         for other in find_buffers(self._whole):
             puts = other.uses_that(Role.FILL)
             if other.kind is self._buffer.kind and puts and not other.uses_that(Role.DRAIN, Role.PEEK):
@@ -121,15 +118,15 @@ class _Case:
         in_graph, free = self._in_whole_graph(Role.FILL), self._free_nodes(Role.FILL)
         if not in_graph and not self._partners:
             return self._why_never_filled()
-        for finding in survey(self._whole)[1]:
-            if finding.code == "split-area" and f"'{self._buffer.name}'" in finding.message:
-                return [f"The {finding.message}.", *finding.hint_lines]
+        for area in survey(self._whole)[0]:
+            if area.split_over and area.buffer.name == self._buffer.name:
+                return [f"The {wording.split(area.buffer.name, area.split_over)}.", wording.UNSPLIT]
         blocked = [p for p in self._pending if p in self._standstill.blocked]
         unbegun = [p for p in self._pending if self._counts[p].begun == self._counts[p].ended]
         if blocked:
             reason = f"{_names(blocked)} would fill it, but is blocked too."
         elif unbegun and not free:
-            advice = "It needs a warm-up: a put that does not depend on this node, run once before the first step."
+            advice = wording.needs_warm_up(_names(unbegun))
             return [f"{_names(unbegun)} would fill it, but only runs after this node.", advice]
         elif any(self._counts[p].ended for p in self._partners):
             ran = [p for p in self._partners if self._counts[p].ended]
@@ -143,14 +140,14 @@ class _Case:
 
     def _absent_key(self, fill: Holding) -> tuple[str, list[str]]:
         keys = {p: self._counts[p].detail for p in self._partners if self._counts[p].ended}
-        wanted = "an item" if self._detail is None else f"key {self._detail}"
+        wanted = wording.wanted(self._detail)
         state = self._holds()
         if fill.incomplete and (self._detail is None or self._detail in keys.values() or not fill.size):
             state += f", and {count(fill.incomplete, 'incomplete item')}"
             tensors = count(len(attribute(self._buffer.node, "dtypes").list.type), "tensor")
             hint = [f"An item is only there once all its {tensors} are put, and {_names(list(keys))} gave only some."]
             others = [node for node in self._free_nodes(Role.FILL) if not any(node in p.roots for p in keys)]
-            hint.append(self._run_also(others) if others else "Put the others under the same key.")
+            hint.append(self._run_also(others) if others else wording.put_the_rest(_names(list(keys))))
         elif fill.size and keys:
             puts = listing((f"{p.name} last staged key {key}" for p, key in keys.items()), 3)
             hint = [

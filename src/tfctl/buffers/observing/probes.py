@@ -9,10 +9,10 @@ from tfctl.graphs.analysis.resources import Buffer, Kind, Use, find_buffers, roo
 from tfctl.graphs.ir import io_ops, traits
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.editor import Editor
-from tfctl.graphs.ir.index import GraphIndex
+from tfctl.graphs.ir.index import GraphIndex, Scope
 from tfctl.graphs.ir.traits import Role
 from tfctl.runtime import dtypes
-from tfctl.runtime.builder import Attr, Dims, Type, Types
+from tfctl.runtime.builder import Attr, Builder, Dims, Input, Type, Types
 from tfctl.runtime.graph import CONTROL, Ref
 
 SCOPE = "tfctl/probe"
@@ -59,67 +59,47 @@ class Probes:
     init: str = ""
 
 
-class _Site:
-    """Adds nodes beside one op."""
+def _arrivals(nodes: Builder, scope: Scope, name: str) -> list[Input]:
+    """What an op waits for. In a TF1 loop or branch, every new node has to hang on that too.
 
-    def __init__(self, editor: Editor, name: str) -> None:
-        self._editor, self._name = editor, name
-        self._inputs = editor.index.data_inputs(name)
-        #: What the op waits for. In a TF1 loop or branch every new node has to hang on it too.
-        self.ready = [self._arrival(ref) for ref in editor.index.inputs[name]]
-        self.done = [Ref(name, CONTROL)]
+    A control edge from a Switch would ignore the branch, so its tensor gets a node of its own.
+    """
+    return [
+        nodes.apply("Identity", ref) if ref.index != CONTROL and scope.ops.get(ref.node) in traits.SWITCHES else ref
+        for ref in scope.inputs[name]
+    ]
 
-    def _arrival(self, ref: Ref) -> Ref:
-        index = self._editor.index
-        if ref.index != CONTROL and index.ops.get(ref.node) in traits.SWITCHES:  # its control edge ignores the branch
-            ref = self.add("Identity", [ref], T=Type(dtypes.name(index.type_of(ref))))
-        return Ref(ref.node, CONTROL)
 
-    def add(self, op: str, inputs: Sequence[Ref], **attrs: Attr) -> Ref:
-        return Ref(self._editor.add(op, f"{SCOPE}/{op}", inputs, _HOST, **attrs), 0)
+def _write(nodes: Builder, op: str, variable: str, dtype: Type, value: Input) -> str:
+    handle = nodes.op("VarHandleOp", shared_name=variable, dtype=dtype, shape=Dims(None))
+    return nodes.op(op, handle, value, dtype=dtype)
 
-    def constant(self, value: object, dtype: str, after: Sequence[Ref]) -> Ref:
-        return Ref(self._editor.add_constant(f"{SCOPE}/Const", value, dtype, after, _HOST), 0)
 
-    def write(self, op: str, variable: str, dtype: Type, value: Ref, after: Sequence[Ref]) -> Ref:
-        handle = self.add("VarHandleOp", after, shared_name=variable, dtype=dtype, shape=Dims(None))
-        return Ref(self.add(op, [handle, value], dtype=dtype).node, CONTROL)
+def _count(nodes: Builder, variable: str, *, is_end: bool) -> str:
+    clock, one, zero = nodes.op("Timestamp"), nodes.constant(1, "float64"), nodes.constant(0, "float64")
+    parts = [zero, one, clock] if is_end else [one, zero, nodes.apply("Neg", clock)]
+    return _write(nodes, "AssignAddVariableOp", variable, _FLOAT, nodes.apply("Pack", *parts, N=3))
 
-    def count(self, variable: str, *, is_end: bool) -> Ref:
-        after = self.done if is_end else self.ready
-        clock = self.add("Timestamp", after)
-        one, zero = self.constant(1, "float64", after), self.constant(0, "float64", after)
-        parts = [zero, one, clock] if is_end else [one, zero, self.add("Neg", [clock], T=_FLOAT)]
-        return self.write("AssignAddVariableOp", variable, _FLOAT, self.add("Pack", parts, N=3, T=_FLOAT), after)
 
-    def note_detail(self, variable: str) -> Ref | None:
-        op, inputs = self._editor.index.ops[self._name], self._inputs
-        area_op = traits.AREA_OPS.get(op)
-        if area_op and area_op.family != "Stage" and area_op.indices_input != 0 and inputs:
-            return self.write("AssignVariableOp", variable, _INT, inputs[0], self.ready)
-        if len(inputs) < 2:
-            return None
-        if op in traits.DEQUEUES:
-            wanted = self.add("Cast", inputs[1:2], SrcT=Type("int32"), DstT=_INT)
-            return self.write("AssignVariableOp", variable, _INT, wanted, self.ready)
-        if op in traits.BATCH_ENQUEUES:
-            dtype = Type(dtypes.name(self._editor.index.type_of(inputs[1])))
-            shape = self.add("Shape", inputs[1:2], T=dtype, out_type=_INT)
-            first = self.constant(0, "int32", self.ready)
-            rows = self.add(
-                "GatherV2", [shape, first, first], Tparams=_INT, Tindices=Type("int32"), Taxis=Type("int32")
-            )
-            return self.write("AssignAddVariableOp", variable, _INT, rows, self.ready)
-        return None
+def _note_detail(nodes: Builder, variable: str, op: str, inputs: Sequence[Ref]) -> str | None:
+    area_op = traits.AREA_OPS.get(op)
+    if area_op and area_op.family != "Stage" and area_op.indices_input != 0 and inputs:
+        return _write(nodes, "AssignVariableOp", variable, _INT, inputs[0])
+    if len(inputs) > 1 and op in traits.DEQUEUES:
+        return _write(nodes, "AssignVariableOp", variable, _INT, nodes.cast(inputs[1], "int64", source="int32"))
+    if len(inputs) > 1 and op in traits.BATCH_ENQUEUES:
+        shape, first, int32 = nodes.apply("Shape", inputs[1], out_type=_INT), nodes.constant(0, "int32"), Type("int32")
+        rows = nodes.op("GatherV2", shape, first, first, Tparams=_INT, Tindices=int32, Taxis=int32)
+        return _write(nodes, "AssignAddVariableOp", variable, _INT, rows)
+    return None
 
-    def pass_token(self, queue: str, *, is_put: bool) -> Ref:
-        after, tokens = self.done if is_put else self.ready, Types(["bool"])
-        handle = self.add("FIFOQueueV2", after, shared_name=queue, component_types=tokens)
-        if is_put:
-            node = self.add("QueueEnqueueV2", [handle, self.constant(True, "bool", after)], Tcomponents=tokens).node
-        else:
-            node = self.add("QueueDequeueV2", [handle], component_types=tokens).node
-        return Ref(node, CONTROL)
+
+def _pass_token(nodes: Builder, queue: str, *, is_put: bool) -> str:
+    tokens = Types(["bool"])
+    handle = nodes.op("FIFOQueueV2", shared_name=queue, component_types=tokens)
+    if is_put:
+        return nodes.op("QueueEnqueueV2", handle, nodes.constant(True, "bool"), Tcomponents=tokens)
+    return nodes.op("QueueDequeueV2", handle, component_types=tokens)
 
 
 def _takes_whole_item(use: Use, buffer: Buffer) -> bool:
@@ -161,23 +141,22 @@ class _Installer:
         return Ref(editor.add("ReadVariableOp", f"{SCOPE}/read", [handle], _HOST, dtype=dtype), 0)
 
     def probe(self, editor: Editor, use: Use, buffer: Buffer | None, number: int, path: str) -> Probe:
-        name, site = use.node, _Site(editor, use.node)
+        name, nodes = use.node, Builder(_HOST, editor=editor, scope=f"{SCOPE}/")
         followers = dict.fromkeys(edge.node for edge in editor.index.consumers.get(name, ()))
         counts, detail = f"{SCOPE}/{number}/counts", f"{SCOPE}/{number}/detail"
-        noted = site.note_detail(detail)
-        if noted:
-            site.ready.append(noted)
-        before, after = [site.count(counts, is_end=False)], [site.count(counts, is_end=True)]
+        ready, done = _arrivals(nodes, editor.index, name), nodes.waiting_for(name)
+        if noted := _note_detail(nodes.waiting_for(*ready), detail, use.op, editor.index.data_inputs(name)):
+            ready.append(noted)
+        before, ends = _count(nodes.waiting_for(*ready), counts, is_end=False), [_count(done, counts, is_end=True)]
         if buffer and buffer.kind is Kind.AREA:
             # An area's own ops ignore that their run has failed, and would keep it from returning its error. A queue's
             # do not. So a get first waits for a token that each put leaves in a queue: without one it could not end.
-            tokens, site.ready = self._tokens(buffer), before
             if use.role is Role.FILL:
-                after.append(site.pass_token(tokens, is_put=True))
+                ends.append(_pass_token(done, self._tokens(buffer), is_put=True))
             elif _takes_whole_item(use, buffer):
-                before = [site.pass_token(tokens, is_put=False)]
-        editor.set_inputs(name, [*editor.index.inputs[name], *before])
-        target = site.add("NoOp", after).node
+                before = _pass_token(nodes.waiting_for(before), self._tokens(buffer), is_put=False)
+        editor.set_inputs(name, [*editor.index.inputs[name], Ref(before, CONTROL)])
+        target = nodes.waiting_for(*ends).op("NoOp")
         if function := editor.index.function:
             function.control_ret[f"tfctl_probe_{number}"] = target
             function.signature.control_output.append(f"tfctl_probe_{number}")

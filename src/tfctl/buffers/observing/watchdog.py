@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from tfctl.buffers.observing.probes import Probe, Probes
+from tfctl.buffers.spec import Holding
 from tfctl.graphs.analysis.resources import Buffer
 from tfctl.graphs.ir import io_ops, traits
 from tfctl.notation import listing
@@ -36,13 +37,6 @@ class Count:
     @property
     def inside(self) -> int:
         return self.begun - self.ended
-
-
-@dataclass(frozen=True)
-class Holding:
-    size: int
-    incomplete: int
-    closed: bool
 
 
 @dataclass(frozen=True)

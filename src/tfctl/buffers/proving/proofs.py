@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from tfctl.buffers import wording
 from tfctl.buffers.proving.circles import GetsAndPuts, circular_waits
 from tfctl.buffers.proving.counts import ItemsBefore
 from tfctl.buffers.proving.facts import (
@@ -28,7 +29,7 @@ from tfctl.notation import count, listing
 
 
 def _title(buffer: Buffer) -> str:
-    return f"the {buffer.kind.value} '{buffer.name}'"
+    return wording.title(buffer.kind.value, buffer.name)
 
 
 def _labels(uses: Sequence[Use]) -> str:
@@ -139,7 +140,7 @@ def _incomplete_item(facts: Facts, buffer: Buffer) -> Finding | None:
                 f"{get.label} waits for ever on an incomplete item of {_title(buffer)}: "
                 f"of its {count(size, 'tensor')}, no put supplies index {listing(missing)}"
             )
-            advice = f"Stage the rest under the same key, in {_labels(puts)} or in a new put."
+            advice = wording.put_the_rest(_labels(puts))
             return _finding(buffer, get, message, advice)
     return None
 
@@ -171,7 +172,7 @@ def _circles(facts: Facts, buffers: Sequence[Buffer]) -> Iterator[Finding]:
         members, gets = [buffers[number] for number, _ in circle], [get for _, get in circle]
         waited_for = f"{_labels(gets[1:])}, and so for it" if gets[1:] else "it"
         message = f"{gets[0].label} waits for ever, because every put to {_title(members[0])} waits for {waited_for}"
-        advice = f"Add a put that needs no get, and run it before {_labels(puts_of(members[0]))}."
+        advice = wording.needs_warm_up(_labels(puts_of(members[0])))
         yield _finding(max(members, key=has_other_users), gets[0], message, advice)
 
 

@@ -10,11 +10,11 @@ from tfctl.display.console import facts, say, table
 from tfctl.notation import count, flag, listing, show_shape, show_size
 
 if TYPE_CHECKING:
-    from tfctl.buffers.area_faults import GraphArea
     from tfctl.graphs.analysis.side_effects import SideEffect
     from tfctl.importing.import_graph import ImportReport
     from tfctl.inspecting.layers import Layer
     from tfctl.inspecting.nodes import NodeDetail
+    from tfctl.inspecting.pipelines import GraphArea
     from tfctl.inspecting.summary import InspectReport
     from tfctl.runtime.graph import TensorSpec
 

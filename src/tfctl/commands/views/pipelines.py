@@ -11,7 +11,7 @@ from tfctl.notation import listing
 from tfctl.pipelines.chain import Stage
 
 if TYPE_CHECKING:
-    from tfctl.buffers.history import BufferUse
+    from tfctl.buffers.history import FillHistory
     from tfctl.pipelines.driver import Driver
     from tfctl.pipelines.verdict import PipelineReport
 
@@ -24,11 +24,11 @@ _ENDS = {
 }
 
 
-def _level(size: float, buffer: BufferUse, width: int) -> str:
+def _level(size: float, buffer: FillHistory, width: int) -> str:
     return level_bar(size, buffer.capacity or buffer.peak_size, width)
 
 
-def _of(buffer: BufferUse) -> str:
+def _of(buffer: FillHistory) -> str:
     room = f" of {buffer.capacity:,}" if buffer.capacity else ""
     return f"{room}, keeps {buffer.reserve:,}" if buffer.reserve else room
 
@@ -41,7 +41,7 @@ def gauge(driver: Driver) -> AbstractContextManager[None]:
     return live_lines(render)
 
 
-def _row(link: Stage | BufferUse) -> list[object]:
+def _row(link: Stage | FillHistory) -> list[object]:
     tuned = " (AUTOTUNE)" if link.autotuned else ""
     if not isinstance(link, Stage):
         size = f"{link.mean_size:,.1f}".removesuffix(".0")

@@ -27,7 +27,7 @@ from tfctl.display.progress import live_lines
 from tfctl.notation import count, show_size
 
 if TYPE_CHECKING:
-    from tfctl.buffers.area_ops import Area
+    from tfctl.buffers.spec import BufferSpec
     from tfctl.staging.meter import Meter
     from tfctl.staging.report import Accuracy, StageReport, SweepRow
     from tfctl.staging.scripts.results import ScriptReport, StepResult
@@ -36,7 +36,7 @@ _CHART_COLUMNS, _CHART_ROWS = 60, 4
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
-def _area(area: Area) -> str:
+def _area(area: BufferSpec) -> str:
     name = f"{area.shared_name} in {area.container}" if area.container else area.shared_name
     if not area.container and area.shared_name == type(area).shared_name:  # the default goes without saying
         name = ""
@@ -52,8 +52,8 @@ def gauge(meter: Meter) -> AbstractContextManager[None]:
     def render() -> list[str]:
         room = f" of {meter.room:,}" if meter.room else ""
         total = "" if meter.total is None else f" of {meter.total:,}"
-        level = level_bar(meter.size, meter.room or meter.peak_size, 24)
-        return [f"area {level} {meter.size:,}{room}   put {meter.staged:,}   taken {meter.unstaged:,}{total}"]
+        level = level_bar(meter.fill.size, meter.room or meter.peak_size, 24)
+        return [f"area {level} {meter.fill.size:,}{room}   put {meter.staged:,}   taken {meter.unstaged:,}{total}"]
 
     return live_lines(render)
 

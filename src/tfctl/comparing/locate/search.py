@@ -169,7 +169,5 @@ def locate(
     outputs = dict(zip(trial.pairing.outputs, zip(a.flow.outputs, b.flow.outputs, strict=True), strict=True))
     search = Search(a, b, _fed_in_both(trial, a, b), [outputs[name] for name in comparison.apart_in(failing)])
     mine, theirs = (results[failing] for results in comparison.results)
-    site = search.find(
-        *min(trial.request.tolerances(mine[name], theirs[name]) for name in comparison.apart_in(failing))
-    )
+    site = search.find(*min(trial.tolerances(mine[name], theirs[name]) for name in comparison.apart_in(failing)))
     return search.examine(site, repro) if site else None

@@ -16,11 +16,11 @@ import numpy as np
 
 from tfctl.execution.blame.flow import Flow, Site
 from tfctl.execution.blame.taps import Summary, Table, Taps
-from tfctl.execution.blame.wiring import COMPLEX_PARTS, Wiring
 from tfctl.files.npy import Array
 from tfctl.runtime import dtypes
-from tfctl.runtime.builder import Type
+from tfctl.runtime.builder import Builder, Input, Type
 from tfctl.runtime.devices import LOCAL_CPU
+from tfctl.runtime.dtypes import COMPLEX_PARTS
 from tfctl.runtime.graph import Ref
 
 #: A prime, so that a row does not line up with a tensor's channels.
@@ -31,47 +31,49 @@ _FEW_ROWS = 32
 _SHAPE, _VALUES, _SUMS = slice(1, 9), slice(9, 17), slice(17, None)
 
 
-def _fingerprint(wiring: Wiring, tensor: Ref) -> Ref:
-    data = wiring.apply("Fingerprint", wiring.reshape(tensor, 1, -1), wiring.constant(b"farmhash64", "string"))
-    return wiring.cast(wiring.reshape(data, -1), "float64")
+def _fingerprint(builder: Builder, tensor: Input) -> Input:
+    data = builder.apply("Fingerprint", builder.reshape(tensor, [1, -1]), builder.constant(b"farmhash64", "string"))
+    return builder.cast(builder.reshape(data, [-1]), "float64")
 
 
-def _padded(wiring: Wiring, tensor: Ref, multiple: int) -> Ref:
+def _padded(builder: Builder, tensor: Input, multiple: int) -> Input:
     """Flat, with zeros at the end."""
-    flat = wiring.reshape(tensor, -1)
-    size = wiring.apply("Size", flat, out_type=Type("int64"))
-    lacking = wiring.apply("FloorMod", wiring.apply("Neg", size), wiring.constant(multiple, "int64"))
-    paddings = wiring.apply("Mul", lacking, wiring.constant([[0, 1]], "int64"))
-    return wiring.apply("Pad", flat, paddings, Tpaddings=Type("int64"))
+    flat = builder.reshape(tensor, [-1])
+    size = builder.apply("Size", flat, out_type=Type("int64"))
+    lacking = builder.apply("FloorMod", builder.apply("Neg", size), builder.constant(multiple, "int64"))
+    paddings = builder.apply("Mul", lacking, builder.constant([[0, 1]], "int64"))
+    return builder.apply("Pad", flat, paddings, Tpaddings=Type("int64"))
 
 
-def _weighted_sum(wiring: Wiring, rows: Ref, seed: int) -> Ref:
-    zero, one = (wiring.constant([number], "int32") for number in (0, 1))
-    height = wiring.apply("Slice", wiring.apply("Shape", rows), zero, one, Index=Type("int32"))
-    weights = wiring.apply("StatelessRandomNormal", height, wiring.constant([seed, 0], "int64"), dtype=Type("float64"))
-    return wiring.apply("MatMul", wiring.reshape(wiring.cast(weights, wiring.dtype(rows)), 1, -1), rows)
+def _weighted_sum(builder: Builder, rows: Input, seed: int) -> Input:
+    zero, one = (builder.constant([number], "int32") for number in (0, 1))
+    height = builder.apply("Slice", builder.apply("Shape", rows), zero, one, Index=Type("int32"))
+    weights = builder.apply(
+        "StatelessRandomNormal", height, builder.constant([seed, 0], "int64"), dtype=Type("float64")
+    )
+    return builder.apply("MatMul", builder.reshape(builder.cast(weights, builder.dtype(rows)), [1, -1]), rows)
 
 
-def _summed_row(wiring: Wiring, tensor: Ref) -> Ref:
-    if wiring.dtype(tensor) == "string":
-        return wiring.constant(np.zeros(_ROW), "float64")
-    if part := COMPLEX_PARTS.get(wiring.dtype(tensor)):
-        tensor = wiring.apply("Bitcast", tensor, type=Type(part))
-    if wiring.dtype(tensor) != "float32":
-        tensor = wiring.cast(tensor, "float64")
-    few = wiring.reshape(_padded(wiring, tensor, _FEW_ROWS * _ROW), _FEW_ROWS, -1)
-    rows = wiring.reshape(wiring.cast(_weighted_sum(wiring, few, seed=3), "float64"), -1, _ROW)
-    return wiring.reshape(_weighted_sum(wiring, rows, seed=4), -1)
+def _summed_row(builder: Builder, tensor: Input) -> Input:
+    if builder.dtype(tensor) == "string":
+        return builder.constant(np.zeros(_ROW), "float64")
+    if part := COMPLEX_PARTS.get(builder.dtype(tensor)):
+        tensor = builder.apply("Bitcast", tensor, type=Type(part))
+    if builder.dtype(tensor) != "float32":
+        tensor = builder.cast(tensor, "float64")
+    few = builder.reshape(_padded(builder, tensor, _FEW_ROWS * _ROW), [_FEW_ROWS, -1])
+    rows = builder.reshape(builder.cast(_weighted_sum(builder, few, seed=3), "float64"), [-1, _ROW])
+    return builder.reshape(_weighted_sum(builder, rows, seed=4), [-1])
 
 
-def _sketch(wiring: Wiring, tensor: Ref) -> Ref:
+def _sketch(builder: Builder, tensor: Input) -> Input:
     parts = [
-        wiring.constant([1], "float64"),
-        _fingerprint(wiring, wiring.apply("Shape", tensor, out_type=Type("int64"))),
-        _fingerprint(wiring, tensor),
-        _summed_row(wiring, tensor),
+        builder.constant([1], "float64"),
+        _fingerprint(builder, builder.apply("Shape", tensor, out_type=Type("int64"))),
+        _fingerprint(builder, tensor),
+        _summed_row(builder, tensor),
     ]
-    return wiring.apply("ConcatV2", *parts, wiring.constant(0, "int32"), N=len(parts))
+    return builder.apply("ConcatV2", *parts, builder.constant(0, "int32"), N=len(parts))
 
 
 _SKETCH = Summary(width=_SUMS.start + _ROW, compute=_sketch, join="ResourceScatterAdd", initial=0)
@@ -110,8 +112,8 @@ class Sketch:
         return math.inf if math.isnan(distance) else distance
 
 
-def _note(table: Table, row: int, wiring: Wiring, tensor: Ref) -> list[Ref]:
-    return [tensor, table.note(wiring, tensor, row)]
+def _note(table: Table, row: int, builder: Builder, tensor: Input) -> list[Input]:
+    return [tensor, table.note(builder, tensor, row)]
 
 
 def sketch_all(flow: Flow, rounds: Sequence[Mapping[Ref, Array]]) -> dict[Site, Sketch]:

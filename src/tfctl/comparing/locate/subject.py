@@ -8,9 +8,9 @@ from functools import cache
 from tfctl.comparing.locate.sketches import sketch_all
 from tfctl.execution.blame.flow import Flow, Site
 from tfctl.execution.blame.taps import Snapshot, Taps, for_searching
-from tfctl.execution.blame.wiring import Wiring
 from tfctl.execution.plan import Plan
 from tfctl.files.npy import Array
+from tfctl.runtime.builder import Builder, Input
 from tfctl.runtime.devices import LOCAL_CPU
 from tfctl.runtime.graph import Ref
 
@@ -18,8 +18,8 @@ from tfctl.runtime.graph import Ref
 _MOST_ROUNDS = 10_000
 
 
-def _round_number(wiring: Wiring, tensor: Ref, kept: Ref) -> Ref:
-    return wiring.apply("Minimum", kept, wiring.constant(_MOST_ROUNDS - 1, "int64"))
+def _round_number(builder: Builder, tensor: Input, kept: Input) -> Input:
+    return builder.apply("Minimum", kept, builder.constant(_MOST_ROUNDS - 1, "int64"))
 
 
 class Subject:

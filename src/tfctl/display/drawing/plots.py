@@ -121,7 +121,7 @@ def save_levels(report: PipelineReport, output: FileOutput) -> None:
     with _figure(output, title, max(3.5, 1.8 * len(report.buffers))) as figure:
         rows = figure.subplots(max(1, len(report.buffers)), sharex=True, squeeze=False)[:, 0]
         for axes, buffer in zip(rows, report.buffers, strict=False):
-            times, sizes = zip(*buffer.history, strict=True) if buffer.history else ((), ())
+            times, sizes = [each.seconds for each in buffer.levels], [each.high for each in buffer.levels]
             axes.fill_between(times, sizes, step="pre", alpha=0.25, linewidth=0)
             axes.step(times, sizes, where="pre", linewidth=1)
             room = f"capacity {buffer.capacity:,}" if buffer.capacity else "unbounded"

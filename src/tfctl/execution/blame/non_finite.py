@@ -13,12 +13,12 @@ from functools import partial, reduce
 from tfctl.execution.blame.flow import Flow, Site
 from tfctl.execution.blame.taps import Snapshot, Summary, Table, Taps, Try, for_searching
 from tfctl.execution.blame.trail import FLOATS, NEVER, Timeline, Times, Trail, is_risky
-from tfctl.execution.blame.wiring import COMPLEX_PARTS, Wiring, after
 from tfctl.execution.plan import Plan
 from tfctl.files.npy import Array, is_finite
 from tfctl.graphs.ir import traits
-from tfctl.runtime.builder import Type
+from tfctl.runtime.builder import Builder, Input, Type, after
 from tfctl.runtime.devices import Place
+from tfctl.runtime.dtypes import COMPLEX_PARTS
 from tfctl.runtime.graph import Ref
 
 #: The mode of DebugNumericSummaryV2 that gives three numbers: -inf, inf and NaN where the tensor holds them, else 0.
@@ -26,27 +26,27 @@ _THREE_SLOTS = 8
 _NAN_SLOT = 2
 
 
-def _finite_kinds(wiring: Wiring, tensor: Ref) -> Ref:
+def _finite_kinds(builder: Builder, tensor: Input) -> Input:
     """Three booleans: whether it is free of -inf, of inf and of NaN. One pass, and no copy of the tensor."""
-    if part := COMPLEX_PARTS.get(wiring.dtype(tensor)):
-        tensor = wiring.apply("Bitcast", tensor, type=Type(part))
-    slots = wiring.apply("DebugNumericSummaryV2", tensor, tensor_debug_mode=_THREE_SLOTS)
-    return wiring.apply("IsFinite", slots)
+    if part := COMPLEX_PARTS.get(builder.dtype(tensor)):
+        tensor = builder.apply("Bitcast", tensor, type=Type(part))
+    slots = builder.apply("DebugNumericSummaryV2", tensor, tensor_debug_mode=_THREE_SLOTS)
+    return builder.apply("IsFinite", slots)
 
 
-def _times(wiring: Wiring, tensor: Ref) -> Ref:
-    finite = _finite_kinds(wiring, tensor)
-    return wiring.select(finite, wiring.constant(NEVER, "float64"), wiring.add("Timestamp", after(finite)))
+def _times(builder: Builder, tensor: Input) -> Input:
+    finite = _finite_kinds(builder, tensor)
+    return builder.select(finite, builder.constant(NEVER, "float64"), builder.op("Timestamp", after(finite)))
 
 
 #: A loop's tensors depend on each other in a circle, and only the times say which was first.
 _FIRST_TIMES = Summary(width=3, compute=_times, join="ResourceScatterMin", initial=NEVER)
 
 
-def _where_finite(wiring: Wiring, tensors: Collection[Ref]) -> Ref:
+def _where_finite(builder: Builder, tensors: Collection[Input]) -> Input:
     """True where all of them are. IsFinite takes no complex numbers."""
-    each = [wiring.apply("Equal", wiring.apply("Sub", ref, ref), wiring.apply("ZerosLike", ref)) for ref in tensors]
-    return reduce(partial(wiring.add, "LogicalAnd"), each)
+    each = [builder.apply("Equal", builder.apply("Sub", ref, ref), builder.apply("ZerosLike", ref)) for ref in tensors]
+    return reduce(partial(builder.op, "LogicalAnd"), each)
 
 
 @dataclass(frozen=True)
@@ -74,22 +74,22 @@ class _Search:
         ends_loop = (site.op in traits.LOOPS or site.op in traits.LOOP_EXITS) and not site.is_handle
         return site.dtype in FLOATS and (ends_loop or self._flow.is_computed(site))
 
-    def _made(self, taps: Taps, site: Site, wiring: Wiring, tensor: Ref) -> Ref:
+    def _made(self, taps: Taps, site: Site, builder: Builder, tensor: Input) -> Input:
         """For a risky node, zero where an input is not finite."""
         if not is_risky(self._flow, site):
             return tensor
-        return wiring.select(_where_finite(wiring, taps.inputs_of(site)), tensor, wiring.apply("ZerosLike", tensor))
+        return builder.select(_where_finite(builder, taps.inputs_of(site)), tensor, builder.apply("ZerosLike", tensor))
 
-    def _mend(self, taps: Taps, site: Site, wiring: Wiring, tensor: Ref) -> list[Ref]:
-        is_sound = _where_finite(wiring, [self._made(taps, site, wiring, tensor)])
-        return [wiring.select(is_sound, tensor, wiring.apply("OnesLike", tensor))]
+    def _mend(self, taps: Taps, site: Site, builder: Builder, tensor: Input) -> list[Input]:
+        is_sound = _where_finite(builder, [self._made(taps, site, builder, tensor)])
+        return [builder.select(is_sound, tensor, builder.apply("OnesLike", tensor))]
 
-    def _note(self, taps: Taps, table: Table, site: Site, wiring: Wiring, tensor: Ref) -> list[Ref]:
+    def _note(self, taps: Taps, table: Table, site: Site, builder: Builder, tensor: Input) -> list[Input]:
         parts = [tensor]
         if is_risky(self._flow, site):
-            clean, zeros = _where_finite(wiring, taps.inputs_of(site)), wiring.apply("ZerosLike", tensor)
-            parts = [wiring.select(clean, tensor, zeros), wiring.select(clean, zeros, tensor)]
-        return [tensor, *(table.note(wiring, part, row) for row, part in enumerate(parts, 2 * self._watched[site]))]
+            clean, zeros = _where_finite(builder, taps.inputs_of(site)), builder.apply("ZerosLike", tensor)
+            parts = [builder.select(clean, tensor, zeros), builder.select(clean, zeros, tensor)]
+        return [tensor, *(table.note(builder, part, row) for row, part in enumerate(parts, 2 * self._watched[site]))]
 
     def _run_until_spoilt(self, attempt: Try) -> list[Site]:
         """Gives the outputs that are not finite."""
@@ -128,9 +128,11 @@ class _Search:
     def examine(self, site: Site, trail: Trail) -> Origin | None:
         taps = Taps(self._flow.plan, self._place)
 
-        def is_spoilt(wiring: Wiring, tensor: Ref, size: Ref) -> Ref:
-            kinds = _finite_kinds(wiring, self._made(taps, site, wiring, tensor))
-            return wiring.cast(wiring.add("LogicalNot", wiring.add("All", kinds, wiring.constant(0, "int32"))), "int64")
+        def is_spoilt(builder: Builder, tensor: Input, size: Input) -> Input:
+            kinds = _finite_kinds(builder, self._made(taps, site, builder, tensor))
+            return builder.cast(
+                builder.op("LogicalNot", builder.op("All", kinds, builder.constant(0, "int32"))), "int64"
+            )
 
         kept = taps.keep(site, is_spoilt)
         with taps.running(self._values) as attempt:

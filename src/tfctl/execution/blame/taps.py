@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tfctl.execution.blame.flow import Site
-from tfctl.execution.blame.wiring import SCOPE, Wiring, after
 from tfctl.execution.plan import Plan
 from tfctl.execution.runner import Runner, model_config
 from tfctl.files.npy import Array
@@ -20,12 +19,13 @@ from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.passes.for_runs.disarm import disarm
 from tfctl.graphs.passes.for_runs.optimizer_marks import lower_control_flow
 from tfctl.runtime import dtypes
-from tfctl.runtime.builder import Attr, Dims, Type, Types
+from tfctl.runtime.builder import Attr, Builder, Dims, Input, Type, Types, after
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Ref
 
 #: Given the tensor, gives the tensor that its users take instead, and then what they must wait for.
-Detour = Callable[[Wiring, Ref], Sequence[Ref]]
+Detour = Callable[[Builder, Input], Sequence[Input]]
+SCOPE = "tfctl/tap"
 _FLOAT64, _INT32 = Type("float64"), Type("int32")
 
 
@@ -34,7 +34,7 @@ class Summary:
     """A row of float64 numbers for each tensor."""
 
     width: int
-    compute: Callable[[Wiring, Ref], Ref]
+    compute: Callable[[Builder, Input], Input]
     #: The op that joins a row with those of a loop's earlier rounds, and what a row holds before the first.
     join: str
     initial: float
@@ -86,7 +86,7 @@ class Taps:
     def __init__(self, plan: Plan, place: Place) -> None:
         self._plan, self._place = plan, place
         self._editor = Editor.on_copy(plan.editor.graph)
-        self._top = Wiring(self._editor, place.host)
+        self._top = Builder(place.host, editor=self._editor, scope=f"{SCOPE}/")
         #: What the users of a diverted tensor take instead.
         self._diverted: dict[Site, Ref] = {}
         self._resets: list[str] = []
@@ -104,8 +104,9 @@ class Taps:
         gate = Ref(editor.add("Identity", f"{SCOPE}/gate", T=Type(site.dtype)), 0)
         editor.replace_uses({ref: gate})
         # A control edge from the tensor's own node would run that node even if the tensor is fed.
-        seen = Wiring(editor, self._place.host).apply("Identity", ref)
-        editor.set_inputs(gate.node, detour(Wiring(editor, self._place.host, seen), seen))
+        builder = Builder(self._place.host, editor=editor, scope=f"{SCOPE}/")
+        seen = builder.apply("Identity", ref)
+        editor.set_inputs(gate.node, [Ref.parse(str(each)) for each in detour(builder.waiting_for(seen), seen)])
         self._diverted[site] = gate
 
     @contextmanager
@@ -129,11 +130,11 @@ class Taps:
             yield attempt
 
     def table(self, summary: Summary, rows: int) -> Table:
-        table = Table(self._top, self._place.host, summary, rows)
+        table = Table(self._editor, self._top, summary, rows)
         self._resets.append(table.reset)
         return table
 
-    def keep(self, site: Site, key: Callable[[Wiring, Ref, Ref], Ref]) -> Kept:
+    def keep(self, site: Site, key: Callable[[Builder, Input, Input], Input]) -> Kept:
         """Keeps the tensor and its node's inputs, the first time for each key.
 
         `key` is an int64 scalar, made from the tensor and the number of keys so far.
@@ -143,55 +144,55 @@ class Taps:
         types = Types([site.dtype, *(inputs[position].dtype for position in positions)])
         area: dict[str, Attr] = {"dtypes": types, "shared_name": f"{SCOPE}/kept"}
 
-        def put(wiring: Wiring, tensor: Ref) -> list[Ref]:
+        def put(builder: Builder, tensor: Input) -> list[Input]:
             values = [tensor, *(self.inputs_of(site)[position] for position in positions)]
-            size = wiring.cast(wiring.add("OrderedMapSize", **area), "int64")
-            indices = wiring.constant(list(range(len(values))), "int32")
-            stage = wiring.add(
-                "OrderedMapStage", key(wiring, tensor, size), indices, *values, fake_dtypes=types, **area
+            size = builder.cast(builder.op("OrderedMapSize", **area), "int64")
+            indices = builder.constant(list(range(len(values))), "int32")
+            stage = builder.op(
+                "OrderedMapStage", key(builder, tensor, size), indices, *values, fake_dtypes=types, **area
             )
             return [tensor, after(stage)]
 
         self.divert(site, put)
-        self._resets.append(self._top.add("OrderedMapClear", **area).node)
+        self._resets.append(self._top.op("OrderedMapClear", **area))
         indices = self._top.constant(list(range(len(types.names))), "int32")
-        take = self._top.add("OrderedMapUnstageNoKey", indices, **area)
-        return Kept(size=self._top.add("OrderedMapSize", **area), take=take.node, positions=positions)
+        take = self._top.op("OrderedMapUnstageNoKey", indices, **area)
+        return Kept(size=self._top.op("OrderedMapSize", **area), take=take, positions=positions)
 
 
 class Table:
     """The variable that holds the summaries. One function for each dtype fills it, which keeps the graph small."""
 
-    def __init__(self, top: Wiring, device: str, summary: Summary, rows: int) -> None:
-        self._editor, self._device, self._summary = top.editor, device, summary
+    def __init__(self, editor: Editor, top: Builder, summary: Summary, rows: int) -> None:
+        self._editor, self._device, self._summary = editor, top.device, summary
         self._shape = [rows, summary.width]
         self._functions: dict[str, str] = {}
         size, initial = top.constant(self._shape, "int32"), top.constant(summary.initial, "float64")
-        empty = top.add("Fill", size, initial, T=_FLOAT64)
-        self.reset = top.add("AssignVariableOp", self._handle(top), empty, dtype=_FLOAT64).node
-        self.value = top.add("ReadVariableOp", self._handle(top), dtype=_FLOAT64)
+        empty = top.op("Fill", size, initial, T=_FLOAT64)
+        self.reset = top.op("AssignVariableOp", self._handle(top), empty, dtype=_FLOAT64)
+        self.value = top.op("ReadVariableOp", self._handle(top), dtype=_FLOAT64)
 
-    def _handle(self, wiring: Wiring) -> Ref:
-        return wiring.add("VarHandleOp", dtype=_FLOAT64, shape=Dims(self._shape), shared_name=f"{SCOPE}/summaries")
+    def _handle(self, builder: Builder) -> Input:
+        return builder.op("VarHandleOp", dtype=_FLOAT64, shape=Dims(self._shape), shared_name=f"{SCOPE}/summaries")
 
     def _add_function(self, dtype: str) -> str:
         body = self._editor.add_function(f"tfctl_summarize_{dtype}", {"tensor": dtype, "row": "int32"})
-        wiring, row = Wiring(body, self._device), Ref("row", 0)
-        numbers = self._summary.compute(wiring, Ref("tensor", 0))
-        join = wiring.add(self._summary.join, self._handle(wiring), row, numbers, dtype=_FLOAT64, Tindices=_INT32)
-        return body.finish_function([wiring.apply("Identity", row, after(join))])
+        builder, row = Builder(self._device, editor=body, scope=f"{SCOPE}/"), Ref("row", 0)
+        numbers = self._summary.compute(builder, Ref("tensor", 0))
+        join = builder.op(self._summary.join, self._handle(builder), row, numbers, dtype=_FLOAT64, Tindices=_INT32)
+        return body.finish_function([Ref(builder.apply("Identity", row, after(join)), 0)])
 
-    def note(self, wiring: Wiring, tensor: Ref, row: int) -> Ref:
+    def note(self, builder: Builder, tensor: Input, row: int) -> Input:
         """Returns what to wait for."""
-        dtype = wiring.dtype(tensor)
+        dtype = builder.dtype(tensor)
         if dtype not in self._functions:
             self._functions[dtype] = self._add_function(dtype)
-        return after(wiring.add(self._functions[dtype], tensor, wiring.constant(row, "int32")))
+        return after(builder.op(self._functions[dtype], tensor, builder.constant(row, "int32")))
 
 
 @dataclass(frozen=True)
 class Kept:
-    size: Ref
+    size: str
     take: str
     #: Those of the node's inputs that have values.
     positions: list[int]
@@ -217,11 +218,11 @@ class Try:
         self._runner.session.run([], targets=self._resets)
 
     def summaries(self, table: Table) -> Array:
-        return self._runner.session.run([str(table.value)])[0]
+        return self._runner.session.run([table.value])[0]
 
     def snapshots(self, kept: Kept) -> dict[int, Snapshot]:
         """By key. They are taken out."""
-        (size,) = self._runner.session.run([str(kept.size)])
+        (size,) = self._runner.session.run([kept.size])
         take = self._runner.step([Ref(kept.take, number) for number in range(len(kept.positions) + 2)], {})
         found = {}
         for _ in range(int(size)):

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfctl.execution.blame.flow import Flow, Site
-from tfctl.execution.blame.wiring import COMPLEX_PARTS
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.walk import walk
+from tfctl.runtime.dtypes import COMPLEX_PARTS
 
 FLOATS = {"float16", "bfloat16", "float32", "float64", *COMPLEX_PARTS}
 NEVER = math.inf

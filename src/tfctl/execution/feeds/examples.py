@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from tfctl.findings import Exit, TfctlError, error
 from tfctl.graphs.analysis.features import Feature, features_of
 from tfctl.notation import count
 from tfctl.runtime import protos
-from tfctl.runtime.example_messages import DTYPE_OF_LIST, LIST_OF_DTYPE, record_class
+from tfctl.runtime.example_messages import DTYPE_OF_LIST, record_class
 from tfctl.runtime.graph import TensorSpec
 
 
@@ -25,22 +25,6 @@ class Misfit:
     feature: str
     #: It names the feature and not the record, as in "the required feature 'size' is missing".
     message: str
-
-
-def serialize(values: Mapping[Feature, Sequence[Any]]) -> bytes:
-    """One record. Each feature has a flat list of values, or if it has steps, such a list for each."""
-    record = record_class()()
-    for feature, given in values.items():
-        if feature.has_steps:
-            steps = record.feature_lists.feature_list[feature.name].feature
-            targets = [(steps.add(), step) for step in given]
-        else:
-            targets = [(record.context.feature[feature.name], given)]
-        for target, flat in targets:
-            held = getattr(target, LIST_OF_DTYPE[feature.dtype])
-            held.SetInParent()
-            held.value.extend(flat)
-    return bytes(record.SerializeToString(deterministic=True))
 
 
 def wrong_length(feature: Feature, length: int) -> str:

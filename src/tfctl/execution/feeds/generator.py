@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tfctl.execution.feeds.examples import serialize
 from tfctl.files.npy import Array
 from tfctl.findings import usage
 from tfctl.graphs.analysis.features import ExampleSpec, Feature
 from tfctl.graphs.analysis.id_domains import Domain
 from tfctl.notation import GIB, Shape, show_size
 from tfctl.runtime import dtypes
+from tfctl.runtime.example_messages import serialize
 from tfctl.runtime.graph import TensorSpec
 
 MAX_BYTES = 8 * GIB
@@ -170,7 +170,7 @@ def _examples(
         is_bare = fill is Fill.ZEROS or (fill is Fill.WIDE and number == USUAL_ROWS - 1)
         own = replace(style, rows_before=style.rows_before + number)
         features = required if is_bare else spec.features
-        records[number] = serialize({each: _feature_values(fill, generator, each, own) for each in features})
+        records[number] = serialize((each.key, _feature_values(fill, generator, each, own)) for each in features)
     return records.reshape(shape)
 
 

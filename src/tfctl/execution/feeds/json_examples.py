@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tfctl.execution.feeds.examples import is_example, serialize, wrong_length
+from tfctl.execution.feeds.examples import is_example, wrong_length
 from tfctl.files import formats
 from tfctl.files.inputs import decode_text, label
 from tfctl.files.npy import Array
@@ -19,6 +19,7 @@ from tfctl.findings import bad_file, usage
 from tfctl.graphs.analysis.features import ExampleSpec, Feature
 from tfctl.notation import MAX_INT64, MAX_RANK, compatible, did_you_mean, show_shape
 from tfctl.runtime.capi import encode
+from tfctl.runtime.example_messages import serialize
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _SPACE = re.compile(r"[\s\ufeff]*")
@@ -132,7 +133,7 @@ def _example(features: Sequence[Feature], record: Any) -> bytes:
         elif feature.required:
             hint = f"It takes {feature.dtype}, of shape {show_shape(feature.shape)}."
             raise _MisfitError(feature.name, f"the required feature '{feature.name}' is missing", hint)
-    return serialize(values)
+    return serialize((feature.key, given) for feature, given in values.items())
 
 
 def _batch(records: Sequence[Any], spec: ExampleSpec, source: str) -> Array:

@@ -149,6 +149,6 @@ def resize(pixels: Array, height: int, width: int) -> Array:
     if pixels.shape[:2] == (height, width):
         return pixels
     builder = Builder()
-    inputs = [builder.placeholder("pixels", "float32", None), builder.constant("size", [height, width], "int32")]
+    inputs = [builder.placeholder("pixels", "float32", None), builder.constant([height, width], "int32", name="size")]
     resized = builder.add("ResizeBilinear", "picture", inputs, T=Type("float32"), half_pixel_centers=True)
     return np.asarray(_run(builder, resized, inputs[0], pixels[None])[0])

@@ -28,6 +28,6 @@ def refuse_unused_feeds(plan: Plan) -> None:
         return
     hint = ["Feed a tensor that the fetches depend on."]
     if "OneShotIterator" in plan.model.index.ops_needed_by(plan.needed):
-        advice = f"To read other files, give them to --files in: {flag('tfctl pipeline', plan.model.path)}"
+        advice = f"To read other files, give them to --files in: {flag('tfctl pipeline', plan.model.label)}"
         hint = ["A one-shot iterator has its own copy of each constant, inside its function.", advice]
     raise usage(f"nothing that runs uses the feed {listing(unused)}", hint, str(unused[0]), "unused-feed")

@@ -1,4 +1,4 @@
-"""VALUE as typed on a command line. Nothing is ever evaluated or unpickled."""
+"""The array that a VALUE stands for. Nothing is ever evaluated or unpickled."""
 
 from __future__ import annotations
 
@@ -23,12 +23,11 @@ from tfctl.files.inputs import open_input, read_all, reading
 from tfctl.files.npy import Array
 from tfctl.findings import Exit, Finding, Hint, TfctlError, bad_file, error, usage
 from tfctl.graphs.analysis.features import ExampleSpec
-from tfctl.notation import GIB, MAX_RANK, compatible, parse_full_shape, show_shape
+from tfctl.notation import GIB, MAX_RANK, Value, compatible, show_shape
 from tfctl.runtime import dtypes
 from tfctl.runtime.capi import encode
 from tfctl.runtime.graph import Ref, TensorSpec
 
-_GENERATED = re.compile(r"(ones|zeros|random)(?::(.*))?", re.IGNORECASE)
 _FORMS = "A value is JSON, @file.npy, @file, or ones, zeros or random with an optional :SHAPE."
 
 
@@ -203,20 +202,6 @@ def from_literal(text: str, spec: TensorSpec) -> Array:
     return flat.reshape(shape)
 
 
-def is_random(text: str) -> bool:
-    generated = _GENERATED.fullmatch(text)
-    return generated is not None and Fill(generated[1].lower()) is Fill.RANDOM
-
-
-def has_made_up_shape(text: str) -> bool:
-    generated = _GENERATED.fullmatch(text)
-    return generated is not None and generated[2] is None
-
-
-def takes_normalization(text: str, spec: TensorSpec) -> bool:
-    return text.startswith("@") and dtypes.is_float(spec.dtype)
-
-
 def _from_picture(source: BinaryIO, path: str, spec: TensorSpec, feeding: Feeding) -> Array | None:
     from tfctl.execution.feeds.picture_files import open_picture
     from tfctl.execution.feeds.pictures import fit_picture
@@ -253,14 +238,14 @@ def _from_string_file(path: str, spec: TensorSpec) -> Array:
     return array
 
 
-def _parse(text: str, spec: TensorSpec, seed: int, feeding: Feeding | None) -> Array:
-    if generated := _GENERATED.fullmatch(text):
-        shape = None if generated[2] is None else parse_full_shape(generated[2], spec.name)
-        array = generate(Fill(generated[1].lower()), spec, [seed], shape)
-    elif text.startswith("@") and (text.lower().endswith(".npy") or spec.dtype != "string"):
-        array = _from_array_file(text[1:], spec, feeding or Feeding())
-    elif text.startswith("@"):
-        array = _from_string_file(text[1:], spec)
+def _parse(value: Value, spec: TensorSpec, seed: int, feeding: Feeding | None) -> Array:
+    text, file = value.text, value.file
+    if value.fill:
+        array = generate(Fill(value.fill), spec, [seed], value.shape)
+    elif file is not None and (file.lower().endswith(".npy") or spec.dtype != "string"):
+        array = _from_array_file(file, spec, feeding or Feeding())
+    elif file is not None:
+        array = _from_string_file(file, spec)
     elif isinstance(spec, ExampleSpec) and json_examples.is_json_literal(text):
         array = json_examples.from_json_literal(text, spec)
     else:
@@ -275,31 +260,32 @@ def _parse(text: str, spec: TensorSpec, seed: int, feeding: Feeding | None) -> A
     return array
 
 
-def parse_value(text: str, spec: TensorSpec, seed: int = 0, feeding: Feeding | None = None) -> Array:
+def to_array(value: Value, spec: TensorSpec, seed: int = 0, feeding: Feeding | None = None) -> Array:
     """The value, in the tensor's dtype and checked against its shape, which the C API would not do."""
     check_feedable(spec)
-    if text.startswith("@") or _GENERATED.fullmatch(text) or not os.path.isfile(text):
-        return _parse(text, spec, seed, feeding)
+    text = value.text
+    if value.file is not None or value.fill or not os.path.isfile(text):
+        return _parse(value, spec, seed, feeding)
     hint = f"Did you mean {shlex.quote('@' + text)}?"
     if spec.dtype == "string":
         as_text = f"To feed the name itself, quote it as JSON: {shlex.quote(json.dumps(text))}"
         raise usage(f"{spec.name} would get the name {text} as text, and not that file", [hint, as_text], spec.name)
     try:
-        return _parse(text, spec, seed, feeding)
+        return _parse(value, spec, seed, feeding)
     except TfctlError as failure:
         raise TfctlError(failure.status, *(finding.with_hint(hint) for finding in failure.findings)) from None
 
 
-def parse_feeds(
-    feeds: Mapping[Ref, tuple[TensorSpec, str]],
+def to_arrays(
+    feeds: Mapping[Ref, tuple[TensorSpec, Value]],
     rebatching: Callable[[Mapping[Ref, TensorSpec]], Hint] = lambda fitting: "",
     feeding: Feeding | None = None,
 ) -> dict[Ref, Array]:
     """Every feed's value, or every reason why not. `rebatching` gives the hint for values of another batch size."""
     values, failures = {}, dict[Ref, TfctlError]()
-    for ref, (spec, text) in feeds.items():
+    for ref, (spec, value) in feeds.items():
         try:
-            values[ref] = parse_value(text, spec, feeding=feeding)
+            values[ref] = to_array(value, spec, feeding=feeding)
         except TfctlError as failure:
             failures[ref] = failure
     if fitting := {ref: each.fitting for ref, each in failures.items() if isinstance(each, _OtherBatchSize)}:

@@ -58,8 +58,8 @@ def not_set_up(plan: Plan, problem: TensorFlowError) -> TfctlError:
         return TfctlError(Exit.FAILED, error("uninitialized", message, hint, problem.node))
     hint, initializers = [], _initializers(index, _empty(plan, buffers))
     if 0 < len(initializers) <= _MOST_OFFERED:
-        hint.append("Add: " + " ".join(flag("--init", name) for name in initializers))
+        hint.append("Add: " + " ".join(flag(plan.model.flag("init"), name) for name in initializers))
     if index.run_by(plan.needed, traits.VARIABLES):
-        hint.append("--checkpoint names where the values of its variables are.")
+        hint.append(f"{plan.model.flag('checkpoint')} names where the values of its variables are.")
     hint = hint or ["The graph has no initialiser that tfctl knows. If you know one, name it with --init."]
     return TfctlError(Exit.FAILED, error("uninitialized", message, hint, problem.node))

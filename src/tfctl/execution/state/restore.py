@@ -146,8 +146,9 @@ def _left_out_by_saver(index: GraphIndex, traced: Traced, names: Sequence[str]) 
     return {name: assign for name, assign in unsaved.items() if index.ops.get(assign) in traits.ASSIGNMENTS}
 
 
-def _initializing_hint(index: GraphIndex, traced: Traced, unsaved: Mapping[str, str]) -> list[str]:
+def _initializing_hint(model: Model, traced: Traced, unsaved: Mapping[str, str]) -> list[str]:
     """One node that groups the initialisers will do, unless it would also overwrite what is restored."""
+    index = model.index
 
     def is_group(name: str) -> bool:
         run = index.ancestors([name])
@@ -159,7 +160,7 @@ def _initializing_hint(index: GraphIndex, traced: Traced, unsaved: Mapping[str, 
     nodes = list(islice(filter(is_group, groups), 1)) or list(unsaved.values())
     return [
         "The graph's saver leaves such variables out, as it does local ones.",
-        "To give them their initial values, add: " + " ".join(flag("--init", name) for name in nodes),
+        "To give them their initial values, add: " + " ".join(flag(model.flag("init"), name) for name in nodes),
     ]
 
 
@@ -287,7 +288,7 @@ def _absent_variables(
     lack = _lacks(checkpoint, absent, _wanted(model, checkpoint, traced, saved), used)
     if saved:
         return lack
-    return TfctlError(Exit.BAD_FILE, lack.findings[0].with_hint(_initializing_hint(model.index, traced, unsaved)))
+    return TfctlError(Exit.BAD_FILE, lack.findings[0].with_hint(_initializing_hint(model, traced, unsaved)))
 
 
 def _plan(model: Model, checkpoint: Checkpoint, needed: set[str], initialized: set[str], is_own: bool) -> Restore:
@@ -336,7 +337,7 @@ def _would_restore(renames: Renames, checkpoint: Checkpoint, plan: Callable[[Che
     return True
 
 
-def _renaming_hint(checkpoint: Checkpoint, working: Sequence[Renames]) -> list[str]:
+def _renaming_hint(model: Model, checkpoint: Checkpoint, working: Sequence[Renames]) -> list[str]:
     copy = unused_prefix("renamed")
     if len(working) == 1:
         hint = ["It has them under another scope. Write a copy with the graph's names:"]
@@ -345,7 +346,7 @@ def _renaming_hint(checkpoint: Checkpoint, working: Sequence[Renames]) -> list[s
     for renames in working:
         flags = " ".join(flag("--rename", f"{old}={new}") for old, new in renames.items())
         hint.append(f"{flag('tfctl checkpoint', checkpoint.prefix)} {flags} -o {copy}")
-    return [*hint, f"Then use that: --checkpoint {copy}"]
+    return [*hint, f"Then use that: {model.flag('checkpoint')} {copy}"]
 
 
 def plan_restore(
@@ -359,5 +360,7 @@ def plan_restore(
         plan = partial(_plan, model, needed=needed, initialized=initialized.union(unsaved), is_own=False)
         guesses = islice(likely_renames(checkpoint, lack.wanted, lack.used), _MOST_RENAMES)
         if working := [renames for renames in guesses if _would_restore(renames, checkpoint, plan)]:
-            raise TfctlError(Exit.BAD_FILE, lack.findings[0].with_hint(_renaming_hint(checkpoint, working))) from None
+            raise TfctlError(
+                Exit.BAD_FILE, lack.findings[0].with_hint(_renaming_hint(model, checkpoint, working))
+            ) from None
         raise

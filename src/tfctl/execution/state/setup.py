@@ -54,8 +54,9 @@ def _initializers(model: Model, needed: set[str]) -> list[str]:
     return model.main_op() or table_initializers(model.index, needed)
 
 
-def restores_nothing(name: str, model: Model) -> TfctlError:
-    message = f"{name} would restore nothing, since what is asked of {model.path} needs no variable"
+def restores_nothing(model: Model) -> TfctlError:
+    name = model.flag("checkpoint")
+    message = f"{name} would restore nothing, since what is asked of {model.label} needs no variable"
     return usage(message, f"If it is frozen, its weights are constants. Use the original, or leave out {name}.", name)
 
 
@@ -85,13 +86,14 @@ def _mind_wiping(model: Model, restore: Restore, own: Sequence[str], init: Seque
     """The user's --init is refused. What the model's own main op does, every loader does."""
     prefix, started = restore.checkpoint.prefix, _given_initial_values(model, restore, init, needed)
     if wiped := [name for name in started if started[name]]:
-        message = f"--init would give {listing(wiped, 3)} initial values in place of those in {prefix}"
-        others = " ".join(flag("--init", f"{name}/Assign") for name in started if not started[name])
-        raise usage(message, f"Initialise only the rest: {others}" if others else "Leave out --init.", "--init")
+        name = model.flag("init")
+        message = f"{name} would give {listing(wiped, 3)} initial values in place of those in {prefix}"
+        others = " ".join(flag(name, f"{variable}/Assign") for variable in started if not started[variable])
+        raise usage(message, f"Initialise only the rest: {others}" if others else f"Leave out {name}.", name)
     if wiped := [
         name for name, is_restored in _given_initial_values(model, restore, own, needed).items() if is_restored
     ]:
-        message = f"the main op of {model.path} gives {listing(wiped, 3)} initial values in place of the saved ones"
+        message = f"the main op of {model.label} gives {listing(wiped, 3)} initial values in place of the saved ones"
         hint = "Every loader does that. Export it again with main_op=tf.compat.v1.tables_initializer()."
         return replace(restore, findings=[*restore.findings, warning("uninitialized", message, hint, wiped[0])])
     return restore
@@ -119,7 +121,7 @@ def plan_setup(
             raise failure
     restore = None if source is None else plan_restore(model, source, needed, initialized, checkpoint is None)
     if checkpoint is not None and not (restore and restore.roots):
-        raise restores_nothing("--checkpoint", model)
+        raise restores_nothing(model)
     if restore and (init or initializers):
         restore = _mind_wiping(model, restore, initializers, init, wanted)
     return Setup(

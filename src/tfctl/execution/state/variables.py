@@ -24,7 +24,9 @@ def _noting_averages(plan: Plan, names: Collection[str]) -> Plan:
     restore = plan.setup.restore
     if restore is None or not moving_averages(restore.checkpoint):
         return plan
-    notes = unused_averages(restore.checkpoint, restored_keys(plan.model, restore, names))
+    notes = unused_averages(
+        restore.checkpoint, restored_keys(plan.model, restore, names), plan.model.flag("checkpoint")
+    )
     restore = replace(restore, findings=[*restore.findings, *notes])
     return replace(plan, setup=replace(plan.setup, restore=restore))
 
@@ -44,10 +46,13 @@ def read_variables(
     plan = make_plan(model, {}, [Ref(name, 0) for name in types], None, checkpoint, init)
     if plan.setup.restore is None and not plan.setup_nodes >= types.keys():
         message = f"there is no checkpoint for the {count(len(types), 'variable')} to freeze: {listing(types)}"
-        hint = "Name one with --checkpoint, or name an initialiser with --init to freeze their initial values."
+        hint = (
+            f"Name one with {model.flag('checkpoint')}, "
+            f"or name an initialiser with {model.flag('init')} to freeze their initial values."
+        )
         if model.format in ("graphdef", "events"):
             raise usage(message, hint)
-        raise bad_file("not-found", message, hint, model.path)
+        raise bad_file("not-found", message, hint, model.label)
     plan = _noting_averages(plan, types)
     permit(plan)
     clear_devices(plan.editor)

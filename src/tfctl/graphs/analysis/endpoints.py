@@ -59,10 +59,10 @@ def default_outputs(model: Model, signature: Signature | None) -> list[tuple[Ref
         return [(Ref.parse(spec.name), key) for key, spec in signature.outputs.items()]
     if model.signatures:  # they may change the model's state, so do not run them all
         hint = f"Pick one with --signature: {listing(model.signatures, 10)}."
-        raise usage(f"{model.path} has several signatures, and no default", hint, "--signature")
+        raise usage(f"{model.label} has several signatures, and no default", hint, "--signature")
     require_signature(model)
     if not (outputs := likely_endpoints(model).outputs):
-        raise usage(f"{model.path} has no likely output", "Name the tensors; tfctl inspect --nodes lists them.")
+        raise usage(f"{model.label} has no likely output", "Name the tensors; tfctl inspect --nodes lists them.")
     return [(ref, None) for ref in outputs]
 
 

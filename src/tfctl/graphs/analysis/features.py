@@ -11,6 +11,7 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.runtime import constants, dtypes, protos
+from tfctl.runtime.example_messages import FeatureKey
 from tfctl.runtime.graph import Ref, TensorSpec
 
 #: An Example holds no others.
@@ -34,6 +35,10 @@ class Feature:
     is_single: bool = field(default=False, metadata=NOT_IN_JSON)
     #: The parser's output that holds its values.
     output: Place | None = field(default=None, compare=False, metadata=NOT_IN_JSON)
+
+    @property
+    def key(self) -> FeatureKey:
+        return FeatureKey(self.name, self.dtype, self.has_steps)
 
     @property
     def list_shape(self) -> tuple[int | None, ...]:

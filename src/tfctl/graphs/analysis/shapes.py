@@ -38,7 +38,7 @@ class Specs:
     def _graph(self) -> Graph:
         if self._imported:
             return self._imported
-        return attempt_import(Subject(self._index, self._model.path), self._model.serialized(), warn=False).graph
+        return attempt_import(Subject(self._index, self._model.label), self._model.serialized(), warn=False).graph
 
     def _declared_shape(self, ref: Ref) -> Shape:
         node = self._index.nodes.get(ref.node)

@@ -22,7 +22,7 @@ _OWN_FOLDERS = ("assets", "assets.extra", "variables")
 
 
 def assets_folder(model: Model) -> str:
-    return os.path.join(os.path.dirname(os.path.abspath(model.path)), "assets")
+    return os.path.join(os.path.dirname(os.path.abspath(model.location)), "assets")
 
 
 def is_own_file(model: Model, path: str) -> bool:
@@ -30,12 +30,12 @@ def is_own_file(model: Model, path: str) -> bool:
 
     The rest of its folder does not count, since a model may lie among a user's other files.
     """
-    folder, real = os.path.realpath(os.path.dirname(model.path)), os.path.realpath(path.replace("\0", ""))
+    folder, real = os.path.realpath(os.path.dirname(model.location)), os.path.realpath(path.replace("\0", ""))
     return model.meta is not None and any(real.startswith(os.path.join(folder, part, "")) for part in _OWN_FOLDERS)
 
 
 def own_files_of(model: Model) -> list[str]:
-    folder = os.path.dirname(os.path.abspath(model.path))
+    folder = os.path.dirname(os.path.abspath(model.location))
     roots = [root for part in _OWN_FOLDERS if not os.path.islink(root := os.path.join(folder, part))]
     paths = (os.path.join(parent, name) for root in roots for parent, _, names in os.walk(root) for name in names)
     return [path for path in paths if is_own_file(model, path)]
@@ -50,22 +50,22 @@ def check_takes_in(model: Model, path: str, *, trust: bool) -> None:
     """Refuse a file that the model names, before its bytes go into a result."""
     plain, folder = os.path.normpath(path), os.path.dirname(assets_folder(model))
     if path in assets(model).values() and not plain.startswith(os.path.join(folder, "")):
-        message = f"{model.path} names an asset outside its own folder, which tfctl does not copy: {plain}"
+        message = f"{model.label} names an asset outside its own folder, which tfctl does not copy: {plain}"
         raise bad_file("assets", message, "Export the model again, or convert outputs that do not need it.", plain)
     if not (trust or is_own_file(model, path)):
         real = os.path.realpath(path)
-        raise reads_outside(model.path, path if real == os.path.abspath(path) else f"{path}, which leads to {real}")
+        raise reads_outside(model.label, path if real == os.path.abspath(path) else f"{path}, which leads to {real}")
     if os.path.exists(path) and not os.path.isfile(path):
         raise bad_file("wrong-format", f"the asset {path} is not a regular file", "", path)
 
 
 def neighbouring_files(model: Model) -> list[str]:
     if model.format == "saved_model":
-        folder = glob.escape(os.path.dirname(model.path))
+        folder = glob.escape(os.path.dirname(model.location))
         files = [file for part in ("variables", "assets") for file in glob.glob(os.path.join(folder, part, "*"))]
         return [*files, *assets(model).values()]
-    if model.format == "metagraph" and model.path.endswith(".meta"):
-        prefix = glob.escape(model.path.removesuffix(".meta"))
+    if model.format == "metagraph" and model.location.endswith(".meta"):
+        prefix = glob.escape(model.location.removesuffix(".meta"))
         return [file for suffix in ("", ".index", ".data-*") for file in glob.glob(prefix + suffix)]
     return []
 
@@ -105,7 +105,7 @@ def own_prefix(path: str) -> str | None:
 def own_checkpoint(model: Model) -> Checkpoint | None:
     from tfctl.checkpoints.index import open_checkpoint
 
-    prefix = own_prefix(model.path) if model.meta else None
+    prefix = own_prefix(model.location) if model.meta else None
     return open_checkpoint(prefix) if prefix else None
 
 
@@ -114,14 +114,16 @@ def missing_checkpoint(model: Model) -> TfctlError | None:
     from tfctl.checkpoints.locating import index_files
 
     if model.format == "saved_model":
-        message = f"the SavedModel {model.path} needs variables, but variables/variables.index is not beside it"
-        return bad_file("not-found", message, "Copy the whole folder, or add --checkpoint.", model.path)
-    has_state_file = os.path.isfile(os.path.join(os.path.dirname(model.path), "checkpoint"))
-    latest = _latest_beside(model.path) if model.format == "metagraph" and has_state_file else None
+        message = f"the SavedModel {model.label} needs variables, but variables/variables.index is not beside it"
+        return bad_file("not-found", message, f"Copy the whole folder, or add {model.flag('checkpoint')}.", model.label)
+    has_state_file = os.path.isfile(os.path.join(os.path.dirname(model.location), "checkpoint"))
+    latest = _latest_beside(model.location) if model.format == "metagraph" and has_state_file else None
     if latest is None or not index_files(latest):
         return None
-    message = f"{model.path} has no checkpoint of its own name, and the latest in its folder is {latest}"
-    return bad_file("other-checkpoint", message, f"If you mean that one, add: {flag('--checkpoint', latest)}", latest)
+    message = f"{model.label} has no checkpoint of its own name, and the latest in its folder is {latest}"
+    return bad_file(
+        "other-checkpoint", message, f"If you mean that one, add: {flag(model.flag('checkpoint'), latest)}", latest
+    )
 
 
 def incomplete_parts(model: Model) -> Iterator[Finding]:
@@ -141,7 +143,7 @@ def incomplete_parts(model: Model) -> Iterator[Finding]:
         faults.append(f"there is no {listing(dict.fromkeys(absent))}")
     for fault in faults:
         yield warning(
-            "incomplete", f"{model.path} cannot be loaded: {fault}", "Copy the whole folder again.", model.path
+            "incomplete", f"{model.label} cannot be loaded: {fault}", "Copy the whole folder again.", model.label
         )
 
 
@@ -159,7 +161,7 @@ def asset_names(model: Model) -> dict[str, str]:
 
 def typed_assets(model: Model) -> dict[str, str]:
     """The same nodes, and each one's path from the model's as the user typed it."""
-    folder = os.path.join(os.path.dirname(model.path), "assets")
+    folder = os.path.join(os.path.dirname(model.location), "assets")
     return {node: os.path.join(folder, name) for node, name in asset_names(model).items()}
 
 

@@ -54,7 +54,8 @@ def keys_by_tensor(specs: Mapping[str, TensorSpec]) -> dict[Ref, str]:
 
 @dataclass
 class Model:
-    path: str
+    #: What messages and hints call it, which is a path that the user can type.
+    label: str
     format: str
     graph_def: protos.GraphDef
     text: bool = False
@@ -68,6 +69,17 @@ class Model:
     inlined_from: Model | None = None
     #: Whether its variables may take a checkpoint's tensors of other names, by their place among the objects.
     matches_by_position: bool = False
+    #: The file that holds the graph, beside which its variables and assets are. By default it is the label.
+    location: str = ""
+    #: How the flags for this model begin, where a command takes two: -- or --into-.
+    flag_prefix: str = "--"
+
+    def __post_init__(self) -> None:
+        self.location = self.location or self.label
+
+    def flag(self, name: str) -> str:
+        """For a hint: this model's --checkpoint, --init, --set or --signature."""
+        return self.flag_prefix + name
 
     @property
     def original(self) -> Model:
@@ -122,7 +134,7 @@ class Model:
             return self.signatures.get(only)
         if name not in self.signatures:
             hint = did_you_mean(name, self.signatures) or "It has no signatures; name its tensors instead."
-            raise usage(f"{self.path} has no signature '{name}'", hint, name, "unknown-name")
+            raise usage(f"{self.label} has no signature '{name}'", hint, name, "unknown-name")
         return self.signatures[name]
 
     def main_signatures(self) -> list[Signature]:

@@ -107,7 +107,7 @@ def shard_slices(model: Model) -> dict[str, str]:
 
 
 def _folder(model: Model) -> str:
-    return (os.path.dirname(model.path) or ".") if model.format == "saved_model" else model.path
+    return (os.path.dirname(model.label) or ".") if model.format == "saved_model" else model.label
 
 
 def unrestored_variables(model: Model) -> list[Finding]:
@@ -125,7 +125,7 @@ def unrestored_variables(model: Model) -> list[Finding]:
         "tfctl finds the values through the object graph, as tf.saved_model.load does.",
         "Write a Keras 3 model with model.export(FOLDER), not with tf.saved_model.save.",
     ]
-    return [note("uninitialized", message, hint, model.path)]
+    return [note("uninitialized", message, hint, model.label)]
 
 
 def _tensors(value: protos.StructuredValue) -> Iterator[str]:
@@ -197,7 +197,7 @@ def missing_signature(model: Model) -> list[Finding]:
         ]
     else:
         hint.append("Save it again from its source, with tf.saved_model.save(..., signatures=...) or model.export.")
-    return [note("no-signature", message, hint, model.path)]
+    return [note("no-signature", message, hint, model.label)]
 
 
 def object_notes(model: Model) -> list[Finding]:

@@ -32,7 +32,8 @@ def open_model(path: str, tags: str | None = None) -> Model:
     activity.announce(f"working on {label(path)}")
     wheel.folder()
     wheel.preload()
-    model = _parse(data, path, tags)
+    if (model := next(filter(None, (load(data, path, tags) for load in LOADERS)), None)) is None:
+        raise not_a_graph.explain(data, path)
     if not model.graph_def.node and not model.graph_def.library.function:
         message = f"the graph in {label(path)} has no nodes"
         raise bad_file("empty-file", message, "Was the wrong tf.Graph exported?", path)
@@ -66,24 +67,36 @@ def _plausible(graph_def: protos.GraphDef) -> bool:
     return any(isinstance(node.op, str) and _OP_NAME.fullmatch(node.op) for node in nodes)
 
 
-def _parse(data: bytes, path: str, tags: str | None) -> Model:
-    # Binary comes first: a GraphDef starts with a newline and a length byte, so it can begin like JSON or HTML.
-    if (graph_def := protos.parse(protos.GraphDef, data)) and _plausible(graph_def):
+def _graph_def(data: bytes, path: str, tags: str | None) -> Model | None:
+    graph_def = protos.parse(protos.GraphDef, data)
+    if graph_def and _plausible(graph_def):
         return Model(path, "graphdef", graph_def, data=data)
-    if graph_def and len(data) < 16 and graph_def.versions.producer > 0:  # an empty graph still gets a version
-        return Model(path, "graphdef", graph_def)
-    first_fields = {number for number, _, _ in islice(wire.fields(data), 3)}
-    if 2 in first_fields:
-        if (saved := protos.parse(protos.SavedModel, data)) and any(_plausible(m.graph_def) for m in saved.meta_graphs):
-            return _model(saved, path, tags)
-        if (meta := protos.parse(protos.MetaGraphDef, data)) and _plausible(meta.graph_def):
-            return _model(meta, path, tags)
-    if tfrecord.payload_length(data) is not None:
-        return graph_in_events(data, path)
+    is_empty = graph_def and len(data) < 16 and graph_def.versions.producer > 0  # an empty graph still gets a version
+    return Model(path, "graphdef", graph_def) if graph_def and is_empty else None
+
+
+def _with_meta_graph(data: bytes, path: str, tags: str | None) -> Model | None:
+    if 2 not in {number for number, _, _ in islice(wire.fields(data), 3)}:
+        return None
+    if (saved := protos.parse(protos.SavedModel, data)) and any(_plausible(m.graph_def) for m in saved.meta_graphs):
+        return _model(saved, path, tags)
+    meta = protos.parse(protos.MetaGraphDef, data)
+    return _model(meta, path, tags) if meta and _plausible(meta.graph_def) else None
+
+
+def _event_file(data: bytes, path: str, tags: str | None) -> Model | None:
+    return None if tfrecord.payload_length(data) is None else graph_in_events(data, path)
+
+
+def _text(data: bytes, path: str, tags: str | None) -> Model | None:
     formats.refuse_lfs_pointer(data, path)
-    if kind := text_format.message_kind(decode_text(data[: 2**20], "replace")):
-        return _model(text_format.parse(decode_text(data), kind, path), path, tags, text=True)
-    raise not_a_graph.explain(data, path)
+    kind = text_format.message_kind(decode_text(data[: 2**20], "replace"))
+    return _model(text_format.parse(decode_text(data), kind, path), path, tags, text=True) if kind else None
+
+
+#: Each gives None for a file that is not its own. Binary comes first: a GraphDef starts with a newline and a length
+#: byte, so it can begin like JSON or HTML.
+LOADERS = (_graph_def, _with_meta_graph, _event_file, _text)
 
 
 def _model(message: Any, path: str, tags: str | None, text: bool = False) -> Model:

@@ -14,10 +14,7 @@ from tfctl.runtime import protos
 MAX_DEPTH = 100
 #: Below this, Python's parser is done before a TensorFlow session has started.
 _NATIVE_FROM_BYTES = 100_000
-#: Escapes that Python's parser leaves as they are. TensorFlow's reading is the one that counts.
-_READ_DIFFERENTLY = re.compile(rb"\\[?X]")
-#: What only Python's parser takes: any blank or digit, an unknown escape, +1, 1_000, 0b1, 0o7 and inff.
-_PYTHON_MAY_TAKE = re.compile(r"[^ -~\t]|(?-i:\\[^0-7abfnrtvx\\'\"])|\+|\d_|\b0[bo]\d|(inf|nan|ity)f", re.IGNORECASE)
+
 _FIRST_FIELDS = {
     "GraphDef": ("node", "library", "versions", "version", "debug_info"),
     "MetaGraphDef": ("meta_info_def", "graph_def", "saver_def", "collection_def", "signature_def", "asset_file_def"),
@@ -59,9 +56,9 @@ def parse(text: str, kind: str, path: str) -> Any:
     depth, left_open = _nesting(data)
     if depth > MAX_DEPTH:
         raise bad_file("too-large", f"{label(path)} is nested {depth:,} deep; the limit is {MAX_DEPTH}", "", path)
-    # The two parsers differ in small ways. A text parses if either takes it, so that its size makes no difference.
+    # The two parsers differ in small ways, so a small text that Python's refuses goes to TensorFlow's.
     parsers = [partial(_parse_in_python, text), partial(_parse_natively, data)]
-    if len(data) >= _NATIVE_FROM_BYTES or _READ_DIFFERENTLY.search(data):
+    if len(data) >= _NATIVE_FROM_BYTES:
         parsers.reverse()
     problems: list[_SyntaxError] = []
     for parser in parsers:
@@ -70,13 +67,9 @@ def parse(text: str, kind: str, path: str) -> Any:
                 return message
         except _SyntaxError as problem:
             problems.append(problem)
-            if len(data) >= _NATIVE_FROM_BYTES and not _PYTHON_MAY_TAKE.search(_line(text, problem.line)):
-                break  # Python would take long to fail on the same line
+            if len(data) >= _NATIVE_FROM_BYTES:
+                break  # TensorFlow itself refuses it, and Python would take long to do so too
     raise _explain(max(problems, key=lambda problem: problem.line), text, left_open, path)
-
-
-def _line(text: str, number: int) -> str:
-    return "".join(text.split("\n", number)[number - 1 : number])
 
 
 def _explain(problem: _SyntaxError, text: str, left_open: int, path: str) -> TfctlError:

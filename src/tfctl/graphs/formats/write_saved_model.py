@@ -147,8 +147,8 @@ def _add_assets(
                 if node in at_start:
                     editor.set_inputs(node, [*index.inputs[node], Ref(keeping, CONTROL)])
             meta.asset_file_def.add(filename=copied[path]).tensor_info.name = fed + ":0"
-    for model in dict.fromkeys(owners[path].path for path in copied):
-        _copy_undeclared(next(each for each in sources if each.path == model), folder, namer, trust)
+    for model in dict.fromkeys(owners[path].label for path in copied):
+        _copy_undeclared(next(each for each in sources if each.label == model), folder, namer, trust)
     if steps == [init_op] or not steps:
         return init_op
     return editor.add("NoOp", "main_op", [Ref(step, CONTROL) for step in steps])
@@ -156,7 +156,7 @@ def _add_assets(
 
 def _copy_extras(model: Model, folder: str, *, has_same_keys: bool, trust: bool) -> None:
     """Warm-up requests for other keys would stop TensorFlow Serving from loading the model."""
-    source = os.path.join(os.path.dirname(model.path), "assets.extra")
+    source = os.path.join(os.path.dirname(model.location), "assets.extra")
     for parent, folders, names in os.walk(source) if model.format == "saved_model" else ():
         target = os.path.join(folder, "assets.extra", os.path.relpath(parent, source))
         os.makedirs(os.path.normpath(target), exist_ok=True)

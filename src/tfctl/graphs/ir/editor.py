@@ -116,6 +116,12 @@ class Editor:
 
     # Nodes
 
+    def node(self, name: str) -> protos.NodeDef:
+        return self.index.nodes[name]
+
+    def dtype(self, ref: Ref) -> str:
+        return dtypes.name(self.index.type_of(ref))
+
     def set_inputs(self, name: str, inputs: Iterable[Ref]) -> None:
         """Control inputs go last, where TensorFlow wants them."""
         node, old = self.index.nodes[name], self.index.inputs.get(name, [])

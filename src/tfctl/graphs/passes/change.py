@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from tfctl.findings import TfctlError
 from tfctl.graphs.ir.editor import Editor
 
 
@@ -22,4 +23,15 @@ Pass = Callable[[Editor], list[Change]]
 
 
 def run_passes(editor: Editor, passes: Iterable[Pass]) -> list[Change]:
-    return [change for each in passes for change in each(editor)]
+    """A bug in one of them is reported under its name."""
+    changes = []
+    for each in passes:
+        try:
+            changes += each(editor)
+        except (TfctlError, MemoryError, OSError):
+            raise
+        except Exception as problem:
+            name = getattr(each, "func", each).__name__  # a partial has no name of its own
+            failure = RuntimeError(f"in the pass {name}: {type(problem).__name__}: {problem}")
+            raise failure.with_traceback(problem.__traceback__) from None
+    return changes

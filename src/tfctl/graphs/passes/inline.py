@@ -227,5 +227,5 @@ def inlined(model: Model, only: Container[str] | None = None, *, keeps_paired: b
         copy = protos.GraphDef()
         copy.CopyFrom(model.graph_def)
         model = replace(model, graph_def=copy, data=None, inlined_from=model)
-    inline(model.edit(), path=model.path, only=only, keeps_paired=keeps_paired)
+    inline(model.edit(), path=model.label, only=only, keeps_paired=keeps_paired)
     return model

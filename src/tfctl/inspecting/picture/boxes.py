@@ -164,7 +164,7 @@ def _open_scope(typed: str, selection: Selection) -> Path:
 
 
 def _title(model: Model) -> str:
-    folder, name = os.path.split(os.path.abspath(model.path))
+    folder, name = os.path.split(os.path.abspath(model.label))
     return os.path.basename(folder) if model.format == "saved_model" and name.startswith("saved_model.") else name
 
 

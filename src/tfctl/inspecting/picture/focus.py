@@ -44,7 +44,7 @@ def _unknown(typed: str, selection: Selection) -> TfctlError:
         hint = _choices("Its scopes include:", sorted(scopes, key=len))
     else:
         hint = ["The model has no name scopes. Leave out --scope to draw all of it."]
-    return usage(f"scope '{typed}' is not in {selection.model.path}", hint, typed, "unknown-name")
+    return usage(f"scope '{typed}' is not in {selection.model.label}", hint, typed, "unknown-name")
 
 
 def find_scope(typed: str, selection: Selection) -> Path:

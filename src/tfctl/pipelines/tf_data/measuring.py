@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from tfctl.buffers.spec import BufferSpec
 from tfctl.findings import Finding, note
 from tfctl.graphs.analysis.datasets import Datasets
 from tfctl.graphs.analysis.strings import Place
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.editor import Editor
 from tfctl.notation import listing
-from tfctl.pipelines.chain import Chain, Level, Stage
+from tfctl.pipelines.chain import Chain, Held, Stage
 from tfctl.pipelines.tf_data.advice import advice
 from tfctl.pipelines.tf_data.kinds import kind_of_op
 from tfctl.pipelines.tf_data.tallies import FUSED, Tallies, Tally
@@ -53,12 +54,15 @@ def _own_threads(tally: Tally | None) -> _Threads:
     return _Threads()
 
 
-def _prefetch_level(name: str, tally: Tally, autotuned: bool) -> Level:
+def _prefetch_level(name: str, tally: Tally, autotuned: bool) -> Held:
     parameters = [each for node in tally.latest for each in node.parameters if each.name == "buffer_size"]
     size = sum(node.buffered_elements for node in tally.latest) if tally.is_running else 0
     capacity = max(1, sum(map(_value, parameters)))
     # The count also has an element on its way in or out, and one above a capacity that was just tuned down.
-    return Level(name=name, kind="prefetch", capacity=capacity, size=max(0, min(size, capacity)), autotuned=autotuned)
+    return Held(
+        BufferSpec(shared_name=name, kind="prefetch", capacity=capacity, autotuned=autotuned),
+        max(0, min(size, capacity)),
+    )
 
 
 def _is_tuned(stages: list[Place]) -> bool:
@@ -76,9 +80,15 @@ def _with_unique_names(chain: Chain) -> Chain:
     uses = Counter[tuple[type, str]]()
     named: Chain = []
     for link in chain:
-        uses[type(link), link.name] += 1
-        number = uses[type(link), link.name]
-        named.append(link if number == 1 else replace(link, name=f"{link.name} ({number})"))
+        name = link.name if isinstance(link, Stage) else link.buffer.shared_name
+        uses[type(link), name] += 1
+        if (number := uses[type(link), name]) > 1:
+            name += f" ({number})"
+        named.append(
+            replace(link, name=name)
+            if isinstance(link, Stage)
+            else Held(replace(link.buffer, shared_name=name), link.size)
+        )
     return named
 
 
@@ -149,7 +159,7 @@ class DatasetMeter:
             found |= dict.fromkeys(tallies.inner[stage], copies)
         return found
 
-    def _links(self, stage: Place, elements: dict[Place, int], outer: _Threads) -> Iterator[Stage | Level]:
+    def _links(self, stage: Place, elements: dict[Place, int], outer: _Threads) -> Iterator[Stage | Held]:
         tallies, name = self._tallies, self._names[stage]
         tally, size, parts = tallies.of.get(stage), self._sizes[stage], self._parts[stage]
         if kind_of_op(stage.op) == "PrefetchDataset":
@@ -172,7 +182,7 @@ class DatasetMeter:
         if tally and kind_of_op(stage.op) in ("ShuffleDataset", "ShuffleAndRepeatDataset") and size and size > 0:
             capacity = size * len(tally.latest)
             held = sum(node.buffered_elements for node in tally.latest) if tally.is_running else 0
-            yield Level(name=name, kind="shuffle", capacity=capacity, size=max(0, min(held, capacity)))
+            yield Held(BufferSpec(shared_name=name, kind="shuffle", capacity=capacity), max(0, min(held, capacity)))
 
     def read(self, data: bytes) -> Chain:
         """The pipeline as it is now. The times and counts are those since the start."""

@@ -28,7 +28,7 @@ def _element(model: Model, result: str) -> tuple[protos.AttrValue, protos.AttrVa
             shapes.list.shape.add()
             return types, shapes
     hint = "Serialize it again, with .prefetch(1) as its last stage."
-    raise bad_file("wrong-format", f"{model.path} does not say what its dataset's elements are", hint, model.path)
+    raise bad_file("wrong-format", f"{model.label} does not say what its dataset's elements are", hint, model.label)
 
 
 def with_iterator(model: Model) -> Model:

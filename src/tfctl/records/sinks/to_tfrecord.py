@@ -19,18 +19,16 @@ from tfctl.records import features
 from tfctl.records.layout import Field
 from tfctl.records.sinks.sink import PIECE_BYTES, Destination, Write
 from tfctl.records.sources.source import Block, Columns
-from tfctl.runtime import protos
+from tfctl.runtime.example_messages import FeatureKey, serialize
 
 #: A float_list holds float32 only. Wider values go in as their little-endian bytes, which keeps them exact.
 _STORED_AS_BYTES = ("float64", "complex64", "complex128")
 
 
-def _list_name(field: Field) -> str:
+def _stored_dtype(field: Field) -> str:
     if field.is_integer:
-        return "int64_list"
-    if field.dtype in ("float16", "bfloat16", "float32"):
-        return "float_list"
-    return "bytes_list"
+        return "int64"
+    return "float32" if field.dtype in ("float16", "bfloat16", "float32") else "string"
 
 
 def _lists(field: Field, values: Array) -> list[list[Any]]:
@@ -48,28 +46,20 @@ def _lists(field: Field, values: Array) -> list[list[Any]]:
 
 
 def _examples(fields: Sequence[Field], columns: Columns) -> Iterator[bytes]:
-    list_names = [_list_name(field) for field in fields]
-    keys = [field.name.encode(errors="backslashreplace").decode() for field in fields]  # a key must be UTF-8
-    by_field = [_lists(field, columns[field.name]) for field in fields]
-    shapes = protos.Example()
-    for key, field in zip(keys, fields, strict=True):
-        is_plain_list = len(field.value_shape) <= 1 and field.value_shape != (1,)
-        if not is_plain_list and key + features.SHAPE_SUFFIX not in keys:
-            shapes.features.feature[key + features.SHAPE_SUFFIX].int64_list.value.extend(field.value_shape)
-    for record in zip(*by_field, strict=True):
-        example = protos.Example()
-        example.CopyFrom(shapes)
-        for key, list_name, values in zip(keys, list_names, record, strict=True):
-            getattr(example.features.feature[key], list_name).value.extend(values)
-        yield example.SerializeToString(deterministic=True)
+    names = [field.name.encode(errors="backslashreplace").decode() for field in fields]  # a key must be UTF-8
+    keys = [FeatureKey(name, _stored_dtype(field)) for name, field in zip(names, fields, strict=True)]
+    shapes = [
+        (FeatureKey(name + features.SHAPE_SUFFIX, "int64"), field.value_shape)
+        for name, field in zip(names, fields, strict=True)
+        if (len(field.value_shape) > 1 or field.value_shape == (1,)) and name + features.SHAPE_SUFFIX not in names
+    ]
+    for record in zip(*(_lists(field, columns[field.name]) for field in fields), strict=True):
+        yield serialize([*zip(keys, record, strict=True), *shapes])
 
 
 def _as_example(payload: bytes) -> bytes:
-    if features.parse(payload) is not None:
-        return payload
-    example = protos.Example()
-    example.features.feature[features.PAYLOAD.name].bytes_list.value.append(payload)
-    return example.SerializeToString()
+    is_example = features.parse(payload) is not None
+    return payload if is_example else serialize([(FeatureKey(features.PAYLOAD.name, "string"), [payload])])
 
 
 def _payloads(fields: Sequence[Field], block: Block) -> Iterable[bytes]:

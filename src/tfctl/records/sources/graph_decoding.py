@@ -26,8 +26,8 @@ def add_field(builder: Builder, rows: str, layout: Layout, field: Field) -> str:
         )
     raw = rows
     if field.bytes < layout.record_bytes:
-        begin = builder.constant("field/begin", [0, dict(layout.placed())[field]], "int32")
-        extent = builder.constant("field/size", [-1, field.bytes], "int32")
+        begin = builder.constant([0, dict(layout.placed())[field]], "int32", name="field/begin")
+        extent = builder.constant([-1, field.bytes], "int32", name="field/size")
         # A GPU slices int8 but not uint8, for which the whole batch would go back to the host.
         raw = builder.add("Bitcast", "field/signed", [raw], T=_UINT8, type=_INT8)
         raw = builder.add("Slice", "field/slice", [raw, begin, extent], T=_INT8, Index=Type("int32"))
@@ -37,28 +37,30 @@ def add_field(builder: Builder, rows: str, layout: Layout, field: Field) -> str:
     if not field.is_numeric:
         return _add_strings(builder, raw, field)
     if field.dtype == "bool":
-        return builder.cast("field/value", raw, "uint8", "bool")
+        return builder.cast(raw, "bool", source="uint8", name="field/value")
     size = dtypes.size(field.dtype)
     if size > 1:
         if field.big_endian:
             raw = _add_swap(builder, raw, size // 2 if field.dtype.startswith("complex") else size)
-        raw = builder.reshape("field/elements", raw, "uint8", [-1, size])
+        raw = builder.reshape(raw, [-1, size], dtype="uint8", name="field/elements")
     return builder.add("Bitcast", "field/value", [raw], T=_UINT8, type=Type(field.dtype))
 
 
 def add_substring(builder: Builder, strings: str, start: int, length: int) -> str:
     """A length of -1 takes the rest. Like all that works on strings, it has a CPU kernel only."""
     host = Place(builder.device).host
-    limits = [builder.constant(f"substring/{n}", value, "int32", host) for n, value in enumerate((start, length))]
+    limits = [
+        builder.constant(value, "int32", name=f"substring/{n}", device=host) for n, value in enumerate((start, length))
+    ]
     return builder.add("Substr", "substring", [strings, *limits], host, T=Type("int32"))
 
 
 def add_feature(builder: Builder, examples: str, name: str, dtype: str, shape: tuple[int, ...]) -> str:
     """A feature that every one of the serialized `examples` must have, in this shape."""
     host = Place(builder.device).host
-    nothing = builder.constant("feature/nothing", [], "string", host)
-    key = builder.constant("feature/key", [name.encode()], "string", host)
-    no_default = builder.constant("feature/default", [], dtype, host)
+    nothing = builder.constant([], "string", name="feature/nothing", device=host)
+    key = builder.constant([name.encode()], "string", name="feature/key", device=host)
+    no_default = builder.constant([], dtype, name="feature/default", device=host)
     parsed = builder.add(
         "ParseExampleV2",
         "feature/value",
@@ -76,19 +78,21 @@ def add_feature(builder: Builder, examples: str, name: str, dtype: str, shape: t
 
 def _add_check(builder: Builder, tensor: str, dtype: str, holds: str, message: str) -> str:
     """The same tensor, once all of `holds` is found true."""
-    flat = builder.reshape("check/flat", holds, "bool", [-1])
-    every = builder.add("All", "check/all", [flat, builder.constant("check/axis", 0, "int32")])
-    said = builder.constant("check/message", message.encode(errors="replace"), "string", Place(builder.device).host)
+    flat = builder.reshape(holds, [-1], dtype="bool", name="check/flat")
+    every = builder.add("All", "check/all", [flat, builder.constant(0, "int32", name="check/axis")])
+    said = builder.constant(
+        message.encode(errors="replace"), "string", name="check/message", device=Place(builder.device).host
+    )
     check = builder.add("Assert", "check", [every, said], T=Types(["string"]))
     return builder.add("Identity", "checked", [tensor, "^" + check], T=Type(dtype))
 
 
 def add_exact_cast(builder: Builder, tensor: str, source: str, target: str) -> str:
     """A cast that fails the run where `dtypes.changed_by_cast` would say so."""
-    cast = builder.cast("cast", tensor, source, target)
+    cast = builder.cast(tensor, target, source=source, name="cast")
     if source == target or dtypes.always_fits(source, target):
         return cast
-    back = builder.cast("cast/back", cast, target, source)
+    back = builder.cast(cast, source, source=target, name="cast/back")
     if dtypes.may_round(source, target):
         if not dtypes.is_float(source):
             return cast
@@ -99,7 +103,7 @@ def add_exact_cast(builder: Builder, tensor: str, source: str, target: str) -> s
     if source.startswith("uint") != target.startswith("uint") and "int" in source and "int" in target:
         signed, dtype = (cast, target) if source.startswith("uint") else (tensor, source)  # -1 and 255 share their bits
         positive = builder.add(
-            "GreaterEqual", "cast/positive", [signed, builder.constant("cast/zero", 0, dtype)], T=Type(dtype)
+            "GreaterEqual", "cast/positive", [signed, builder.constant(0, dtype, name="cast/zero")], T=Type(dtype)
         )
         holds = builder.add("LogicalAnd", "cast/fits", [holds, positive])
     return _add_check(builder, cast, target, holds, f"a {source} value does not fit in {target}")
@@ -109,7 +113,7 @@ def add_packed(builder: Builder, strings: str, field: Field, storage: Storage) -
     """The values of a feature that is one string of their bytes."""
     if storage.prefix:
         starts = add_substring(builder, strings, 0, len(storage.prefix))
-        prefix = builder.constant("tensor/prefix", storage.prefix, "string", Place(builder.device).host)
+        prefix = builder.constant(storage.prefix, "string", name="tensor/prefix", device=Place(builder.device).host)
         same = builder.add("Equal", "tensor/same", [starts, prefix], Place(builder.device).host, T=Type("string"))
         strings = _add_check(builder, strings, "string", same, f"'{field.name}' differs in dtype or shape")
         strings = add_substring(builder, strings, len(storage.prefix), -1)
@@ -122,9 +126,11 @@ def add_packed(builder: Builder, strings: str, field: Field, storage: Storage) -
 def _add_strings(builder: Builder, raw: str, field: Field) -> str:
     """No op turns bytes into a string, so each byte is looked up, and those of a row are joined."""
     host, width, int32 = Place(builder.device).host, field.shape[-1], Type("int32")
-    codes = builder.cast("field/codes", builder.reshape("field/rows", raw, "uint8", [-1, width]), "uint8", "int32")
-    letters = builder.constant("field/letters", [bytes([code]) for code in range(256)], "string", host)
-    zero, one = (builder.constant("field/axis", axis, "int32") for axis in (0, 1))
+    codes = builder.cast(
+        builder.reshape(raw, [-1, width], dtype="uint8", name="field/rows"), "int32", source="uint8", name="field/codes"
+    )
+    letters = builder.constant([bytes([code]) for code in range(256)], "string", name="field/letters", device=host)
+    zero, one = (builder.constant(axis, "int32", name="field/axis") for axis in (0, 1))
     spelt = builder.add(
         "GatherV2", "field/spelt", [letters, codes, zero], host, Tparams=Type("string"), Tindices=int32, Taxis=int32
     )
@@ -132,7 +138,7 @@ def _add_strings(builder: Builder, raw: str, field: Field) -> str:
     if field.dtype == "bytes":
         return joined
     # A string is padded with zero bytes, and ends with its last other one.
-    ends = builder.constant("field/ends", list(range(1, width + 1)), "int32")
+    ends = builder.constant(list(range(1, width + 1)), "int32", name="field/ends")
     used = builder.add("Mul", "field/used", [builder.add("Sign", "field/sign", [codes], T=int32), ends], T=int32)
     lengths = builder.add("Max", "field/lengths", [used, one], T=int32)
     starts = builder.add("ZerosLike", "field/starts", [lengths], T=int32)
@@ -145,5 +151,7 @@ def column_spec(name: str, field: Field) -> TensorSpec:
 
 
 def _add_swap(builder: Builder, raw: str, word_bytes: int) -> str:
-    words = builder.reshape("field/words", raw, "uint8", [-1, word_bytes])
-    return builder.add("ReverseV2", "field/swapped", [words, builder.constant("field/axis", [1], "int32")], T=_UINT8)
+    words = builder.reshape(raw, [-1, word_bytes], dtype="uint8", name="field/words")
+    return builder.add(
+        "ReverseV2", "field/swapped", [words, builder.constant([1], "int32", name="field/axis")], T=_UINT8
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -14,17 +14,12 @@ from tfctl.files import compression, formats
 from tfctl.files.inputs import became_shorter
 from tfctl.files.npy import Array
 from tfctl.files.random_access import Inflated, Input, ReadAt
-from tfctl.findings import Finding, TfctlError, bad_file, usage
+from tfctl.findings import TfctlError, bad_file, usage
 from tfctl.notation import MIB, count
 from tfctl.records import presets
-from tfctl.records.layout import Field, Layout
+from tfctl.records.layout import Field
 from tfctl.records.sources import label_text
-from tfctl.records.sources.graph_decoding import add_field, add_substring, column_spec
-from tfctl.records.sources.source import Block, Columns, Source, in_batches, objects
-from tfctl.records.sources.tfrecords import TFRecordSource
-from tfctl.runtime.builder import Builder, Type
-from tfctl.runtime.devices import Place
-from tfctl.runtime.graph import TensorSpec
+from tfctl.records.sources.source import Block, Source
 
 LABEL = "label"
 _TEXT_NAME = re.compile(r"\.(txt|csv|tsv)(\.gz)?$", re.IGNORECASE)
@@ -106,7 +101,7 @@ class LabelFile:
         """There must be a label for every record. Where damage hides their number, for every one before it."""
         if self._held == self._records:
             return
-        gap = source.first_gap() if isinstance(source, TFRecordSource) else None
+        gap = source.gap
         if gap is None:
             raise self._mismatch(count(self._records, "record"))
         if self._held < gap.index:
@@ -132,83 +127,24 @@ class LabelFile:
             hint.append(f"It is {what}, so each byte counts as a label.")
         return bad_file("count-mismatch", message, hint, self._file.path)
 
-    def rows(self, first: int, records: int) -> Array:
-        """Labels as they are stored, one a row."""
+    def values(self, first: int, records: int) -> Array:
         size = self.field.bytes
         data = self._read(self._header_bytes + first * size, records * size)
         if len(data) < records * size:
             raise became_shorter(self._file.name, self._file.path)
-        return np.frombuffer(data, np.uint8).reshape(records, size)
+        return self.field.decode(np.frombuffer(data, np.uint8).reshape(records, size))
 
 
-class LabelledSource:
-    """A batch is still one tensor: each record in it has its label's bytes in front."""
+def with_labels(source: Source, file: Input, stack: ExitStack) -> Source:
+    labels = LabelFile(file, sum(records or 0 for _, records in source.files), stack)
+    labels.check_count(source)
+    if any(field.name == LABEL for field in source.fields):
+        message = f"the records already have a field '{LABEL}', so --labels cannot add one"
+        raise usage(message, "Leave out --labels, or give that field another name.", "--labels")
 
-    def __init__(self, records: Source, labels: LabelFile) -> None:
-        if any(field.name == LABEL for field in records.fields):
-            message = f"the records already have a field '{LABEL}', so --labels cannot add one"
-            raise usage(message, "Leave out --labels, or give that field another name.", "--labels")
-        self.records, self._labels, self._label = records, labels, labels.field
-        self.fields = [*records.fields, labels.field]
-        self.main_field, self.total, self.batch_dtype = records.main_field, records.total, records.batch_dtype
-        self.record_bytes = labels.field.bytes + records.record_bytes
-        self._is_serialized = records.batch_dtype == "string"
+    def blocks() -> Iterator[Block]:
+        for block in source.blocks():
+            yield replace(block, added={**block.added, LABEL: labels.values(block.index, len(block))})
 
-    @property
-    def findings(self) -> list[Finding]:
-        return self.records.findings
-
-    def locate(self, position: int) -> tuple[str, int]:
-        return self.records.locate(position)
-
-    def join(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        for block in blocks:
-            yield replace(block, added={LABEL: self._label.decode(self._labels.rows(block.index, len(block)))})
-
-    def blocks(self) -> Iterator[Block]:
-        return self.join(self.records.blocks())
-
-    def _with_labels(self, block: Block) -> Array:
-        labels = self._labels.rows(block.index, len(block))
-        if self._is_serialized:
-            return objects([label.tobytes() + row for label, row in zip(labels, block.rows, strict=True)])
-        return np.concatenate([labels, block.rows], axis=1)
-
-    def batches(self, size: int) -> Iterator[Array]:
-        return in_batches(map(self._with_labels, self.records.blocks()), size)
-
-    def split(self, batch: Array) -> tuple[Array, Array]:
-        """A batch as that of `records`, and its labels."""
-        size = self._label.bytes
-        if not self._is_serialized:
-            return batch[:, size:], self._label.decode(batch[:, :size])
-        labels = np.frombuffer(b"".join(row[:size] for row in batch), np.uint8).reshape(-1, size)
-        return objects([row[size:] for row in batch]), self._label.decode(labels)
-
-    def decode(self, batch: Array) -> Columns:
-        records, labels = self.split(batch)
-        return {**self.records.decode(records), LABEL: labels}
-
-    def add_batch(self, builder: Builder, size: int, host: str | None = None) -> str:
-        if host is not None:
-            raise usage("the reader in a saved graph cannot join labels", "Leave out --labels.", "--emit-graph")
-        return builder.placeholder(
-            "batch", self.batch_dtype, (None,) if self._is_serialized else (None, self.record_bytes)
-        )
-
-    def add_column(self, builder: Builder, batch: str, field: Field) -> TensorSpec:
-        label = self._label
-        if self._is_serialized:
-            if field != label:
-                return self.records.add_column(builder, add_substring(builder, batch, label.bytes, -1), field)
-            prefix = add_substring(builder, batch, 0, label.bytes)
-            batch = builder.add(
-                "DecodeRaw", "label/bytes", [prefix], Place(builder.device).host, out_type=Type("uint8")
-            )
-            layout = Layout(label.bytes, fields=(label,))
-        else:
-            record = Field("record", "uint8", (self.records.record_bytes,))
-            layout = Layout(self.record_bytes, fields=(label, record))
-            if field != label:
-                return self.records.add_column(builder, add_field(builder, batch, layout, record), field)
-        return column_spec(add_field(builder, batch, layout, label), label)
+    fields, added = [*source.fields, labels.field], [*source.added, labels.field]
+    return replace(source, fields=fields, added=added, blocks=blocks, is_opaque=False)

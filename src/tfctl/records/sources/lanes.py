@@ -18,10 +18,6 @@ def lanes_for(turns: int) -> int:
     return 1 if turns < 2 * _MOST_LANES else min(_MOST_LANES, os.cpu_count() or 1)
 
 
-def turns_of(lane: int, lanes: int, turns: int) -> int:
-    return len(range(lane, turns, lanes))
-
-
 class Stopwatch:
     """Runs while at least one thread is inside it."""
 
@@ -88,7 +84,7 @@ def in_turns(reads: Sequence[Callable[[], T]], turns: int, ahead: int) -> Genera
     first_threaded = 1 if lanes > 1 else 0
     with ExitStack() as stack:
         for lane in range(first_threaded, lanes):
-            threaded = _Lane(reads[lane], turns_of(lane, lanes, turns), ahead)
+            threaded = _Lane(reads[lane], len(range(lane, turns, lanes)), ahead)
             takes[lane] = stack.enter_context(closing(threaded)).take
         for turn in range(turns):
             yield takes[turn % lanes]()

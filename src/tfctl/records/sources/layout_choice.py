@@ -9,7 +9,8 @@ from tfctl.files.random_access import HEAD_BYTES
 from tfctl.findings import TfctlError, bad_file
 from tfctl.notation import MIB
 from tfctl.records import presets, suggestions
-from tfctl.records.layout import Field, Layout, LayoutRequest
+from tfctl.records.layout import Field, Layout
+from tfctl.records.options import LayoutOptions
 from tfctl.records.periods import find_periods
 from tfctl.records.sources.record_data import RecordData
 
@@ -27,7 +28,7 @@ class Choice:
     announced: int | None
 
 
-def preset_name(data: RecordData, request: LayoutRequest) -> str | None:
+def preset_name(data: RecordData, request: LayoutOptions) -> str | None:
     if request.preset:
         return request.preset
     own = presets.recognise(data.head)
@@ -48,7 +49,7 @@ def _has_sound_header(data: RecordData, name: str) -> bool:
     return name != "idx" or data.size == preset.announced_bytes
 
 
-def _no_layout(data: RecordData, request: LayoutRequest) -> TfctlError:
+def _no_layout(data: RecordData, request: LayoutOptions) -> TfctlError:
     header_bytes, data_bytes = request.sizes.get("header_bytes", 0), None
     if data.is_measured or len(data.head) < HEAD_BYTES:
         size = data.size or len(data.head)
@@ -63,7 +64,7 @@ def _no_layout(data: RecordData, request: LayoutRequest) -> TfctlError:
     return suggestions.UnknownLayout(message, hint, data.path, periods)
 
 
-def _fields(request: LayoutRequest, preset: presets.Preset, record_bytes: int) -> tuple[Field, ...]:
+def _fields(request: LayoutOptions, preset: presets.Preset, record_bytes: int) -> tuple[Field, ...]:
     if not request.fields and record_bytes != preset.record_bytes:
         return ()  # the preset's fields no longer describe the record
     if not request.fields and request.big_endian is None:
@@ -74,7 +75,7 @@ def _fields(request: LayoutRequest, preset: presets.Preset, record_bytes: int) -
     return tuple(replace(each, big_endian=big_endian) for each in request.fields or preset.fields)
 
 
-def choose_layout(data: RecordData, request: LayoutRequest) -> Choice:
+def choose_layout(data: RecordData, request: LayoutOptions) -> Choice:
     """The flags win over the preset."""
     name = preset_name(data, request)
     is_unknown = not name and not request.says_record_size

@@ -13,11 +13,11 @@ import numpy as np
 from tfctl.files.inputs import became_shorter
 from tfctl.files.npy import Array
 from tfctl.findings import TfctlError, bad_file
-from tfctl.notation import KIB, MIB
+from tfctl.notation import MIB, check_resource_names
 from tfctl.records.layout import Layout
-from tfctl.records.sources.lanes import Stopwatch, in_turns, lanes_for, turns_of
+from tfctl.records.sources.lanes import Stopwatch, in_turns, lanes_for
 from tfctl.records.sources.record_data import Segment
-from tfctl.runtime.builder import Builder, Type, Types, check_names
+from tfctl.runtime.builder import Builder, Type, Types
 from tfctl.runtime.capi import Code, TensorFlowError, encode
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Graph, Ref
@@ -26,12 +26,6 @@ from tfctl.runtime.session import Call, Session, placed_on
 #: The op copies a block four times, which is slow for one that outgrows the processor's cache.
 BLOCK_BYTES = MIB
 _BLOCKS_AHEAD = 2
-#: Blocks that stay in TensorFlow cost Python nothing, so they can be small enough for the core's own cache.
-SKIMMED_BLOCK_BYTES = 128 * KIB
-#: So much is skimmed in one run.
-SKIMMED_RUN_BYTES = 4 * MIB
-#: Fewer runs than this do not repay a session of their own.
-_LEAST_SKIMMED_RUNS = 4
 
 
 @dataclass(frozen=True)
@@ -45,7 +39,7 @@ def add_file_queue(builder: Builder, files: Sequence[str], host: str) -> tuple[s
     """A reader's queue of file names, and the node that fills it."""
     strings = Types(["string"])
     queue = builder.add("FIFOQueueV2", "files/queue", device=host, component_types=strings)
-    filenames = builder.constant("files/names", list(map(encode, files)), "string", host)
+    filenames = builder.constant(list(map(encode, files)), "string", name="files/names", device=host)
     return queue, builder.add("QueueEnqueueManyV2", "files/enqueue", [queue, filenames], host, Tcomponents=strings)
 
 
@@ -83,7 +77,10 @@ def add_batch_reader(
     """The reader as a user's graph would have it: run files/start once, then each fetch is a batch of uint8 rows."""
     ops = add_reader(builder, layout, files, host, container, shared_name)
     read = builder.add(
-        "ReaderReadUpToV2", "read", [ops.reader, ops.queue, builder.constant("read/size", batch, "int64", host)], host
+        "ReaderReadUpToV2",
+        "read",
+        [ops.reader, ops.queue, builder.constant(batch, "int64", name="read/size", device=host)],
+        host,
     )
     return builder.add("DecodeRaw", "decode", [read + ":1"], host, out_type=Type("uint8"))
 
@@ -117,7 +114,7 @@ class Reader:
     """Each run of records gets a session of its own. On a large plain file, several reader ops take turns."""
 
     def __init__(self, place: Place, container: str = "", shared_name: str = "") -> None:
-        check_names(container, shared_name)
+        check_resource_names(container, shared_name)
         self._place, self._container, self._shared_name = place, container, shared_name
         self.is_on_server = bool(place.target)
         self._moved = place.device != place.host
@@ -169,49 +166,6 @@ class Reader:
                     rows = length if number == blocks - 1 else stride
                     strides = (layout.step if rows > 1 else layout.record_bytes, 1)
                     yield np.ndarray((rows, layout.record_bytes), np.uint8, data, 0, strides)
-
-    def can_skim(self, layout: Layout, records: int) -> bool:
-        """Records for another device or from a server have to make their journey, since that is what is timed."""
-        is_here = not self._moved and not self.is_on_server
-        is_large = records * layout.step >= _LEAST_SKIMMED_RUNS * SKIMMED_RUN_BYTES
-        return is_here and is_large and not layout.encoding and layout.step <= SKIMMED_BLOCK_BYTES
-
-    def skim(self, segment: Segment, name: str, first: int, records: int) -> Generator[int, None, None]:
-        """Have the op read records that nothing looks at, and tell how many more it has read after each run.
-
-        Their order does not matter then, so each lane has one stretch of the file, and reads many blocks in a run.
-        """
-        layout, builder, host = segment.layout, Builder(), self._place.host
-        stride, length = plan_blocks(records, layout, SKIMMED_BLOCK_BYTES)
-        blocks = (records - length) // stride + 1
-        per_run = max(1, SKIMMED_RUN_BYTES // (stride * layout.step))
-        runs = -(-blocks // per_run)
-        lanes = lanes_for(runs)
-        readers, keys = [], []
-        for lane in range(lanes):
-            runs_before = sum(turns_of(earlier, lanes, runs) for earlier in range(lane))
-            block = _op_layout(layout, first + runs_before * per_run * stride, length, stride)
-            ops = self._add_lane(builder, block, segment.file, lane)
-            most = builder.constant("read/size", per_run, "int64", host)
-            readers.append(ops)
-            keys.append(builder.add("ReaderReadUpToV2", "read", [ops.reader, ops.queue, most], host))
-        blocks_read = told = 0
-        with self._started(builder, readers, name) as session:
-            reads = [partial(self._count_blocks, Call(session, [tensor])) for tensor in keys]
-            # No lane waits for another: threads that wake each other are often put on one core.
-            with closing(in_turns(reads, runs, ahead=runs)) as turns:
-                for count in turns:
-                    blocks_read += count  # the last run may go past the records that were asked for
-                    done = records if blocks_read >= blocks else blocks_read * stride
-                    yield done - told
-                    told = done
-        if blocks_read < blocks:
-            raise became_shorter(name, name)
-
-    def _count_blocks(self, read_keys: Call) -> int:
-        with self.stopwatch:
-            (keys,) = read_keys.tensors()
-        return keys.shape[0]
 
     def _next(self, read: Call, tensor: str) -> Array:
         with self.stopwatch:

@@ -9,7 +9,7 @@ from tfctl.files.random_access import Input
 from tfctl.findings import bad_file, note, warning
 from tfctl.notation import KIB, count
 from tfctl.records import presets, suggestions
-from tfctl.records.layout import LayoutRequest
+from tfctl.records.options import LayoutOptions
 from tfctl.records.periods import LEAST_RECORDS, find_periods
 from tfctl.records.sources.layout_choice import choose_layout, preset_name
 from tfctl.records.sources.record_data import RecordData, Segment
@@ -22,7 +22,7 @@ class RecordFile:
     """It is checked before TensorFlow sees it. Only a pipe that may be endless is checked after it was read."""
 
     def __init__(
-        self, opened: Input, request: LayoutRequest, scratch: Callable[[], str], may_stream: bool, checks_period: bool
+        self, opened: Input, request: LayoutOptions, scratch: Callable[[], str], may_stream: bool, checks_period: bool
     ) -> None:
         self.path, self.name = opened.path, opened.name
         self._data = data = RecordData(opened, request.encoding, scratch)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
@@ -11,7 +12,14 @@ import numpy as np
 
 from tfctl.files.npy import Array
 from tfctl.findings import Finding
-from tfctl.records.layout import Field
+from tfctl.records.layout import Field, Layout
+from tfctl.records.options import RecordOptions
+from tfctl.runtime.devices import LOCAL_CPU
+
+if TYPE_CHECKING:
+    from tfctl.graphs.analysis.features import Feature
+    from tfctl.records.features import FoundFeature
+    from tfctl.records.sources.reader_op import Reader
 
 if TYPE_CHECKING:
     from tfctl.runtime.builder import Builder
@@ -31,19 +39,6 @@ def objects(values: Sequence[object]) -> Array:
 def stored_bytes(rows: Array) -> int:
     """The size of a batch's records. For strings, `nbytes` would count only the pointers."""
     return sum(map(len, rows)) if rows.dtype == object else rows.nbytes
-
-
-def in_batches(arrays: Iterable[Array], size: int) -> Iterator[Array]:
-    parts: list[Array] = []
-    missing = size
-    for rows in arrays:
-        while len(rows) >= missing:
-            yield np.concatenate([*parts, rows[:missing]])
-            parts, rows, missing = [], rows[missing:], size
-        parts.append(rows)
-        missing -= len(rows)
-    if missing < size:
-        yield np.concatenate(parts)
 
 
 @dataclass(frozen=True)
@@ -95,56 +90,126 @@ class Block:
             yield self.part(start, start + records)
 
 
-class Source(Protocol):
-    """A sequence of records. For staging, a batch of them is one tensor, which a graph or `decode` takes apart.
-
-    A batch of fixed-length records is a uint8 matrix. One of TFRecords is a 1-D string tensor of the serialized
-    records, given as an array of `bytes`; `stored_bytes` measures either. With labels, each record of a batch has its
-    label's bytes in front, so take a batch apart only with `decode` and `add_column`.
-    """
+class StoredRows(Protocol):
+    """How a graph reads and takes apart the `rows` of a block: a uint8 matrix, or a string for each record."""
 
     @property
-    def fields(self) -> Sequence[Field]:
-        """The named columns of a record: for TFRecords its features, and with labels also `label`."""
-
-    @property
-    def main_field(self) -> Field | None:
-        """What `record` alone means, for `add_column`: the serialized record of a TFRecord file, or else the only
-        field apart from joined labels. None if there are several."""
-
-    @property
-    def total(self) -> int | None:
-        """The number of records. None for a pipe, which can be read only once."""
-
-    @property
-    def findings(self) -> list[Finding]:
-        """What is wrong with the files. Reading may add to it."""
+    def dtype(self) -> str: ...
 
     @property
     def record_bytes(self) -> int:
         """The size of the largest record."""
 
     @property
-    def batch_dtype(self) -> str: ...
+    def main_field(self) -> Field | None:
+        """What `record` alone means: a serialized record, or else the only field. None if there are several."""
 
-    def locate(self, position: int) -> tuple[str, int]:
-        """The path and the number in that file of a selected record, which has been read. The first is position 0."""
+    def decode(self, rows: Array) -> Columns: ...
 
-    def blocks(self) -> Iterator[Block]:
-        """Every record, in blocks of whatever size is fastest to read."""
+    def add_reader(self, builder: Builder, size: int, host: str, container: str = "", shared_name: str = "") -> str:
+        """For a saved graph: one reader that gives batches of all the files."""
 
-    def batches(self, size: int) -> Iterator[Array]:
-        """The value of the batch tensor, for each `size` records. The last batch may be short."""
+    def add_column(self, builder: Builder, rows: str, field: Field) -> TensorSpec:
+        """Add the nodes that decode one field. The shape is one record's; the tensor's own may differ."""
 
-    def decode(self, batch: Array) -> Columns:
-        """The columns of a batch, one for each of `fields`."""
+    def parsed_features(self, field: Field, by_model: Sequence[Feature]) -> Sequence[Feature]:
+        """What a record must have for that field to be fed to an input from which a model parses these."""
 
-    def add_batch(self, builder: Builder, size: int, host: str | None = None) -> str:
-        """Add the batch tensor, to be fed. With `host`, for a saved graph, a reader there fills it unless it is fed."""
 
-    def add_column(self, builder: Builder, batch: str, field: Field) -> TensorSpec:
-        """Add the nodes that decode one field of a batch. The shape is one record's; the tensor's own may differ.
+@dataclass(frozen=True)
+class FileReport:
+    path: str
+    records: int
+    trailing_bytes: int = 0
 
-        The `main_field` of TFRecords gives strings. A feature is parsed in the graph, and must have one length in
-        every record: one that is known not to is a `feature-mismatch` here, and any other fails in the run.
-        """
+
+@dataclass(frozen=True)
+class DamageReport:
+    """What --salvage left out of one file."""
+
+    path: str
+    stretches: int
+    bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """What `read-records` reports of the files themselves, once they have been read."""
+
+    device: str = LOCAL_CPU.device
+    input_format: str
+    #: For TFRecords, `record_bytes` is the size of the largest.
+    layout: Layout
+    features: list[FoundFeature] | None = None
+    #: How many records were parsed to find the features.
+    parsed_records: int | None = None
+    records: int
+    bytes: int
+    files: list[FileReport]
+    damage: list[DamageReport] = field(default_factory=list)
+    #: The periods of the bytes, best first, where the layout came from flags.
+    suggested_record_bytes: list[int] = field(default_factory=list)
+    #: Of a WAV file, in Hz.
+    sample_rate: int | None = None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Damage that has taken an unknown number of records."""
+
+    #: Such as "record 5 of train.tfrecord".
+    place: str
+    #: The records before it in all the files, lost ones too.
+    index: int
+    #: The selected records before it.
+    selected: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """The selected records of some files. Each format's `open` gives one."""
+
+    #: The named columns of a record.
+    fields: Sequence[Field]
+    #: Every record, in blocks of whatever size is fastest to read.
+    blocks: Callable[[], Iterator[Block]]
+    #: None for a pipe, which can be read only once.
+    total: int | None
+    #: Each file's path and its number of records, with those that are lost or not selected.
+    files: Sequence[tuple[str, int | None]]
+    #: What is wrong with the files. Reading may add to it.
+    findings: Callable[[], list[Finding]]
+    summary: Callable[[], Summary]
+    rows: StoredRows
+    #: The last of the `fields`: those that come as arrays of their own, and not inside the rows.
+    added: Sequence[Field] = ()
+    #: Whether nothing is known of a record but its bytes, and whether opening has verified and counted every record.
+    is_opaque: bool = False
+    is_verified: bool = False
+    gap: Gap | None = None
+
+    def locate(self, index: int) -> tuple[str, int]:
+        """The path of a record's file, and its number there. `index` counts through all the files."""
+        for path, records in self.files:
+            if records is None or index < records:
+                return path, index
+            index -= records
+        raise IndexError(index)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """What a format's `open` gets beside the files."""
+
+    options: RecordOptions
+    #: What is entered on it stays open for as long as the source does.
+    stack: ExitStack
+    #: Whether every record will be decoded. Otherwise the fields of a large TFRecord file come from its first records.
+    parse_all: bool = False
+    reader: Reader | None = None
+
+    @property
+    def counts_all(self) -> bool:
+        """Labels are matched against all the records, selected or not."""
+        return self.options.labels is not None

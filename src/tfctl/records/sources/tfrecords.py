@@ -5,22 +5,36 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tfctl.files.npy import Array
+from tfctl.files.random_access import Input
 from tfctl.findings import Finding, bad_file, note, usage, warning
 from tfctl.notation import MIB
 from tfctl.records.declared_features import Storage
 from tfctl.records.features import PAYLOAD, Schema
-from tfctl.records.layout import Field, Layout, LayoutRequest
+from tfctl.records.layout import Field, Layout
+from tfctl.records.options import RecordOptions
 from tfctl.records.sources.graph_decoding import add_exact_cast, add_feature, add_packed
 from tfctl.records.sources.reader_op import add_file_queue
-from tfctl.records.sources.selection import Selection
-from tfctl.records.sources.source import Block, Columns, in_batches, objects
-from tfctl.records.sources.tfrecord_file import TFRecordFile
-from tfctl.runtime.builder import Builder, Dims, Type
+from tfctl.records.sources.source import (
+    Block,
+    Columns,
+    DamageReport,
+    FileReport,
+    Gap,
+    Opening,
+    Source,
+    Summary,
+    objects,
+)
+from tfctl.records.sources.tfrecord_file import TFRecordFile, is_tfrecord
+from tfctl.runtime.builder import Builder
 from tfctl.runtime.graph import TensorSpec
+
+if TYPE_CHECKING:
+    from tfctl.graphs.analysis.features import Feature
 
 #: Parsing is far slower than verifying, so beyond these the features are taken from the first records only.
 _SMALL_RECORDS, _SMALL_BYTES = 20_000, 64 * MIB
@@ -29,45 +43,26 @@ _SAMPLE_RECORDS, _SAMPLE_BYTES = 1000, 8 * MIB
 ALWAYS_PARSED = 64
 
 
-@dataclass(frozen=True)
-class Gap:
-    """Damage that has taken an unknown number of records."""
-
-    #: Such as "record 5 of train.tfrecord".
-    place: str
-    #: The records before it in all the files, lost ones too.
-    index: int
-    #: The selected records before it.
-    selected: int
-
-
-class TFRecordSource:
+class _TFRecordFiles:
     """The files are verified first, as far as the selection reaches, so that damage cannot leave half an answer."""
 
-    batch_dtype = "string"
+    dtype = "string"
 
-    def __init__(
-        self,
-        files: Sequence[TFRecordFile],
-        selection: Selection,
-        count_all: bool,
-        parse_all: bool,
-        layout: LayoutRequest,
-    ) -> None:
+    def __init__(self, inputs: Sequence[Input], opening: Opening) -> None:
+        options, layout = opening.options, opening.options.layout
         self._declared = [replace(field, big_endian=bool(layout.big_endian)) for field in layout.fields]
-        self.files, self._parse_all = files, parse_all
+        self.files = [TFRecordFile(file, layout.encoding, options.salvage) for file in inputs]
+        self._parse_all = opening.parse_all
         self.record_bytes = self._bytes = 0
         started = time.perf_counter()
-        self._verify(*selection.span(None), count_all)
-        #: The time that it took to verify them.
-        self.seconds = time.perf_counter() - started
-        start, stop = selection.span(sum(file.records for file in files))
+        self._verify(*options.span(None), opening.counts_all)
+        self._seconds = time.perf_counter() - started
+        start, stop = options.span(sum(file.records for file in self.files))
         assert stop is not None
-        self._start, self._stop, self._is_shard = start, stop, selection.shards > 1
+        self._start, self._stop, self._is_shard = start, stop, options.is_sharded
         self.total = stop - start
-        self.available = sum(file.records + len(file.lost) for file in files)
-        self.layout = Layout(self.record_bytes, encoding=files[0].encoding)
         self.main_field = Field("record", "bytes", (self.record_bytes,), width_varies=True)
+        self.schema = Schema(self._surveyed(), self._declared)
 
     def _verify(self, start: int, stop: int | None, count_all: bool) -> None:
         position = 0
@@ -101,9 +96,18 @@ class TFRecordSource:
             sound += file.records
         return None
 
-    @cached_property
-    def payload_bytes(self) -> int:
-        return sum(block.bytes for block in self.blocks()) if self._is_shard else self._bytes
+    def summary(self) -> Summary:
+        return Summary(
+            input_format="tfrecord",
+            layout=Layout(self.record_bytes, encoding=self.files[0].encoding),
+            features=self.schema.features,
+            parsed_records=self.schema.records,
+            records=self.total,
+            bytes=sum(block.bytes for block in self.blocks()) if self._is_shard else self._bytes,
+            files=[FileReport(file.path, stop - start) for file, start, stop in self.spans()],
+            damage=[DamageReport(file.path, len(file.lost), file.lost_bytes) for file in self.files if file.lost],
+            seconds=self._seconds,
+        )
 
     def _surveyed(self) -> Iterator[bytes]:
         takes_all = self._parse_all or (self.total <= _SMALL_RECORDS and self._bytes <= _SMALL_BYTES)
@@ -115,25 +119,12 @@ class TFRecordSource:
                 if not takes_all and records >= ALWAYS_PARSED and (records >= _SAMPLE_RECORDS or size >= _SAMPLE_BYTES):
                     return
 
-    @cached_property
-    def schema(self) -> Schema:
-        return Schema(self._surveyed(), self._declared)
-
-    @property
-    def fields(self) -> Sequence[Field]:
-        return self.schema.fields
-
     def _name_record(self, position: int) -> str:
         path, number = self.locate(position)
         return f"record {number} of {next(file.name for file in self.files if file.path == path)}"
 
-    @property
-    def file_findings(self) -> list[Finding]:
-        return [finding for file in self.files for finding in file.findings]
-
-    @property
     def findings(self) -> list[Finding]:
-        findings = self.file_findings
+        findings = [finding for file in self.files for finding in file.findings]
         if (position := self.schema.first_valueless) is not None:
             message = f"TensorFlow's parser fails on {self._name_record(position)}: a feature has a name and no value"
             findings.append(
@@ -152,8 +143,8 @@ class TFRecordSource:
             position -= stop - start
         raise IndexError(position)
 
-    def decode(self, batch: Array) -> Columns:
-        return self.schema.decode(batch)
+    def decode(self, rows: Array) -> Columns:
+        return self.schema.decode(rows)
 
     def blocks(self) -> Iterator[Block]:
         numbered = 0  # records in the earlier files, lost ones too
@@ -174,9 +165,6 @@ class TFRecordSource:
                 if position >= stop:
                     return
 
-    def batches(self, size: int) -> Iterator[Array]:
-        return in_batches((block.rows for block in self.blocks()), size)
-
     def add_reader(self, builder: Builder, size: int, host: str, container: str = "", shared_name: str = "") -> str:
         """For a saved graph: one reader that gives batches of all the files."""
         encoding = self.files[0].encoding
@@ -193,18 +181,12 @@ class TFRecordSource:
             container=container,
             shared_name=shared_name,
         )
-        records = builder.constant("read/size", size, "int64", host)
+        records = builder.constant(size, "int64", name="read/size", device=host)
         return builder.add("ReaderReadUpToV2", "read", [reader, queue, records], host) + ":1"
 
-    def add_batch(self, builder: Builder, size: int, host: str | None = None) -> str:
-        if host is None:
-            return builder.placeholder("batch", "string", (None,))
-        read = self.add_reader(builder, size, host)
-        return builder.add("PlaceholderWithDefault", "batch", [read], host, dtype=Type("string"), shape=Dims((None,)))
-
-    def add_column(self, builder: Builder, batch: str, field: Field) -> TensorSpec:
+    def add_column(self, builder: Builder, rows: str, field: Field) -> TensorSpec:
         if field is self.main_field or self.schema.is_opaque:
-            return TensorSpec(batch, "string", ())
+            return TensorSpec(rows, "string", ())
         key = self.schema.key_of(field)
         whole = "Feed the whole record to a model that parses it."
         if key.kind != "feature":
@@ -225,9 +207,52 @@ class TFRecordSource:
             message = f"'{field.name}' is stored in several ways or shapes, so it cannot be fed on its own"
             raise bad_file("feature-mismatch", message, whole, field.name)
         if storage.is_packed:
-            values = add_packed(builder, add_feature(builder, batch, key.name, "string", ()), field, storage)
+            values = add_packed(builder, add_feature(builder, rows, key.name, "string", ()), field, storage)
             return TensorSpec(values, key.dtype, field.value_shape)
-        values = add_feature(builder, batch, key.name, storage.dtype, field.value_shape)
+        values = add_feature(builder, rows, key.name, storage.dtype, field.value_shape)
         if (storage.dtype, key.dtype) == ("int64", "uint64"):
-            return TensorSpec(builder.cast("feature/cast", values, "int64", "uint64"), key.dtype, field.value_shape)
+            return TensorSpec(
+                builder.cast(values, "uint64", source="int64", name="feature/cast"), key.dtype, field.value_shape
+            )
         return TensorSpec(add_exact_cast(builder, values, storage.dtype, key.dtype), key.dtype, field.value_shape)
+
+    def parsed_features(self, field: Field, by_model: Sequence[Feature]) -> Sequence[Feature]:
+        from tfctl.graphs.analysis.features import Feature
+
+        if field is self.main_field or self.schema.is_opaque:
+            return by_model
+        if field.name in self.schema.storages:
+            return ()
+        key = self.schema.key_of(field)
+        return [Feature(name=key.name, dtype=key.dtype, shape=field.value_shape, required=True)]
+
+
+def are_tfrecords(inputs: Sequence[Input], options: RecordOptions) -> bool:
+    layout = options.layout
+    if layout.sizes or layout.preset:
+        return False
+    verdicts = [is_tfrecord(file, layout.encoding, options.salvage and not layout.fields) for file in inputs]
+    if not any(verdicts):
+        return False
+    for file, verdict in zip(inputs, verdicts, strict=True):
+        if file.head and not verdict:
+            message = f"{file.name} is not a TFRecord file, as {inputs[verdicts.index(True)].name} is"
+            raise bad_file("wrong-format", message, "Read the files one at a time.", file.path)
+    return True
+
+
+def open_tfrecords(inputs: Sequence[Input], opening: Opening) -> Source:
+    files = _TFRecordFiles(inputs, opening)
+    fields = files.schema.fields
+    return Source(
+        fields=fields,
+        blocks=files.blocks,
+        total=files.total,
+        files=[(file.path, file.records + len(file.lost)) for file in files.files],
+        findings=files.findings,
+        summary=files.summary,
+        rows=files,
+        is_opaque=files.schema.is_opaque and fields[0].dtype == "bytes" and not fields[0].is_image,
+        is_verified=True,
+        gap=files.first_gap(),
+    )

@@ -16,14 +16,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from tfctl.buffers.area_ops import Area
+from tfctl.buffers.area_model import AreaModel
+from tfctl.buffers.spec import BufferSpec
 from tfctl.files.perfetto import Trace
 from tfctl.staging.drivers.single_ops import SingleOps
 from tfctl.staging.drivers.threads import run_all, trace_op
 from tfctl.staging.items.source import Item
 from tfctl.staging.meter import Meter
+from tfctl.staging.options import Workers
 from tfctl.staging.outputs.results import Deliver
-from tfctl.staging.report import Workers
 
 _POLL_SECONDS = 0.0005
 
@@ -72,7 +73,7 @@ class Gate:
         self,
         *,
         ops: SingleOps,
-        area: Area,
+        area: BufferSpec,
         workers: Workers,
         items: Iterator[Item],
         ascending: Iterator[int],
@@ -90,10 +91,10 @@ class Gate:
         #: Guards all that follows.
         self._changed = threading.Condition(threading.Lock())
 
-        # The model of the area: each item's bytes by its key, and the keys as a heap.
-        self._held: dict[int, int] = {}
+        # To the model, an item is one tensor, so that it keeps the true limit. The keys are also kept as a heap.
+        self._model = AreaModel(area)
+        self._held = self._model.held
         self._smallest: list[int] = []
-        self._bytes = 0
         #: Whether a get has been issued outside the lock, and may not have reached TensorFlow yet.
         self._gets_in_flight = False
 
@@ -145,7 +146,7 @@ class Gate:
         awaits_a_key = self._workers.in_order and not self._workers.fill_first
         self.deadlock = Deadlock(
             held=sorted(self._held),
-            held_bytes=self._bytes,
+            held_bytes=self._model.true_bytes,
             blocked=list(self._blocked.values()),
             awaited=self._awaited if awaits_a_key else None,
         )
@@ -170,9 +171,7 @@ class Gate:
         # For in-order takes, producers put in turn. A race between them would make the outcome a matter of luck.
         if self._workers.in_order and position != self._turn:
             return False
-        if 0 < self._area.capacity <= len(self._held):
-            return False
-        return not 0 < self._area.memory_limit < self._bytes + item.bytes
+        return self._model.put_waits_for({0: item.bytes}) is None
 
     def _time_key_order(self) -> None:
         """After a change: see whether items are ready, but not the one that in-order takes wait for."""
@@ -223,10 +222,9 @@ class Gate:
             meter.dropped += 1
             return
         size = self._ops.put(item, len(self._held) + 1)
-        self._held[item.key] = item.bytes
-        self._bytes += item.bytes
+        self._model.put(item.key, {0: item.bytes})
         heapq.heappush(self._smallest, item.key)
-        meter.put(meter.now(), size, self._bytes)
+        meter.put(meter.now(), size, self._model.true_bytes)
 
     def _pass_over_dropped_keys(self) -> None:
         while self._awaited is not None and self._awaited not in self._held and self._not_coming[self._awaited]:
@@ -245,7 +243,7 @@ class Gate:
 
     def _claim_smallest(self) -> int:
         key = heapq.heappop(self._smallest)
-        self._bytes -= self._held.pop(key)
+        self._model.take(key)
         self._awaited = next(self._ascending, None)
         self._meter.took([key])
         return key
@@ -281,7 +279,7 @@ class Gate:
 
     def _record(self, lane: str, op: str, key: int, started: float, waited: float) -> None:
         now, size = self._meter.now(), len(self._held)
-        self._meter.sized(now, size, size, size)
+        self._meter.fill.add(now, size)
         self._time_key_order()
         if self._trace:
             trace_op(self._trace, lane, op, key=key, start=started, end=now, waited=waited, size=size)

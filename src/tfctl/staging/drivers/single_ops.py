@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tfctl.buffers.area_ops import Area, AreaOps, device_of_area
+from tfctl.buffers.area_ops import AreaOps, device_of_area
+from tfctl.buffers.spec import BufferSpec
 from tfctl.files.npy import Array
 from tfctl.runtime import protos
 from tfctl.runtime.builder import Builder, Type
@@ -25,14 +26,14 @@ if TYPE_CHECKING:
 
 def _add_timing(builder: Builder, began: str, put: str, size: str) -> str:
     ended = builder.add("Timestamp", "time", ["^" + put])
-    numbers = [began, ended, builder.cast("size", size, "int32", "float64")]
+    numbers = [began, ended, builder.cast(size, "float64", source="int32", name="size")]
     return builder.add("Pack", "timing", numbers, N=len(numbers), T=Type("float64"))
 
 
 class PipelineGraph:
     def __init__(
         self,
-        area: Area,
+        area: BufferSpec,
         source: ItemSource,
         place: Place,
         splice: Splice | None,

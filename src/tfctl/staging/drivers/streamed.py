@@ -130,6 +130,6 @@ class Streamed:
     def _record(self, lane: str, op: str, key: int, started: float, waited: float) -> None:
         meter = self._meter
         now, size = meter.now(), meter.staged - meter.unstaged
-        meter.sized(now, size, size, size)
+        meter.fill.add(now, size)
         if self._trace:
             trace_op(self._trace, lane, op, key=key, start=started, end=now, waited=waited, size=size)

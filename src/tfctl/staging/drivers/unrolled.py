@@ -15,7 +15,8 @@ from functools import partial
 
 import numpy as np
 
-from tfctl.buffers.area_ops import Area, AreaOps, device_of_area
+from tfctl.buffers.area_ops import AreaOps, device_of_area
+from tfctl.buffers.spec import BufferSpec
 from tfctl.files.npy import Array
 from tfctl.files.perfetto import Trace
 from tfctl.notation import MIB
@@ -28,7 +29,7 @@ from tfctl.staging.drivers.threads import run_all, trace_op
 from tfctl.staging.items.generated import add_filled
 from tfctl.staging.items.source import ItemSource
 from tfctl.staging.meter import Meter
-from tfctl.staging.report import Workers
+from tfctl.staging.options import Workers
 
 _MOST_STEPS, _MOST_RUN_BYTES = 128, 4 * MIB
 #: An op that takes this many times as long as the quick ones of its run was waiting.
@@ -135,7 +136,7 @@ def _turn(workers: Workers) -> AbstractContextManager[object]:
 
 class Unrolled:
     def __init__(
-        self, area: Area, source: ItemSource, workers: Workers, place: Place, meter: Meter, trace: Trace | None
+        self, area: BufferSpec, source: ItemSource, workers: Workers, place: Place, meter: Meter, trace: Trace | None
     ) -> None:
         self._source, self._workers, self._meter, self._trace = source, workers, meter, trace
         total = source.keys.count
@@ -210,9 +211,9 @@ class Unrolled:
             meter.last_put = max(meter.last_put, float(times[-1]))
             if self._source.keys.count <= 4 * _MOST_STEPS:  # few enough to chart each put
                 for when, size in zip(times[1:].tolist(), sizes.tolist(), strict=True):
-                    meter.sized(when, size, size, size)
+                    meter.fill.add(when, size)
             else:
-                meter.sized(float(times[0]), low, high, int(sizes[-1]))
+                meter.fill.add(float(times[0]), int(sizes[-1]), low, high)
         if self._key_waits:
             self._key_waits.put(keys, times[1:])
         self._write_trace(name, "put", times, keys, waits, sizes)
@@ -245,7 +246,7 @@ class Unrolled:
             self._pending_keys = np.concatenate([self._pending_keys, keys])
             if meter.staged == self._source.keys.count:  # no put is left to report the size
                 left = meter.staged - meter.unstaged - len(self._pending_keys)
-                meter.sized(float(times[-1]), left, left, left)
+                meter.fill.add(float(times[-1]), left)
         if self._key_waits:
             self._key_waits.took(times[:-1], waits)
         self._write_trace(name, "get", times, keys, waits, None)

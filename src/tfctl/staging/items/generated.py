@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from tfctl.buffers.spec import ItemTensor
 from tfctl.files.npy import Array
 from tfctl.findings import Finding, usage
 from tfctl.notation import listing
 from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.graph import TensorSpec
-from tfctl.staging.items.keys import ItemTensor, Keys
+from tfctl.staging.items.keys import Keys
 from tfctl.staging.items.source import Item
 
 
@@ -19,21 +20,22 @@ def add_filled(builder: Builder, keys: str, leading: Sequence[int], tensor: Item
     shape = tensor.full_shape
     if len(leading) + len(shape) > 4:  # BroadcastTo stops at rank 5
         flat = add_filled(builder, keys, leading, ItemTensor(tensor.dtype, (math.prod(shape),)))
-        return builder.reshape("item/value", flat, tensor.dtype, [*leading, *shape])
+        return builder.reshape(flat, [*leading, *shape], dtype=tensor.dtype, name="item/value")
     if tensor.dtype == "string":
         value = builder.add("AsString", "item/text", [keys], T=Type("int64"))
     else:
-        value = builder.cast("item/cast", keys, "int64", tensor.dtype)
+        value = builder.cast(keys, tensor.dtype, source="int64", name="item/cast")
     if not shape:
         return value
-    column = builder.reshape("item/column", value, tensor.dtype, [*leading, *[1] * len(shape)])
-    dims = builder.constant("item/shape", [*leading, *shape], "int64")
+    column = builder.reshape(value, [*leading, *[1] * len(shape)], dtype=tensor.dtype, name="item/column")
+    dims = builder.constant([*leading, *shape], "int64", name="item/shape")
     return builder.add("BroadcastTo", "item/value", [column, dims], T=Type(tensor.dtype), Tidx=Type("int64"))
 
 
 class Generated:
     def __init__(self, tensors: Sequence[ItemTensor], keys: Keys) -> None:
-        self.made_from_key, self.keys = tensors, keys
+        self.made_from_key: Sequence[ItemTensor] = [ItemTensor(each.dtype, each.full_shape) for each in tensors]
+        self.keys = keys
         self.total: int | None = keys.count
         self.dtypes = [tensor.dtype for tensor in tensors]
         self.names = [f"tensor_{number}" for number in range(len(tensors))]
@@ -44,7 +46,7 @@ class Generated:
         self.findings: Sequence[Finding] = ()
 
     def _bytes(self, key: int) -> int:
-        return sum(tensor.bytes_for(key) for tensor in self.made_from_key)
+        return sum(tensor.bytes_for(str(key)) for tensor in self.made_from_key)
 
     def items(self) -> Iterator[Item]:
         size_varies = "string" in self.dtypes
@@ -65,8 +67,8 @@ class Generated:
         number = numbers[part]
         return TensorSpec(taken[number], self.dtypes[number], self.made_from_key[number].shape)
 
-    def decode(self, taken: list[Array]) -> list[Array]:
-        return taken
+    def decode(self, taken: Sequence[Array]) -> list[Array]:
+        return list(taken)
 
     def misfit(self, items: Sequence[Item], parts: Mapping[str, object], casts: Sequence[object]) -> None:
         """Generated items are not Examples."""

@@ -2,58 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
 from tfctl.files.npy import Array
 from tfctl.findings import usage
-from tfctl.notation import GIB, parse_integer, parse_shape, show_size
-from tfctl.runtime import dtypes
 
-MAX_ITEM_BYTES = 2 * GIB
-MAX_TENSORS = 256
 _CHUNK = 8192
-
-
-@dataclass(frozen=True)
-class ItemTensor:
-    dtype: str
-    shape: tuple[int | None, ...] = ()
-
-    @property
-    def full_shape(self) -> tuple[int, ...]:
-        if None in self.shape:
-            raise usage("--tensor: generated items need every dimension", "Replace ? with a number.", "--tensor")
-        return tuple(dim for dim in self.shape if dim is not None)
-
-    def bytes_for(self, key: int) -> int:
-        """The size of this tensor when it is filled with `key`. A string costs its header and its text."""
-        element = dtypes.size(self.dtype)
-        if self.dtype == "string":
-            element += len(str(key))
-        return math.prod(self.full_shape) * element
-
-    @property
-    def least_bytes(self) -> int:
-        return math.prod(dim or 1 for dim in self.shape) * dtypes.size(self.dtype)
-
-
-def parse_tensors(texts: Sequence[str]) -> list[ItemTensor]:
-    tensors = []
-    for text in texts:
-        dtype, _, shape = text.partition(":")
-        tensors.append(ItemTensor(dtypes.parse(dtype, "--tensor", dtypes.PLAIN), parse_shape(shape, "--tensor")))
-    if len(tensors) > MAX_TENSORS:
-        raise usage(f"an item can have at most {MAX_TENSORS} tensors", "", "--tensor")
-    size = sum(tensor.least_bytes for tensor in tensors)
-    if size > MAX_ITEM_BYTES:
-        message = f"--tensor: an item would take {show_size(size)}; the limit is {show_size(MAX_ITEM_BYTES)}"
-        raise usage(message, "", "--tensor", "too-large")
-    return tensors
 
 
 class _Shuffle:
@@ -80,25 +37,15 @@ class _Shuffle:
         return result.astype(np.int64)
 
 
-def _parse_list(text: str, count: int | None) -> list[int]:
-    if text.strip()[:1].isalpha():
-        raise usage(f"--keys: '{text}' is not ascending, descending, shuffled or a list such as 3,1,2", "", "--keys")
-    keys = [parse_integer(word, "--keys") for word in text.removesuffix(",").split(",")]
-    if count not in (None, len(keys)):
-        raise usage(f"--keys lists {len(keys)} keys, but --items is {count}", "Leave out --items.", "--items")
-    return keys
-
-
 class Keys:
     """The keys in the order that they are put. Only a list that was typed out takes memory."""
 
-    def __init__(self, order: str = "ascending", count: int | None = None, seed: int = 0) -> None:
-        self.order = order.strip().lower()
-        self.count = 100 if count is None else count
-        self.listed: list[int] | None = None
-        if self.order not in ("ascending", "descending", "shuffled"):
-            self.listed = _parse_list(order, count)
-            self.count = len(self.listed)
+    def __init__(self, order: str | list[int] = "ascending", count: int | None = None, seed: int = 0) -> None:
+        """`order` is ascending, descending, shuffled, or the keys themselves."""
+        self.order, self.listed = order, order if isinstance(order, list) else None
+        self.count = len(self.listed) if self.listed else 100 if count is None else count
+        if count not in (None, self.count):
+            raise usage(f"--keys lists {self.count} keys, but --items is {count}", "Leave out --items.", "--items")
         self._shuffle = _Shuffle(max(1, self.count), seed)
 
     @property

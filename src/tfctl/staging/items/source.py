@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from tfctl.buffers.spec import ItemTensor
 from tfctl.files.npy import Array
 from tfctl.findings import Finding, TfctlError
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.graph import TensorSpec
-from tfctl.staging.items.keys import ItemTensor, Keys
+from tfctl.staging.items.keys import Keys
 
 if TYPE_CHECKING:
     from tfctl.graphs.analysis.features import Feature
@@ -22,8 +23,8 @@ class Item:
     bytes: int
     #: The values of the tensors that `ItemSource.add_values` leaves to be fed.
     feeds: tuple[Array, ...] = ()
-    #: How many it holds, if it is a batch.
-    records: int = 0
+    #: If it is a batch, each record's number within all the files.
+    numbers: Sequence[int] | Array = ()
 
 
 class ItemSource(Protocol):
@@ -60,7 +61,7 @@ class ItemSource(Protocol):
     def add_part(self, builder: Builder, taken: Sequence[str], part: str) -> TensorSpec:
         """The tensor that `record.PART` names, made from those of an item taken. The shape is one record's."""
 
-    def decode(self, taken: list[Array]) -> list[Array]:
+    def decode(self, taken: Sequence[Array]) -> list[Array]:
         """An item taken, as the arrays that are saved."""
 
     def misfit(

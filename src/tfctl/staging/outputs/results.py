@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tfctl.files.npy import Array
 from tfctl.findings import TfctlError
 from tfctl.staging.items.source import Item, ItemSource
@@ -51,19 +53,20 @@ class Results:
         """The same items. A model's records are kept until they are delivered, for `misfit` to look through."""
         keeps_records = self._splice is not None
         for item in items:
-            if item.records:
+            if len(item.numbers):
                 self._pending[item.key] = item if keeps_records else replace(item, feeds=())
             yield item
 
     def add(self, key: int, arrays: list[Array]) -> None:
         """After a model's fetches come the labels, if the splice asks for them."""
-        records = self._pending.pop(key).records if self._source.batch_size else 0
+        numbers = self._pending.pop(key).numbers if self._source.batch_size else ()
+        records = len(numbers)
         self.records += records
         self._check_shapes(arrays[: len(self._fetches)])
         for number, fetched in enumerate(self._fetches):
             fetched.add(key, arrays[number], records)
         if self.scorer and self._splice:
-            self.scorer.add(key, arrays[self.scorer.number], arrays[-1], self._splice.takes_batches)
+            self.scorer.add(np.asarray(numbers), arrays[self.scorer.number], arrays[-1], self._splice.takes_batches)
         if self._save:
             self._save(key, arrays if self._splice else self._source.decode(arrays))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -106,16 +106,13 @@ def class_count(model: Model, fetch: Ref, name: str) -> int | None:
 
 
 class Scorer:
-    def __init__(
-        self, fetch: str, number: int, classes: int | None, batch_size: int, number_of: Callable[[int], int]
-    ) -> None:
-        """`number_of` gives a record's number in the files, from its position among those that are read."""
-        self._fetch, self._batch_size, self._number_of = fetch, batch_size, number_of
+    def __init__(self, fetch: str, number: int, classes: int | None) -> None:
+        self._fetch = fetch
         self._classes = classes
         #: Its place among the fetches.
         self.number = number
         self._total = self._without_class = 0
-        #: The first positions of wrong answers.
+        #: The first record numbers of wrong answers.
         self._wrong: list[int] = []
         #: By label and answer.
         self._confusions = Counter[tuple[int | bytes, int | bytes | None]]()
@@ -164,8 +161,8 @@ class Scorer:
             return self._from_one_float(rows[:, 0], labels) if rows.dtype.kind == "f" else rows[:, 0]
         return np.asarray(rows.argmax(axis=1))
 
-    def add(self, key: int, fetched: Array, labels: Array, takes_batches: bool) -> None:
-        """`labels` has an entry for each record of batch number `key`."""
+    def add(self, numbers: Array, fetched: Array, labels: Array, takes_batches: bool) -> None:
+        """`numbers` and `labels` have an entry for each record of a batch."""
         records = len(labels)
         label_rows = _numbers_or_text(labels).reshape(records, -1)
         rows = self._rows(_numbers_or_text(fetched), records, takes_batches)
@@ -180,7 +177,7 @@ class Scorer:
         self._without_class += int(np.count_nonzero(has_nan))
         for label, answer, is_nan in zip(*(each[wrong].tolist() for each in (ids, answers, has_nan)), strict=True):
             self._confusions[label, None if is_nan else answer] += 1
-        self._wrong += (wrong + key * self._batch_size).tolist()
+        self._wrong += numbers[wrong].tolist()
         if len(self._wrong) > 2 * _MOST_MISCLASSIFIED:
             self._wrong = sorted(self._wrong)[:_MOST_MISCLASSIFIED]
 
@@ -193,7 +190,7 @@ class Scorer:
             correct=correct,
             total=self._total,
             score=correct / self._total if self._total else None,
-            misclassified=[self._number_of(position) for position in sorted(self._wrong)[:_MOST_MISCLASSIFIED]],
+            misclassified=sorted(self._wrong)[:_MOST_MISCLASSIFIED],
             confusions=[
                 Confusion(label=_shown(label), predicted=_shown(answer), count=self._confusions[label, answer])
                 for label, answer in pairs[:_MOST_CONFUSIONS]

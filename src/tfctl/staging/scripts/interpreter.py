@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
-from tfctl.buffers.area_model import AreaModel, charge, empty_models, identity
-from tfctl.buffers.area_ops import Area, AreaOps, device_of_area
+from tfctl.buffers.area_model import AreaModel, charge
+from tfctl.buffers.area_ops import AreaOps, device_of_area
+from tfctl.buffers.spec import BufferSpec
 from tfctl.files.npy import Array
 from tfctl.files.suffixes import GRAPH
 from tfctl.findings import Exit, Finding, TfctlError, error, note, usage, warning
@@ -21,10 +22,10 @@ from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
 from tfctl.runtime.tensor_report import SHOWN_VALUES
 from tfctl.staging.guard import Guard, borrowed
-from tfctl.staging.options import ScriptRequest
-from tfctl.staging.scripts.hangs import explain_hang
+from tfctl.staging.options import StageOptions
 from tfctl.staging.scripts.parser import Script, ScriptStep, read_script
 from tfctl.staging.scripts.results import MAX_LISTED_ELEMENTS, ScriptReport, StepResult, ValueLister
+from tfctl.staging.scripts.simulation import empty_models, explain_hang, play, waits_for
 
 MAX_HELD_BYTES = 4 * GIB
 
@@ -61,11 +62,11 @@ class ScriptGraph:
             builder.placeholder(f"value_{number}", tensor.dtype, tensor.shape)
             for number, tensor in enumerate(script.tensors)
         ]
-        steps_by_area: dict[Area, list[ScriptStep]] = {}
+        steps_by_area: dict[BufferSpec, list[ScriptStep]] = {}
         for step in script.steps:
-            steps_by_area.setdefault(identity(step.area), []).append(step)
+            steps_by_area.setdefault(step.area.identity, []).append(step)
         #: By the area's identity.
-        self.areas: dict[Area, AreaNodes] = {}
+        self.areas: dict[BufferSpec, AreaNodes] = {}
         for known_as, steps in steps_by_area.items():
             ops = AreaOps(builder, steps[-1].area, [tensor.dtype for tensor in script.tensors])
             self.areas[known_as] = AreaNodes(ops, steps, self.key, self.values)
@@ -76,11 +77,11 @@ def check_memory(script: Script) -> None:
     models = empty_models(script)
     held = 0
     for step in script.steps:
-        model = models[identity(step.area)]
-        if model.waits_for(step):
+        model = models[step.area.identity]
+        if waits_for(model, step):
             return
         before = model.true_bytes
-        model.apply(step)
+        play(model, step)
         held += model.true_bytes - before
         if held > MAX_HELD_BYTES:
             message = (
@@ -112,9 +113,9 @@ class _Interpreter:
         self.report = ScriptReport(device=device, area=script.area, steps=[], findings=[])
 
     def run(self, step: ScriptStep) -> None:
-        area = identity(step.area)
+        area = step.area.identity
         model, nodes = self._models[area], self._graph.areas[area]
-        if wait := model.waits_for(step):
+        if wait := waits_for(model, step):
             hang = explain_hang(self._script, step, wait, self._models)
             report = replace(self.report, needed_capacity=hang.needed_capacity)
             raise TfctlError(Exit.STUCK, *hang.findings, report=report)
@@ -123,7 +124,7 @@ class _Interpreter:
         except TensorFlowError as problem:
             finding = _refusal(step, problem, self._script.where(step))
             raise TfctlError(problem.status, finding, report=self.report) from None
-        was_dropped = model.apply(step)
+        was_dropped = play(model, step)
         size, incomplete = nodes.guard.counts(self._session)
         nodes.guard.expect(size, len(model.held))
         result = StepResult(
@@ -159,7 +160,7 @@ class _Interpreter:
             feeds[self._graph.values[number]] = arrays[number]
         # The model can be wrong about a server's older area, or about a TensorFlow that counts bytes another way.
         unsure = self._session.target or step.area.memory_limit
-        watched = nodes.guard.putting(self._session, charge(step)) if unsure else nullcontext()
+        watched = nodes.guard.putting(self._session, charge(step.sizes)) if unsure else nullcontext()
         with watched:
             self._session.run([], feeds, [nodes.puts[tuple(step.sizes)]])
         return arrays
@@ -197,12 +198,11 @@ def run_script(script: Script, place: Place, *, shared: bool = False) -> ScriptR
     return interpreter.report
 
 
-def stage_script(request: ScriptRequest, context: Context) -> ScriptReport:
-    site = request.site
-    script = read_script(request.path, site.area, request.tensors)
-    context.files.reads([request.path, *script.files])
+def stage_script(path: str, options: StageOptions, context: Context, *, shared: bool) -> ScriptReport:
+    script = read_script(path, options.area, options.tensors)
+    context.files.reads([path, *script.files])
     check_memory(script)
-    place = resolve(site.device, site.target)
-    if graph_file := context.files.file(request.emit_graph, GRAPH, evidence=True):
+    place = resolve(options.device, options.target)
+    if graph_file := context.files.file(options.emit_graph, GRAPH, evidence=True):
         save_graph(ScriptGraph(script, place.portable).graph_def, graph_file)
-    return run_script(script, place, shared=site.shared)
+    return run_script(script, place, shared=shared)

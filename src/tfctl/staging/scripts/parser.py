@@ -6,14 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfctl.buffers.area_ops import Area
+from tfctl.buffers.spec import MAX_ITEM_BYTES, BufferSpec, ItemTensor
 from tfctl.files import formats
 from tfctl.files.inputs import decode_text, label, read_all
 from tfctl.findings import Exit, Finding, TfctlError, bad_file, usage
 from tfctl.notation import MIB, count, did_you_mean, parse_integer, show_size
 from tfctl.runtime.graph import TensorSpec
-from tfctl.staging.items.keys import MAX_ITEM_BYTES, ItemTensor
-from tfctl.staging.scripts.step_values import Value, ValueChecker
+from tfctl.staging.scripts.step_values import PutValue, ValueChecker
 
 MAX_BYTES = 16 * MIB
 MAX_AREAS = 256
@@ -37,10 +36,10 @@ _PIECE = re.compile(r""""(?:[^"\\]|\\.)*"|(?<![^\s\[,])'[^']*'|\s+|.""")
 class ScriptStep:
     line: int
     op: str
-    area: Area
+    area: BufferSpec
     key: int | None = None
     #: None stands for a tensor that is left out.
-    values: tuple[Value | None, ...] = ()
+    values: tuple[PutValue | None, ...] = ()
 
     @property
     def sizes(self) -> dict[int, int]:
@@ -60,7 +59,7 @@ class ScriptStep:
 class Script:
     path: str
     #: The area that it starts in. Every other has the same capacity and memory limit.
-    area: Area
+    area: BufferSpec
     tensors: Sequence[ItemTensor]
     steps: Sequence[ScriptStep]
     #: Those that its values name.
@@ -99,7 +98,7 @@ def _words(line: str) -> list[str]:
 
 
 class _StepParser:
-    def __init__(self, area: Area, tensors: Sequence[ItemTensor]) -> None:
+    def __init__(self, area: BufferSpec, tensors: Sequence[ItemTensor]) -> None:
         self._first_area = self._area = area
         self._specs = [TensorSpec(f"tensor {n}", tensor.dtype, tensor.shape) for n, tensor in enumerate(tensors)]
         self.values = ValueChecker()
@@ -152,7 +151,7 @@ def _mistake(failure: TfctlError, path: str, line: int) -> Finding:
     )
 
 
-def parse_script(text: str, path: str, area: Area, tensors: Sequence[ItemTensor]) -> Script:
+def parse_script(text: str, path: str, area: BufferSpec, tensors: Sequence[ItemTensor]) -> Script:
     parser = _StepParser(area, tensors)
     steps: list[ScriptStep] = []
     mistakes: list[Finding] = []
@@ -173,7 +172,7 @@ def parse_script(text: str, path: str, area: Area, tensors: Sequence[ItemTensor]
     return Script(path=path, area=area, tensors=tensors, steps=steps, files=parser.values.files)
 
 
-def read_script(path: str, area: Area, tensors: Sequence[ItemTensor]) -> Script:
+def read_script(path: str, area: BufferSpec, tensors: Sequence[ItemTensor]) -> Script:
     data = read_all(path, MAX_BYTES, "a script")
     formats.refuse_lfs_pointer(data, path)
     is_binary = bad_file("wrong-format", f"{label(path)} is binary data, not a script", "", path)

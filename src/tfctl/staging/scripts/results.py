@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tfctl.buffers.area_ops import Area
+from tfctl.buffers.spec import BufferSpec
 from tfctl.files.npy import Array
 from tfctl.findings import Finding
 from tfctl.runtime.tensor_report import SHOWN_VALUES, to_lists
@@ -30,7 +30,7 @@ class StepResult:
 @dataclass(frozen=True, kw_only=True)
 class ScriptReport:
     device: str
-    area: Area
+    area: BufferSpec
     steps: list[StepResult]
     findings: list[Finding]
     needed_capacity: int | None = None

@@ -17,7 +17,7 @@ from tfctl.graphs.ir.index import GraphIndex, Scope
 from tfctl.notation import flag
 from tfctl.runtime import protos
 from tfctl.runtime.capi import TensorFlowError
-from tfctl.runtime.graph import Graph, ImportOptions, ImportResults
+from tfctl.runtime.graph import Graph, ImporterOptions, ImportResults
 
 _SEARCH_SECONDS = 1.5
 _LARGE_NODES = 1000
@@ -55,10 +55,10 @@ def _blamed_node(problem: TensorFlowError, index: GraphIndex) -> str:
 
 
 def _search(
-    subject: Subject, broken: set[str], options: ImportOptions, destination: Callable[[], Graph]
+    subject: Subject, broken: set[str], options: ImporterOptions, destination: Callable[[], Graph]
 ) -> tuple[Graph, list[Finding]]:
     """Import without the broken nodes, again and again, to hear of each error that only TensorFlow can see."""
-    probe = ImportOptions(prefix=_PROBE, input_map=options.input_map) if options != ImportOptions() else options
+    probe = ImporterOptions(prefix=_PROBE, input_map=options.input_map) if options != ImporterOptions() else options
     index, findings = subject.index, list[Finding]()
     deadline = time.monotonic() + _SEARCH_SECONDS
     while True:
@@ -78,7 +78,7 @@ def _search(
             broken.add(node)
 
 
-def _start_import(graph: Graph, data: bytes, options: ImportOptions, large: bool) -> Callable[[], ImportResults]:
+def _start_import(graph: Graph, data: bytes, options: ImporterOptions, large: bool) -> Callable[[], ImportResults]:
     """A function that gives the results. A large graph is imported meanwhile, so that the checks cost no time."""
     if not large:
         return partial(graph.import_graph_def, data, options)
@@ -90,7 +90,7 @@ def _start_import(graph: Graph, data: bytes, options: ImportOptions, large: bool
 def _explain_refusal(
     subject: Subject,
     problem: TensorFlowError | None,
-    options: ImportOptions,
+    options: ImporterOptions,
     destination: Callable[[], Graph],
     blamed: list[str] | None,
 ) -> Attempt:
@@ -119,13 +119,13 @@ def _hazards(subject: Subject) -> list[Finding]:
 def attempt_import(
     subject: Subject,
     data: bytes,
-    options: ImportOptions | None = None,
+    options: ImporterOptions | None = None,
     destination: Callable[[], Graph] = Graph,
     explained: Callable[[], list[str] | None] = lambda: None,
     warn: bool = True,
 ) -> Attempt:
     """TensorFlow judges; the checks explain. If the caller knows why it fails, `explained` gives the nodes to blame."""
-    index, options = subject.index, options or ImportOptions()
+    index, options = subject.index, options or ImporterOptions()
     check_expansion(index, index.node_list, subject.path)
     large = len(index.nodes) >= _LARGE_NODES
     # TensorFlow describes a cycle recursively, and a long one overflows its stack.
@@ -144,7 +144,7 @@ def attempt_import(
 def import_or_explain(
     subject: Subject,
     what: str,
-    options: ImportOptions | None = None,
+    options: ImporterOptions | None = None,
     data: bytes | None = None,
     destination: Callable[[], Graph] = Graph,
 ) -> tuple[Graph, ImportResults]:

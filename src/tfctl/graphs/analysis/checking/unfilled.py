@@ -60,7 +60,7 @@ def lost_initializer(model: Model, lost: Sequence[Buffer], needed: set[str]) -> 
         used = [ref for ref in tensors if any(edge.node in needed for edge in index.readers_of(ref))] or tensors
         hint[1] = "Freeze the original model again with tfctl convert --freeze, which cuts at the iterator."
         cut = flag("--inputs", ",".join(map(str, used)))
-        hint.append(f"Or cut this one there: {convert_command(model.path)} {cut} -o cut.pb")
+        hint.append(f"Or cut this one there: {convert_command(model.label)} {cut} -o cut.pb")
     return warning("uninitialized", f"nothing in the graph fills {_titles(lost)}", hint, lost[0].title)
 
 
@@ -82,7 +82,7 @@ def unfilled_warnings(model: Model, outputs: Sequence[Ref]) -> Iterator[Finding]
         yield lost_initializer(model, lost, needed)
     if tables := _unfilled_when_served(model, buffers):
         message = f"loading the SavedModel does not fill {_titles(tables)}, so TensorFlow Serving fails on it"
-        convert = flag("tfctl convert", model.path)
+        convert = flag("tfctl convert", model.label)
         if not model.signature():
             convert += " " + flag("--signature", next(iter(model.signatures)))
         hint = [

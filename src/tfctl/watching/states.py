@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from tfctl.buffers.history import FillHistory
+from tfctl.buffers.spec import ORDERED_MAP, BufferSpec
 from tfctl.findings import Finding, note
-from tfctl.watching.samples import ORDERED_MAP, Reading, Sample, State, Summary, Watched
+from tfctl.watching.samples import Reading, Sample, State, Summary
 
 _MEANINGS: dict[State, str] = {
     "unseen": "nothing seen yet: the name may be wrong",
@@ -21,48 +23,50 @@ _STARVED: tuple[State, ...] = ("empty", "incomplete", "low")
 _MOSTLY = 0.75
 
 
-def _state(watched: Watched, reading: Reading, seen: bool) -> State:
+def _state(watched: BufferSpec, reading: Reading, seen: bool) -> State:
     if not seen:
         return "unseen"
     if reading.closed:
         return "closed"
-    if 0 < watched.area.capacity <= reading.size:
+    if 0 < watched.capacity <= reading.size:
         return "full"
     if not reading.size:
         return "incomplete" if reading.incomplete else "empty"
-    return "low" if reading.size <= watched.min_after_dequeue else "holding"
+    return "low" if reading.size <= watched.reserve else "holding"
 
 
-def _meaning(watched: Watched, reading: Reading, state: State) -> str:
-    if state == "unseen" and not watched.guessed:
+def _meaning(watched: BufferSpec, reading: Reading, state: State, guessed: bool) -> str:
+    if state == "unseen" and not guessed:
         return "not there: the job has not made it yet, or not on this device"
-    if watched.guessed and state == "full" and reading.size > watched.area.capacity:
+    if guessed and state == "full" and reading.size > watched.capacity:
         return "more than --capacity: the job's own may be larger"
     return _MEANINGS[state]
 
 
-class History:
+class StateTally:
     """Its memory does not grow with the number of readings."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, guessed: bool) -> None:
+        """A name that is `guessed` comes from flags, which do not say the kind, and not from the job's graph."""
+        self._guessed = guessed
         #: The kind that the job was last seen to have under the name.
         self._kind: str | None = None
         self._states = Counter[State]()
         self._unchanged_since = 0.0
         #: The samples in a row that were all like the latest.
         self._alike = 0
-        self._last: tuple[Watched, Reading] | None = None
+        self._last: tuple[BufferSpec, Reading] | None = None
         self._latest: Sample | None = None
-        self._smallest = self._largest = 0
+        self._fill = FillHistory("", "", 0)
 
-    def _pick(self, readings: Sequence[tuple[Watched, Reading]]) -> tuple[Watched, Reading]:
-        def likelihood(pair: tuple[Watched, Reading]) -> tuple[bool, ...]:
+    def _pick(self, readings: Sequence[tuple[BufferSpec, Reading]]) -> tuple[BufferSpec, Reading]:
+        def likelihood(pair: tuple[BufferSpec, Reading]) -> tuple[bool, ...]:
             watched, reading = pair
             return reading.holds_items, watched.kind == self._kind, reading.exists, watched.kind == ORDERED_MAP
 
         return max(readings, key=likelihood)
 
-    def add(self, readings: Sequence[tuple[Watched, Reading]], time: float) -> Sample:
+    def add(self, readings: Sequence[tuple[BufferSpec, Reading]], time: float) -> Sample:
         """The readings are those of each kind that the name may stand for. One of them becomes the sample."""
         watched, reading = self._pick(readings)
         if reading.exists:
@@ -70,8 +74,7 @@ class History:
         if (watched, reading) != self._last:
             self._unchanged_since, self._alike = time, 0
         self._alike += 1
-        self._smallest = reading.size if self._last is None else min(self._smallest, reading.size)
-        self._largest = max(self._largest, reading.size)
+        self._fill.add(time, reading.size)
         self._last = watched, reading
         state = _state(watched, reading, seen=self._kind is not None)
         if state != "unseen":  # then the name was right all along, and there was nothing under it to get
@@ -79,17 +82,17 @@ class History:
         self._states[state] += 1
         self._latest = Sample(
             time=time,
-            shared_name=watched.area.shared_name,
-            container=watched.area.container,
+            shared_name=watched.shared_name,
+            container=watched.container,
             device=watched.device,
             kind=watched.kind,
             size=reading.size,
             incomplete=reading.incomplete,
-            capacity=watched.area.capacity,
+            capacity=watched.capacity,
             state=state,
-            meaning=_meaning(watched, reading, state),
+            meaning=_meaning(watched, reading, state, self._guessed),
             unchanged_seconds=time - self._unchanged_since,
-            peak=self._largest,
+            peak=self._fill.peak_size,
         )
         return self._latest
 
@@ -125,8 +128,8 @@ class History:
             container=latest.container,
             device=latest.device,
             kind=latest.kind,
-            min_size=self._smallest,
-            max_size=self._largest,
+            min_size=self._fill.smallest_size,
+            max_size=self._fill.peak_size,
             full=self._share("full"),
             starved=self._share(*_STARVED),
             unchanged_seconds=latest.unchanged_seconds,
@@ -138,8 +141,8 @@ class History:
         if self._last is None or self._kind is not None:
             return []
         watched = self._last[0]
-        name = watched.area.shared_name
-        if watched.guessed:
+        name = watched.shared_name
+        if self._guessed:
             message = f"no queue, and no area with items, is named '{name}' on {watched.device}: the name may be wrong"
             hint = [
                 "An empty area looks the same as one that the job does not have.",

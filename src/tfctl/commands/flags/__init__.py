@@ -1,1 +1,0 @@
-"""Flags that are declared outside a verb's own file: shared ones, and large groups."""

@@ -1,0 +1,52 @@
+"""The flags of every verb that restores or runs a model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tfctl.flags import (
+    LOADING,
+    ListedName,
+    group,
+    option,
+)
+from tfctl.graphs.loading import LoadOptions
+from tfctl.notation import Assignment
+
+if TYPE_CHECKING:
+    from tfctl.execution.feeds.normalization import Normalization
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointOption:
+    checkpoint: str | None = option(
+        "--checkpoint",
+        "PATH",
+        "Where the variables are. Default: the SavedModel's own, or beside the .meta file.",
+        LOADING,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestoreOptions(CheckpointOption):
+    signature: str | None = option("--signature", "NAME", "The signature to use. Default: serving_default.", LOADING)
+    init: Sequence[str] = option("--init", "NODE", "A node to run first, such as an initialiser.", LOADING, ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenyOption:
+    deny_ops: Sequence[ListedName] = option(
+        "--deny-op", "OP", "Exit 1, before anything runs, if this op would run.", LOADING, ()
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(DenyOption, RestoreOptions):
+    """Each verb declares the first three again, with its own help."""
+
+    feeds: Sequence[Assignment] = ()
+    fetches: Sequence[str] = ()
+    normalization: Normalization | None = None
+    loading: LoadOptions = group(LoadOptions)
