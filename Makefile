@@ -3,9 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-gpu lint bench
+.PHONY: demo quick test test-gpu lint bench
 
 SHAPES = examples/graphs/shapes.bin --field label:uint8 --field image:uint8:4x4
+
+QUICK = tests/golden tests/test_layers.py tests/test_notation.py tests/graphs/ir tests/graphs/passes tests/checkpoints \
+	tests/importing tests/inspecting tests/converting tests/running/test_run.py tests/comparing/test_diff.py \
+	tests/records/test_record_exports.py tests/staging/test_scripts.py tests/staging/test_stage_results.py
 
 # The last command is meant to find a deadlock, which is exit 5.
 demo: $(VENV)/.installed
@@ -15,8 +19,13 @@ demo: $(VENV)/.installed
 	$(BIN)/tfctl read-records $(SHAPES) --head 2
 	$(BIN)/tfctl pipeline examples/graphs/stuck_pipeline.pbtxt --feed batch=1 --step put --step get; test $$? = 5
 
+# Three workers on two cores, since many tests wait for a timeout or a child process.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder
+
+# About a minute: what every command prints, the layers, and the quick tests of each verb.
+quick: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(QUICK)
 
 # For the owner of an NVIDIA GPU. It installs CUDA's libraries, and stops if tfctl then finds no GPU.
 test-gpu: $(VENV)/.installed-dev

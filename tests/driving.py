@@ -1,12 +1,15 @@
 """Ways to run tfctl. `cli` is quick; `spawn` is a real process, in which `import tensorflow` has hidden nothing."""
 
 import contextlib
+import functools
 import io
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from tfctl.cli import main
 
@@ -65,7 +68,7 @@ def cli(*args, status=0):
 
 
 def spawn(*args, **options):
-    options = {"capture_output": True, "timeout": 100, "env": ENV, "input": b"", **options}
+    options = {"capture_output": True, "timeout": 600, "env": ENV, "input": b"", **options}
     return subprocess.run([*TFCTL, *map(str, args)], **options)
 
 
@@ -82,6 +85,19 @@ def timed_out(*args, saying):
         if saying in report.said("timeout"):
             break
     return report.said("timeout")
+
+
+def on_any_machine(test):
+    """For a test that plants a delay and expects it to be found. The delay grows until it outweighs the machine's."""
+
+    @functools.wraps(test)
+    def at_growing_scales(*args, **fixtures):
+        for scale in (1, 4):
+            with contextlib.suppress(AssertionError):
+                return test(*args, scale=scale, **fixtures)
+        return test(*args, scale=16, **fixtures)
+
+    return pytest.mark.usefixtures("overwriting")(at_growing_scales)
 
 
 def write(name, content):

@@ -1,6 +1,7 @@
 """The Typer app, and the one place where a failure becomes an exit code."""
 
 import importlib
+import inspect
 import os
 import sys
 from collections.abc import Sequence
@@ -19,25 +20,29 @@ from tfctl.findings import Exit, Finding, TfctlError, error, has_error, usage
 from tfctl.process.supervisor import Link
 from tfctl.runtime import activity
 
-#: The sections of the help. Each has its verbs, and their files in `commands/`.
+#: The sections of the help. Each has its verbs, with their files in `commands/` and what they do.
 _SECTIONS = {
     "Main commands": {
-        "import": "importing",
-        "stage": "stage",
-        "read-records": "read_records",
-        "pipeline": "pipeline",
+        "import": ("importing", "Check that a graph imports, or join it to another."),
+        "stage": ("stage", "Run records or test items through a staging area and a model."),
+        "read-records": ("read_records", "Look at, check and export TFRecords and fixed-length records."),
+        "pipeline": ("pipeline", "See why a graph's own input pipeline is slow or stuck."),
     },
     "Graphs and checkpoints": {
-        "inspect": "inspect",
-        "run": "run",
-        "convert": "convert",
-        "diff": "diff",
-        "checkpoint": "checkpoint",
+        "inspect": ("inspect", "Summarise a graph: inputs, outputs and problems."),
+        "run": ("run", "Run a graph, and see its outputs, time and memory."),
+        "convert": ("convert", "Cut, freeze or mend a graph, or change its format."),
+        "diff": ("diff", "Compare two graphs, what they compute, or two checkpoints."),
+        "checkpoint": ("checkpoint", "List, read or verify a checkpoint, or write a changed copy."),
     },
-    "Running jobs, memory and devices": {"watch": "watch", "alloc": "alloc", "devices": "devices"},
-    "Scripts": {"warm": "warm"},
+    "Running jobs, memory and devices": {
+        "watch": ("watch", "Watch the staging areas and shared queues of a running job."),
+        "alloc": ("alloc", "See whether a run's allocations fit in a memory limit."),
+        "devices": ("devices", "List the devices, and say why there is no GPU."),
+    },
+    "Scripts": {"warm": ("warm", "Load TensorFlow once for every tfctl in a script or shell.")},
 }
-VERBS = {verb: file for section in _SECTIONS.values() for verb, file in section.items()}
+VERBS = {verb: entry for section in _SECTIONS.values() for verb, entry in section.items()}
 _ABOUT = """Import, inspect, run and stage TensorFlow graphs, and read their records and checkpoints.
 
 Every command takes --json, --strict, --timeout and --verbose.
@@ -56,7 +61,7 @@ class _Verbs(TyperGroup):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, VERBS))
         for title, verbs in _SECTIONS.items():
-            rows = [(verb.ljust(width), self.commands[verb].get_short_help_str(80)) for verb in verbs]
+            rows = [(verb.ljust(width), summary) for verb, (_, summary) in verbs.items()]
             with formatter.section(title):
                 formatter.write_dl(rows)
         with formatter.section("Options"):
@@ -97,12 +102,13 @@ def build_app(job: Job, verbs: Sequence[str] = tuple(VERBS), *, with_flags: bool
             raise usage("name a command", "For example: tfctl inspect model.pb")
 
     for verb in verbs:
-        module = importlib.import_module(f"tfctl.commands.{VERBS[verb]}")
+        file, summary = VERBS[verb]
         if with_flags:
-            kind = _Wrapper if verb == "warm" else Verb
-            app.command(verb, cls=kind, context_settings={"obj": job})(adapt(module, job))
+            module, kind = importlib.import_module(f"tfctl.commands.{file}"), _Wrapper if verb == "warm" else Verb
+            about = f"{summary}\n\n{inspect.cleandoc(module.command.__doc__)}"
+            app.command(verb, cls=kind, help=about, context_settings={"obj": job})(adapt(module, job))
         else:
-            app.command(verb, help=module.command.__doc__)(lambda: None)
+            app.command(verb, help=summary)(lambda: None)
     return app
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 LOADING, PLACE, OUTPUT = "Loading a graph", "Where it runs", "Output"
 VALUE_HELP = "VALUE is JSON, @file.npy, @file (its bytes), or ones, zeros or random with an optional :SHAPE."
@@ -21,8 +21,7 @@ Seconds = float
 ListedName = str
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(NamedTuple):
     #: The long name, and then any short one. An argument has none.
     names: tuple[str, ...]
     metavar: str | None
@@ -31,13 +30,12 @@ class Flag:
     least: int | None = None
     most: int | None = None
     #: The value for each word that it offers, and further words that it takes for those.
-    choices: Mapping[str, object] = field(default_factory=dict)
-    aliases: Mapping[str, str] = field(default_factory=dict)
+    choices: Mapping[str, object] = {}
+    aliases: Mapping[str, str] = {}
     envvar: str | None = None
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(NamedTuple):
     """A field that holds further options. With a `prefix` they are twins of other flags, such as --into-init."""
 
     options: type

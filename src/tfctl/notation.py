@@ -6,7 +6,6 @@ import math
 import re
 import shlex
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfctl.findings import usage
@@ -72,8 +71,7 @@ def split_assignment(text: str, flag: str, form: str) -> tuple[str, str]:
     return name.strip(), value
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     """A VALUE: a file, a made-up value, or else a literal, which only its tensor's dtype can tell how to read."""
 
     text: str

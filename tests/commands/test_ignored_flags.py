@@ -88,6 +88,6 @@ def test_data_on_stdout_stays_clean():
 
 def test_take_completes():
     stage = typer.main.get_command(build_app(Job(Link()))).commands["stage"]
-    (take,) = (parameter for parameter in stage.params if parameter.name == "take")
+    (take,) = (parameter for parameter in stage.params if "--take" in parameter.opts)
     assert [item.value for item in take.shell_complete(typer.Context(stage), "in")] == ["in-order"]
     assert cli("stage", "--items", 3, "--keys", "descending", "--take", "IN_ORDER")["keys"] == [0, 1, 2]

@@ -24,6 +24,8 @@ def test_a_gpus_kernels_take_the_place_of_their_launches():
         stats = metadata.step_stats.dev_stats.add(device=device)
         for name, time in nodes:
             stats.node_stats.add(node_name=name, all_start_micros=1, all_end_rel_micros=time)
-    profile = profiles.profile(profiles.steps(metadata, Model(path="model", format="text", graph_def=load(CLASSIFIER))))
+    profile = profiles.profile(
+        profiles.steps(metadata, Model(label="model", format="text", graph_def=load(CLASSIFIER)))
+    )
     found = [(node.name, node.op, node.calls, round(node.seconds * 1e6)) for node in profile.nodes]
     assert found == [("logits", "MatMul", 1, 500), ("probs", "Softmax", 1, 40), ("class", "ArgMax", 1, 11)]

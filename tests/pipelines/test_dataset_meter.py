@@ -124,7 +124,10 @@ def test_the_chain_is_in_the_authors_words(one_shot):
         return lines.map(tf.strings.length, 3, name="decode").batch(4).prefetch(5, name="ready")
 
     meter, chain = measured(make, one_shot=one_shot)
-    assert [(link.name, link.op if isinstance(link, Stage) else link.capacity) for link in chain] == [
+    assert [
+        (link.name, link.op) if isinstance(link, Stage) else (link.buffer.shared_name, link.buffer.capacity)
+        for link in chain
+    ] == [
         ("read", "TextLineDataset"),
         ("mix", "ShuffleAndRepeatDataset"),
         ("mix", 10),
@@ -139,15 +142,16 @@ def test_the_chain_is_in_the_authors_words(one_shot):
 
 def test_what_autotune_chose_is_marked():
     _, chain = measured(lambda: numbers().map(quick, AUTOTUNE, name="a").filter(lambda x: x > 0))
-    assert stages(chain)["a"].autotuned and "already a parallel map" in stages(chain)["a"].cure
-    assert chain[-1].name == ADDED_PREFETCH and chain[-1].autotuned and chain[-1].capacity >= 1
+    assert stages(chain)["a"].autotuned and "already a parallel map" in stages(chain)["a"].advice
+    last = chain[-1].buffer
+    assert last.shared_name == ADDED_PREFETCH and last.autotuned and last.capacity >= 1
 
 
 def test_a_plain_map_with_no_buffer_after_it_does_not_run_ahead():
     _, chain = measured(lambda: with_options(numbers().map(quick, name="a"), apply_default_optimizations=False))
     found = stages(chain)["a"]
     assert (found.elements, found.parallelism, found.runs_ahead, levels(chain)) == (20, 1, False, {})
-    assert "num_parallel_calls" in found.cure
+    assert "num_parallel_calls" in found.advice
 
 
 def test_a_reader_inside_an_interleave_has_its_threads():
@@ -155,7 +159,7 @@ def test_a_reader_inside_an_interleave_has_its_threads():
         return Dataset.from_tensor_slices(text_files()).interleave(Lines, 3, num_parallel_calls=2, name="mix")
 
     reader = stages(measured(make)[1])["mix/TextLineDataset"]
-    assert reader.parallelism == 2 and reader.elements >= 20 and "2 files at once" in reader.cure
+    assert reader.parallelism == 2 and reader.elements >= 20 and "2 files at once" in reader.advice
 
 
 def test_epochs_between_two_readings_are_counted():

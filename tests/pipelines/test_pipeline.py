@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import CLASSIFIER, ENV, TFCTL, cli, parsed, text, timed_out, write
+from driving import CLASSIFIER, ENV, TFCTL, cli, on_any_machine, parsed, text, timed_out, write
 from oracle import graph_file, needs_dataset_times, v1
 from PIL import Image
 from tensorflow.python.ops.data_flow_ops import MapStagingArea, StagingArea
@@ -143,11 +143,12 @@ def test_a_queue_that_is_filled_once_and_closed():
 
 
 @pytest.mark.parametrize("slow", ["first", "second"])
-def test_the_slow_runner_is_found(slow):
+@on_any_machine
+def test_the_slow_runner_is_found(slow, scale=1):
     with meta_file():
         x, _ = example("train.bin")
         for name in ("first", "second"):
-            x = v1.train.batch([slowly(x, 700) if name == slow else x], 1, name=name)[0]
+            x = v1.train.batch([slowly(x, int(700 * scale ** (1 / 3))) if name == slow else x], 1, name=name)[0]
     report = cli("pipeline", "model.meta", "--steps", 40)
     assert report["bottleneck"] == f"{slow}/fifo_queue_enqueue"
     assert "more threads" in report["verdict"] and "heavy (MatMul)" in report["verdict"]
@@ -168,9 +169,10 @@ def test_files_with_no_record_are_named_as_the_cause_of_a_timeout():
     assert "batch/fifo_queue_enqueue has given nothing" in said and "Raise" not in said
 
 
-def test_a_slow_model_is_found():
+@on_any_machine
+def test_a_slow_model_is_found(scale=1):
     with meta_file():
-        tf.identity(slowly(v1.train.batch([example("train.bin")[0]], 2), 1300), "out")
+        tf.identity(slowly(v1.train.batch([example("train.bin")[0]], 2), int(1300 * scale ** (1 / 3))), "out")
     report = cli("pipeline", "model.meta", "--step", "out", "--steps", 15)
     assert report["bottleneck"] == "consumer" and report["input_wait"] < 0.5
 
@@ -208,12 +210,13 @@ def test_the_first_of_two_datasets_is_read_unless_init_names_the_other(is_feedab
 
 
 @needs_dataset_times
-def test_the_slow_map_of_a_serialized_dataset_and_a_slower_model():
+@on_any_machine
+def test_the_slow_map_of_a_serialized_dataset_and_a_slower_model(scale=1):
     dataset = records().repeat().shuffle(50).map(lambda x, y: (slowly(x, 512), y), name="augment")
     path = serialize(dataset.batch(8).prefetch(2))
     report = cli("pipeline", path, *FILES, "--steps", 30)
     assert report["bottleneck"] == "augment" and by_name(report["stages"])["augment"]["autotuned"]
-    assert cli("pipeline", path, *FILES, "--steps", 5, "--consume-ms", 300)["bottleneck"] == "consumer"
+    assert cli("pipeline", path, *FILES, "--steps", 5, "--consume-ms", 300 * scale)["bottleneck"] == "consumer"
 
 
 def test_the_output_of_a_serialized_dataset_is_the_dataset():

@@ -191,7 +191,7 @@ print("LOADED", "libtensorflow" in open("/proc/self/maps").read(), *heavy)
         (["checkpoint", TRAINED], "False"),
         (["import", CLASSIFIER], "True"),
         (["run", CLASSIFIER, "--feed", "x=ones"], "True numpy"),
-        (["stage", "--keys", "x"], "False numpy"),
+        (["stage", "--keys", "x"], "False"),
     ],
 )
 def test_only_what_is_needed_is_loaded(args, loaded):

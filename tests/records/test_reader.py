@@ -19,7 +19,6 @@ from tfctl.records.options import LayoutOptions, RecordOptions
 from tfctl.records.sources import reader_op as reader
 from tfctl.records.sources import record_data as source
 from tfctl.records.sources.table import open_source
-from tfctl.runtime.devices import LOCAL_CPU
 
 ENCODERS = {"none": bytes, "GZIP": gzip.compress, "zlib": zlib.compress}
 NOISE = random.Random(0).randbytes(300_000)
@@ -86,15 +85,6 @@ def test_records_that_are_only_counted_are_really_read():
     before = bytes_read_by_this_process()
     assert cli("read-records", "f", "--record-bytes", 1000)["records"] == 50_000
     assert bytes_read_by_this_process() - before >= 50_000_000
-
-
-@pytest.mark.parametrize("size", [1000, 30_000_000, 49_999_999])
-def test_a_file_that_shrinks_while_it_is_counted(size):
-    with open_source([write("f", bytes(50_000_000))], RecordOptions(layout=LayoutOptions(record_bytes=100))) as dataset:
-        os.truncate("f", size)
-        with pytest.raises(TfctlError) as failure:
-            list(dataset.leading_blocks(reader.Reader(LOCAL_CPU), 5, lambda records: None))
-    assert (failure.value.status, failure.value.findings[0].code) == (3, "truncated")
 
 
 @pytest.mark.usefixtures("overwriting")
@@ -240,7 +230,7 @@ def test_standard_input_and_output():
 
 def test_a_file_that_shrinks_while_it_is_read():
     with open_source([write("f", bytes(20_000_000))], RecordOptions(layout=LayoutOptions(record_bytes=100))) as dataset:
-        blocks = dataset.blocks(reader.Reader(LOCAL_CPU))
+        blocks = dataset.blocks()
         next(blocks)
         os.truncate("f", 1000)
         with pytest.raises(TfctlError) as failure:

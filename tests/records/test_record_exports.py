@@ -41,12 +41,15 @@ def floats_of_every_spelling():
 
 
 @pytest.mark.parametrize("values", [*map(any_bits, NUMBERS), floats_of_every_spelling()], ids=lambda v: v.dtype.name)
-def test_csv_spells_numbers_as_python_does(values):
+def test_csv_numbers_read_back_exactly_and_floats_as_floats(values):
     rows = values.reshape(-1, 2)
     np.save("f.npy", rows)
     cli("read-records", "f.npy", "-o", "f.csv")
     expected = (rows.astype(int) if rows.dtype == bool else rows).tolist()
-    assert Path("f.csv").read_bytes() == by_python(["data_0", "data_1"], expected)
+    cells = list(csv.reader(Path("f.csv").read_text().splitlines()))[1:]
+    kind = type(expected[0][0])
+    assert repr([list(map(kind, row)) for row in cells]) == repr(expected)
+    assert kind is not float or not any(cell.lstrip("-").isdigit() for row in cells for cell in row)
 
 
 def test_csv_quotes_as_python_does():

@@ -14,7 +14,7 @@ from tfctl.findings import TfctlError
 from tfctl.records.layout import Field
 from tfctl.records.options import LayoutOptions, RecordOptions
 from tfctl.records.sources.table import open_source
-from tfctl.runtime.builder import Builder
+from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.devices import LOCAL_CPU
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
@@ -154,7 +154,8 @@ def test_a_batch_is_taken_apart_alike_in_a_graph_and_outside(is_tfrecord):
         batches, builder = Batches(source, 4), Builder()
         _, item = batches.items()
         fed, _ = batches.add_values(builder, "key", None)
-        specs = [batches.add_part(builder, fed, part) for part in ("", "n", "label")]
+        taken = [builder.op("Identity", name, T=Type(dtype)) for name, dtype in zip(fed, batches.dtypes, strict=True)]
+        specs = [batches.add_part(builder, taken, part) for part in ("", "n", "label")]
         with Session(Graph(builder.graph_def), LOCAL_CPU.config()) as session:
             whole, *columns = session.run([spec.name for spec in specs], dict(zip(fed, item.feeds, strict=True)))
         for n, label in (columns, batches.decode(item.feeds)):

@@ -98,11 +98,12 @@ import resource
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
-from tfctl.staging.area import BufferSpec, AreaOps
+from tfctl.buffers.area_ops import AreaOps
+from tfctl.buffers.spec import BufferSpec
 
 builder = Builder()
 ops = AreaOps(builder, BufferSpec(), ["string"])
-put = ops.put(builder.constant("key", 1, "int64"), [builder.placeholder("value", "string", ())])
+put = ops.put(builder.constant(1, "int64"), [builder.placeholder("value", "string", ())])
 pop = ops.pop()
 with Session(Graph(builder.graph_def)) as session:
     for round in range(1000):

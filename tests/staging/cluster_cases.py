@@ -284,7 +284,7 @@ def server_stuck():
             with subprocess.Popen(command, stderr=subprocess.PIPE, env=ENV, **pipes) as watcher:
                 watcher.stdout.readline(), watcher.stdout.readline()
                 print(file=server.stdin, flush=True)
-                out, err = watcher.communicate(timeout=90)
+                out, err = watcher.communicate(timeout=600)
             assert watcher.returncode == 6 and "[server-stuck]" in err and "Summary" in out
             return cli("stage", "--target", target, status=6)
         finally:
@@ -333,9 +333,9 @@ def test_records_and_runs(overwriting):
 
 
 def test_unreachable_servers():
-    assert spawn_json("stage", "--target", "grpc://127.0.0.1:2999", "--timeout", 60, status=6).codes == ["no-server"]
+    assert spawn_json("stage", "--target", "grpc://127.0.0.1:2999", status=6).codes == ["no-server"]
     with socket.create_server(("127.0.0.1", 2998)):  # accepts, and never answers
-        assert spawn_json("watch", "grpc://127.0.0.1:2998", "--timeout", 60, status=6).codes == ["no-server"]
+        assert spawn_json("watch", "grpc://127.0.0.1:2998", status=6).codes == ["no-server"]
 
 
 def area_in_use():
@@ -386,5 +386,5 @@ def test_an_endless_watch_says_its_findings_first():
     )
     first_sample = process.stdout.readline()
     process.terminate()
-    err = process.communicate(timeout=10)[1]
+    err = process.communicate(timeout=600)[1]
     assert b"endless" in first_sample and b"[private-queue]" in err

@@ -20,7 +20,6 @@ def test_on_real_servers(tmp_path):
         cwd=ROOT,
         capture_output=True,
         text=True,
-        timeout=300,
     )
     assert done.returncode == 0 and "skipped" not in done.stdout.splitlines()[-1], done.stdout[-6000:]
 

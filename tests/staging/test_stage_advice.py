@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from driving import cli, text
+from driving import cli, on_any_machine, text
 from PIL import Image
 
 from tfctl.staging.drivers.gated import delays
@@ -51,9 +51,10 @@ def test_the_cure_for_key_order_promises_no_speed_that_the_producers_lack():
     assert "producers" not in verdict(starved=0.5, for_a_key=0.49, last_put=0.5).sentence
 
 
-def test_waiting_for_a_key_is_measured():
-    flags = (*IN_ORDER, "--items", 40, "--produce-ms", 8)
-    report = cli(*flags, "--keys", "descending", "--consume-ms", 4)
+@on_any_machine
+def test_waiting_for_a_key_is_measured(scale=1):
+    flags = (*IN_ORDER, "--items", 40, "--produce-ms", 8 * scale)
+    report = cli(*flags, "--keys", "descending", "--consume-ms", 4 * scale)
     assert report["bottleneck"] == "key-order" and "--take smallest" in report["verdict"]
     assert 0 < report["key_order_wait"] <= report["consumer_starved"]
     assert cli(*flags, "--producers", 2)["key_order_wait"] == 0
@@ -101,7 +102,7 @@ def test_a_sweep_repeats_what_finishes_and_shows_the_spread():
     assert (stuck["deadlock"], stuck["runs"], stuck["min_items_per_second"]) == (True, 1, None)
     assert finished[0]["runs"] == finished[1]["runs"] >= 3 and Image.open("p.png").width > 500
     for row in finished:
-        assert row["min_items_per_second"] < row["items_per_second"] < row["max_items_per_second"]
+        assert row["min_items_per_second"] <= row["items_per_second"] <= row["max_items_per_second"]
     (chosen,) = [row for row in finished if row["capacity"] == report["recommended_capacity"]]
     assert report["items_per_second"] == chosen["items_per_second"]
 

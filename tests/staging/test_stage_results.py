@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import CLASSIFIER, CORPUS, SHAPE_FIELDS, SHAPES, cli, text, write
+from driving import CLASSIFIER, CORPUS, SHAPE_FIELDS, SHAPES, cli, on_any_machine, text, write
 from oracle import graph_file, v1
 
 #: One for each driver, and several consumers on each.
@@ -202,9 +202,10 @@ def test_a_model_that_fails_frees_a_blocked_producer(workers):
     assert "odd" in report.said("run-failed")
 
 
-def test_a_slow_model_blocks_the_producer():
+@on_any_machine
+def test_a_slow_model_blocks_the_producer(scale=1):
     def slow(x):
-        square = tf.fill([400, 400], x[0])
+        square = tf.fill([int(400 * scale ** (1 / 3))] * 2, x[0])
         return tf.reduce_sum(square @ square @ square @ square)
 
     report = through(np.ones(120, np.float32), "--capacity", 2, "--trace", "t.json", y=slow)

@@ -4,9 +4,7 @@ from tfctl.memory.options import AllocOptions
 
 
 def command(job: Job, options: AllocOptions) -> object:
-    """See whether a run's allocations fit in a memory limit.
-
-    Replays them on TensorFlow's BFC allocator, which GPUs use. It often needs more memory than the run's peak.
+    """Replays them on TensorFlow's BFC allocator, which GPUs use. It often needs more memory than the run's peak.
 
     \b
     Examples:

@@ -6,8 +6,7 @@ LIFTS = ("overwrite",)
 
 
 def command(job: Job, options: CheckpointOptions) -> object:
-    """List, read or verify a checkpoint, or write a changed copy.
-
+    """
     \b
     Examples:
       tfctl checkpoint train/

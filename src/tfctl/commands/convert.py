@@ -16,9 +16,7 @@ def check_saving(job: Job, options: SaveOptions, output: str | None) -> None:
 
 
 def command(job: Job, options: ConvertOptions) -> object:
-    """Cut, freeze or mend a graph, or change its format.
-
-    It writes the result only if TensorFlow can import it.
+    """It writes the result only if TensorFlow can import it.
 
     \b
     Examples:

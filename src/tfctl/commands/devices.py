@@ -3,8 +3,7 @@ from tfctl.flags import TargetOption
 
 
 def command(job: Job, options: TargetOption) -> object:
-    """List the devices, and say why there is no GPU.
-
+    """
     \b
     Example:
       tfctl devices --json

@@ -7,9 +7,7 @@ LIFTS = ("overwrite", "trust")
 
 
 def command(job: Job, options: DiffOptions) -> object:
-    """Compare two graphs, what they compute, or two checkpoints.
-
-    Exits with 0 if they are the same, and with 1 if not. It ignores the order of nodes, attributes that have their
+    """Exits with 0 if they are the same, and with 1 if not. It ignores the order of nodes, attributes that have their
     default value, and the savers and generated names of a TF2 export.
 
     \b

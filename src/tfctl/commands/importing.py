@@ -10,9 +10,7 @@ LIFTS = ("overwrite", "trust", "by_position")
 
 
 def command(job: Job, options: ImportOptions) -> object:
-    """Check that a graph imports, or join it to another.
-
-    Runs TensorFlow's importer, and shows the return tensors (-t), the return nodes (-n), and the input-map keys (-m)
+    """Runs TensorFlow's importer, and shows the return tensors (-t), the return nodes (-n), and the input-map keys (-m)
     that the graph lacks. If the graph does not import, lists every problem with its fix.
 
     \b

@@ -8,9 +8,7 @@ LIFTS = ("overwrite",)
 
 
 def command(job: Job, options: InspectOptions) -> object:
-    """Summarise a graph: inputs, outputs and problems.
-
-    It runs nothing. It also works on a graph that does not import, and shows its problems as warnings.
+    """It runs nothing. It also works on a graph that does not import, and shows its problems as warnings.
 
     \b
     Examples:

@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import MISSING, dataclass, replace
+from dataclasses import MISSING, dataclass
 from typing import Annotated, Any
 
 import typer
@@ -15,9 +15,11 @@ from typer.core import TyperCommand
 from tfctl.commands.job import Job
 from tfctl.commands.values import is_repeated, raw_type, to_value
 from tfctl.findings import usage
-from tfctl.flags import LOADING, OUTPUT, Flag, Group, Seconds, option, switch
+from tfctl.flags import LOADING, OUTPUT, PLACE, Flag, Group, Seconds, option, switch
 
 _EVERY = "Every command"
+#: In the help, a verb's own sections come between these.
+_SECTION_RANKS = {"Arguments": -2, "Options": -1, LOADING: 1, PLACE: 2, OUTPUT: 3, _EVERY: 4}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +56,7 @@ def _flag_of(field: dataclasses.Field[Any], twins: Group | None) -> Flag:
     if twins is None or not twins.prefix:
         return flag
     name = flag.names[0]
-    return replace(flag, names=(twins.prefix + name[2:],), help=twins.help.format(name), section=twins.section)
+    return flag._replace(names=(twins.prefix + name[2:],), help=twins.help.format(name), section=twins.section)
 
 
 def _parameter(key: str, field: dataclasses.Field[Any], flag: Flag) -> inspect.Parameter:
@@ -115,7 +117,6 @@ def adapt(verb: Any, job: Job) -> Callable[..., None]:
 
     callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    callback.__doc__ = verb.command.__doc__
     return callback
 
 
@@ -157,7 +158,6 @@ class Verb(TyperCommand):
             else:
                 sections.setdefault(parameter.rich_help_panel, []).append(_help_row(parameter))
         sections[_EVERY].append(("-h, --help", "Show this help."))
-        sections[_EVERY] = sections.pop(_EVERY)  # it comes last
-        for title, rows in sections.items():
+        for title, rows in sorted(sections.items(), key=lambda section: _SECTION_RANKS.get(section[0], 0)):
             with formatter.section(title):
                 formatter.write_dl([(names.ljust(24), text) for names, text in rows], col_max=24)

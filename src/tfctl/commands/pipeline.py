@@ -7,9 +7,7 @@ LIFTS = ("overwrite", "trust", "by_position")
 
 
 def command(job: Job, options: PipelineOptions) -> object:
-    """See why a graph's own input pipeline is slow or stuck.
-
-    Runs the graph's queues, staging areas or tf.data dataset as a training loop would, and names the slowest stage.
+    """Runs the graph's queues, staging areas or tf.data dataset as a training loop would, and names the slowest stage.
 
     \b
     Examples:

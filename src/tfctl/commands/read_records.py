@@ -8,9 +8,7 @@ LIFTS = ("overwrite",)
 
 
 def command(job: Job, options: ReadOptions) -> object:
-    """Look at, check and export TFRecords and fixed-length records.
-
-    TFRecord files are recognised and verified. Other files are read with TensorFlow's FixedLengthRecordReader, with
+    """TFRecord files are recognised and verified. Other files are read with TensorFlow's FixedLengthRecordReader, with
     a warning when the layout does not fit.
 
     \b

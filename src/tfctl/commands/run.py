@@ -6,8 +6,7 @@ _MEMORY_FLAGS = "--memory --memory-limit --log-allocations"
 
 
 def command(job: Job, options: RunOptions) -> object:
-    """Run a graph, and see its outputs, time and memory.
-
+    """
     \b
     Examples:
       tfctl run saved_model/ --feed x=@batch.npy -o out.npz

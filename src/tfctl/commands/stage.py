@@ -40,9 +40,7 @@ def _refuse_idle_flags(job: Job, options: StageOptions) -> None:
 
 
 def command(job: Job, options: StageOptions) -> object:
-    """Run records or test items through a staging area and a model.
-
-    A staging area is a buffer that producer threads fill and consumer threads empty. This shows which side holds the
+    """A staging area is a buffer that producer threads fill and consumer threads empty. This shows which side holds the
     other up, and with a model, its results and its accuracy. On a deadlock, it names the cause and exits with 5.
 
     \b

@@ -220,7 +220,7 @@ def _choice(text: str, flag: Flag) -> object:
     """Letter case, - and _ do not count."""
     words = {re.sub("[-_]", "", word): word for word in (*flag.choices, *flag.aliases)}
     if (word := words.get(re.sub("[-_]", "", text.lower()))) is None:
-        name, offered = flag.names[0], list(flag.choices)
+        name, offered = flag.names[0], [word for word in flag.choices if not word.endswith(".gz")]
         raise usage(f"{name}: '{text}' is not one of {', '.join(offered)}", did_you_mean(text, offered), name)
     return flag.choices[flag.aliases.get(word, word)]
 

@@ -15,9 +15,7 @@ class WarmOptions:
 
 
 def command(job: Job, options: WarmOptions) -> object:
-    """Load TensorFlow once for every tfctl in a script or shell.
-
-    It runs COMMAND, and ends with COMMAND's exit code. --verbose tells which tfctl commands had to load TensorFlow
+    """It runs COMMAND, and ends with COMMAND's exit code. --verbose tells which tfctl commands had to load TensorFlow
     themselves, and why. With --json, COMMAND's standard output goes to standard error.
 
     \b

@@ -7,9 +7,7 @@ from tfctl.watching.options import WatchOptions
 
 
 def command(job: Job, options: WatchOptions) -> object:
-    """Watch the staging areas and shared queues of a running job.
-
-    Shows how full each is, for how long, and what that means for the job. Takes nothing out of them.
+    """Shows how full each is, for how long, and what that means for the job. Takes nothing out of them.
 
     \b
     Examples:

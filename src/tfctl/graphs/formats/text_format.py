@@ -12,8 +12,8 @@ from tfctl.findings import TfctlError, bad_file
 from tfctl.runtime import protos
 
 MAX_DEPTH = 100
-#: Below this, Python's parser is done before a TensorFlow session has started.
-_NATIVE_FROM_BYTES = 100_000
+#: Up to this size, Python's parser is done before a TensorFlow session has started.
+_MOST_BYTES_FOR_PYTHON = 100_000
 
 _FIRST_FIELDS = {
     "GraphDef": ("node", "library", "versions", "version", "debug_info"),
@@ -56,19 +56,17 @@ def parse(text: str, kind: str, path: str) -> Any:
     depth, left_open = _nesting(data)
     if depth > MAX_DEPTH:
         raise bad_file("too-large", f"{label(path)} is nested {depth:,} deep; the limit is {MAX_DEPTH}", "", path)
-    # The two parsers differ in small ways, so a small text that Python's refuses goes to TensorFlow's.
-    parsers = [partial(_parse_in_python, text), partial(_parse_natively, data)]
-    if len(data) >= _NATIVE_FROM_BYTES:
-        parsers.reverse()
     problems: list[_SyntaxError] = []
-    for parser in parsers:
+    parsers = [partial(_parse_natively, data), partial(_parse_in_python, text)]
+    is_plain = len(data) <= _MOST_BYTES_FOR_PYTHON and "\\" not in text  # TensorFlow's reading of an escape counts
+    for parser in reversed(parsers) if is_plain else parsers:
         try:
             if (message := parser(message_class)) is not None:
                 return message
         except _SyntaxError as problem:
             problems.append(problem)
-            if len(data) >= _NATIVE_FROM_BYTES:
-                break  # TensorFlow itself refuses it, and Python would take long to do so too
+            if len(data) > _MOST_BYTES_FOR_PYTHON:
+                break
     raise _explain(max(problems, key=lambda problem: problem.line), text, left_open, path)
 
 

@@ -32,7 +32,8 @@ def in_batches(parts: Iterable[Sequence[Array]], size: int) -> Iterator[list[Arr
     missing = size
     for arrays in parts:
         while len(arrays[0]) >= missing:
-            yield [np.concatenate(each) for each in zip(*waiting, [array[:missing] for array in arrays], strict=True)]
+            rest = [array[:missing] for array in arrays]
+            yield [np.concatenate(each) for each in zip(*waiting, rest, strict=True)] if waiting else rest
             waiting, arrays, missing = [], [array[missing:] for array in arrays], size
         waiting.append(arrays)
         missing -= len(arrays[0])

@@ -60,7 +60,7 @@ def _absent_key(script: Script, step: ScriptStep, model: AreaModel, models: Iter
         hint = "Put its other tensors first."
     elif elsewhere:
         other = elsewhere[0]
-        hint = f"BufferSpec '{other.shared_name}' in container '{other.container}' has it; areas share nothing."
+        hint = f"Area '{other.shared_name}' in container '{other.container}' has it; areas share nothing."
     else:
         hint = f"Put {wanted} before this line."
     return Hang([_deadlock(script, step, f"{wanted}, but {state}", hint)])

@@ -34,7 +34,7 @@ def _generated_bytes(value: Value, spec: TensorSpec) -> int:
     if not compatible(shape, spec.shape):
         message = f"{spec.name} takes shape {show_shape(spec.shape)}, but the value is {show_shape(shape)}"
         raise usage(message, f"For example: {value.fill}", spec.name, "shape-mismatch")
-    one_element = to_array(replace(value, shape=None), TensorSpec(spec.name, spec.dtype, ()))
+    one_element = to_array(value._replace(shape=None), TensorSpec(spec.name, spec.dtype, ()))
     return math.prod(shape) * tensor_bytes(one_element)
 
 
