@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -70,13 +70,19 @@ class AreaModel:
         self.held[key] = item
         return False
 
-    def take(self, key: int) -> None:
-        size = sum(self.held.pop(key, {}).values())
-        self.true_bytes -= size
-        self.counted -= size
+    def _taken(self, key: int, only: Collection[int]) -> dict[int, int]:
+        return {number: size for number, size in self.held.get(key, {}).items() if not only or number in only}
 
-    def peek(self, key: int) -> None:
-        self.counted -= sum(self.held.get(key, {}).values())
+    def take(self, key: int, only: Collection[int] = ()) -> None:
+        """`only` numbers the tensors of a partial get. The item stays until its last tensor has been taken."""
+        taken = self._taken(key, only)
+        self.true_bytes -= sum(taken.values())
+        self.counted -= sum(taken.values())
+        if rest := {number: size for number, size in self.held.pop(key, {}).items() if number not in taken}:
+            self.held[key] = rest
+
+    def peek(self, key: int, only: Collection[int] = ()) -> None:
+        self.counted -= sum(self._taken(key, only).values())
         self.miscounts[wording.PEEK_REFUNDS] = None
 
     def clear(self) -> None:

@@ -10,53 +10,70 @@ from tfctl.runtime.session import Call, Session, placed_on
 
 
 class AreaOps:
-    """Every op carries every attribute, because the first one to run fixes them. `after` adds control inputs."""
+    """Every op carries every attribute, because the first one to run fixes them.
+
+    `after` adds control inputs, and `only` numbers the tensors of a partial put or get.
+    """
 
     def __init__(self, builder: Builder, area: BufferSpec, dtypes: Sequence[str]) -> None:
         self._builder, self._dtypes, self._device = builder, dtypes, area.device or None
-        self._family = "Stage" if area.kind == FIFO else area.kind.removesuffix("Stage")
+        self._is_fifo = area.kind == FIFO
+        self._family = "Stage" if self._is_fifo else area.kind.removesuffix("Stage")
         self._attrs: dict[str, Attr] = {
             "capacity": area.capacity,
             "memory_limit": area.memory_limit,
             "container": area.container,
             "shared_name": area.shared_name,
-            "dtypes": Types(dtypes),
+            # A FIFO area knows no keys, so there the key is an item's first tensor.
+            "dtypes": Types(["int64", *dtypes] if self._is_fifo else dtypes),
         }
         self.indices = builder.constant(range(len(dtypes)), "int32", name="area/indices", device=self._device)
 
     def _add(self, op: str, name: str, inputs: Sequence[str], after: Sequence[str], **attrs: Attr) -> str:
         inputs = [*inputs, *("^" + node for node in after)]
-        return self._builder.add(self._family + op, "area/" + name, inputs, self._device, **self._attrs, **attrs)
+        return self._builder.add(op, "area/" + name, inputs, self._device, **self._attrs | attrs)
 
-    def outputs(self, node: str, first: int = 0) -> list[str]:
-        return [f"{node}:{first + number}" for number in range(len(self._dtypes))]
+    def _part(self, only: Sequence[int]) -> tuple[str, Types]:
+        """The indices, and the dtypes at them."""
+        if not only:
+            return self.indices, Types(self._dtypes)
+        indices = self._builder.constant(only, "int32", name="area/some_indices")
+        return indices, Types([self._dtypes[number] for number in only])
 
-    def put(self, key: str, values: Sequence[str], only: Sequence[int] | None = None, after: Sequence[str] = ()) -> str:
-        """`only` numbers the tensors of a partial put."""
-        indices, types = self.indices, self._dtypes
-        if only is not None:
-            indices = self._builder.constant(only, "int32", name="area/some_indices")
-            types = [self._dtypes[number] for number in only]
-        return self._add("Stage", "put", [key, indices, *values], after, fake_dtypes=Types(types))
+    def outputs(self, node: str, first: int = 0, only: Sequence[int] = ()) -> list[str]:
+        return [f"{node}:{first + number}" for number in range(len(only or self._dtypes))]
 
-    def get(self, key: str, after: Sequence[str] = ()) -> str:
-        return self._add("Unstage", "get", [key, self.indices], after)
+    def put(
+        self, key: str, values: Sequence[str], only: Sequence[int] = (), after: Sequence[str] = (), name: str = "put"
+    ) -> str:
+        if self._is_fifo:
+            return self._add("Stage", name, [key, *values], after)
+        indices, types = self._part(only)
+        return self._add(self._family + "Stage", name, [key, indices, *values], after, fake_dtypes=types)
 
-    def peek(self, key: str) -> str:
-        return self._add("Peek", "peek", [key, self.indices], ())
+    def get(self, key: str, only: Sequence[int] = (), after: Sequence[str] = (), name: str = "get") -> str:
+        indices, types = self._part(only)
+        return self._add(self._family + "Unstage", name, [key, indices], after, dtypes=types)
 
-    def pop(self, after: Sequence[str] = ()) -> str:
+    def peek(self, key: str, only: Sequence[int] = ()) -> str:
+        indices, types = self._part(only)
+        return self._add(self._family + "Peek", "peek", [key, indices], (), dtypes=types)
+
+    def pop(self, only: Sequence[int] = (), after: Sequence[str] = (), name: str = "pop") -> str:
         """Output 0 is the key, and the item's tensors follow."""
-        return self._add("UnstageNoKey", "pop", [self.indices], after)
+        if self._is_fifo:
+            return self._add("Unstage", name, [], after)
+        indices, types = self._part(only)
+        return self._add(self._family + "UnstageNoKey", name, [indices], after, dtypes=types)
 
     def size(self, after: Sequence[str] = ()) -> str:
-        return self._add("Size", "size", [], after)
+        return self._add(self._family + "Size", "size", [], after)
 
     def incomplete(self) -> str:
-        return self._add("IncompleteSize", "incomplete", [], ())
+        return self._add(self._family + "IncompleteSize", "incomplete", [], ())
 
     def clear(self) -> str:
-        return self._add("Clear", "clear", [], ())
+        return self._add(self._family + "Clear", "clear", [], ())
 
 
 def device_of_area(session: Session, size_op: str) -> str:

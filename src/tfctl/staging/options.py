@@ -104,8 +104,8 @@ class StageOptions(DeviceOptions, AreaOptions):
     script: str | None = option(
         "--script",
         "FILE|-",
-        "Run steps, one a line: put KEY VALUE..., get KEY, pop, peek KEY, size, incomplete, clear, "
-        "use NAME [CONTAINER].",
+        "Run steps, one a line: put KEY VALUE..., get KEY [INDEX...], pop [INDEX...], peek KEY [INDEX...], "
+        "size, incomplete, clear, use NAME [CONTAINER].",
         _MODES,
     )
     sweep: Capacities | None = option(

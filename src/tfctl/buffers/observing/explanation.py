@@ -148,6 +148,13 @@ class _Case:
             hint = [f"An item is only there once all its {tensors} are put, and {_names(list(keys))} gave only some."]
             others = [node for node in self._free_nodes(Role.FILL) if not any(node in p.roots for p in keys)]
             hint.append(self._run_also(others) if others else wording.put_the_rest(_names(list(keys))))
+        elif fill.size and (waiting := [put for put in self._partners if put in self._standstill.blocked]):
+            state += ", so it is full of other keys"
+            hint = [
+                f"{_names(waiting)} waits for room, so that key cannot come: its producer was overtaken.",
+                "A larger capacity only makes this rarer. Take any item with UnstageNoKey, or hold producers back: "
+                "a FIFOQueue of the area's capacity, with an enqueue before each read and a dequeue after each get.",
+            ]
         elif fill.size and keys:
             puts = listing((f"{p.name} last staged key {key}" for p, key in keys.items()), 3)
             hint = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -35,16 +36,14 @@ class AreaNodes:
 
     def __init__(self, ops: AreaOps, steps: Sequence[ScriptStep], key: str, values: Sequence[str]) -> None:
         self.guard = Guard(steps[-1].area, ops)
-        used = {step.op for step in steps}
-        #: By op. A pop's first tensor is the key.
-        self.fetches: dict[str, list[str]] = {}
-        if "get" in used:
-            self.fetches["get"] = ops.outputs(ops.get(key))
-        if "peek" in used:
-            self.fetches["peek"] = ops.outputs(ops.peek(key))
-        if "pop" in used:
-            pop = ops.pop()
-            self.fetches["pop"] = [pop, *ops.outputs(pop, first=1)]
+        #: By the op, and the tensors that it takes. A pop's first tensor is the key.
+        self.fetches: dict[tuple[str, tuple[int, ...]], list[str]] = {}
+        for op, only in sorted({(step.op, step.only) for step in steps}):
+            if op == "pop":
+                pop = ops.pop(only)
+                self.fetches[op, only] = [pop, *ops.outputs(pop, 1, only)]
+            elif op in ("get", "peek"):
+                self.fetches[op, only] = ops.outputs((ops.get if op == "get" else ops.peek)(key, only), 0, only)
         #: By the numbers of the tensors that they put.
         self.puts: dict[tuple[int, ...], str] = {}
         for step in steps:
@@ -97,6 +96,9 @@ def _refusal(step: ScriptStep, problem: TensorFlowError, where: str) -> Finding:
             f"line {step.line}: the item takes {count(step.bytes, 'byte')}, more than the memory limit of {limit:,}"
         )
         return error("item-too-large", message, f"It needs at least --memory-limit {step.bytes}.", where)
+    if gone := re.search(r"index '(\d+)' for key '(-?\d+)' has already been removed", problem.text):
+        message = f"line {step.line}: tensor {gone[1]} of item {gone[2]} has been taken already"
+        return replace(problem.findings[0], message=message, where=where).with_hint("Name the tensors that are left.")
     if "already initialized" in problem.text:
         message = f"line {step.line}: the incomplete item {step.key} already has one of these tensors"
         return error("duplicate-key", message, "Put each tensor once, and _ for the others.", where)
@@ -145,13 +147,18 @@ class _Interpreter:
         if step.op == "put":
             return step.key, self._put(step, nodes)
         if step.op == "pop":
-            key, *values = self._session.run(nodes.fetches["pop"])
-            return int(key), values
+            key, *values = self._session.run(nodes.fetches[step.op, step.only])
+            return int(key), self._in_their_places(step, values)
         if step.op in ("get", "peek"):
-            return step.key, self._session.run(nodes.fetches[step.op], {self._graph.key: step.key})
+            values = self._session.run(nodes.fetches[step.op, step.only], {self._graph.key: step.key})
+            return step.key, self._in_their_places(step, values)
         if step.op == "clear":
             self._session.run([], targets=[nodes.guard.clear])
         return None, []
+
+    def _in_their_places(self, step: ScriptStep, values: Sequence[Array]) -> list[Array | None]:
+        numbers = range(len(self._script.tensors))
+        return list(map(dict(zip(step.only or numbers, values, strict=True)).get, numbers))
 
     def _put(self, step: ScriptStep, nodes: AreaNodes) -> list[Array | None]:
         arrays = [None if value is None else value.build() for value in step.values]

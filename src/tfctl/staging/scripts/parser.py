@@ -20,9 +20,9 @@ _MOST_MISTAKES = 20
 #: Each step, and the words that follow it.
 _FORMS = {
     "put": "KEY VALUE...",
-    "get": "KEY",
-    "peek": "KEY",
-    "pop": "",
+    "get": "KEY [INDEX...]",
+    "peek": "KEY [INDEX...]",
+    "pop": "[INDEX...]",
     "size": "",
     "incomplete": "",
     "clear": "",
@@ -40,6 +40,8 @@ class ScriptStep:
     key: int | None = None
     #: None stands for a tensor that is left out.
     values: tuple[PutValue | None, ...] = ()
+    #: The numbers of the tensors to take, in ascending order, if not all of them.
+    only: tuple[int, ...] = ()
 
     @property
     def sizes(self) -> dict[int, int]:
@@ -111,10 +113,22 @@ class _StepParser:
             return self._put(line, arguments)
         if op == "use" and len(arguments) in (1, 2):
             return self._use(line, arguments)
-        if len(arguments) != len(_FORMS[op].split()):
+        has_key = op in ("get", "peek")
+        if op == "use" or len(arguments) < has_key or (arguments and not _FORMS[op]):
             raise usage(f"{op} takes {_FORMS[op] or 'nothing after it'}")
-        key = parse_integer(arguments[0], "the key") if arguments else None
-        return ScriptStep(line=line, op=op, area=self._area, key=key)
+        key = parse_integer(arguments[0], "the key") if has_key else None
+        return ScriptStep(line=line, op=op, area=self._area, key=key, only=self._indexes(op, arguments[has_key:]))
+
+    def _indexes(self, op: str, words: list[str]) -> tuple[int, ...]:
+        numbers = [parse_integer(word, "a tensor's index") for word in words]
+        if beyond := [number for number in numbers if not 0 <= number < len(self._specs)]:
+            message = (
+                f"an item has {count(len(self._specs), 'tensor')}, counted from 0, so it has no tensor {beyond[0]}"
+            )
+            raise usage(message, f"{op} takes {_FORMS[op]}")
+        if len(set(numbers)) < len(numbers):
+            raise usage(f"{op} names a tensor twice")
+        return tuple(sorted(numbers))
 
     def _use(self, line: int, arguments: list[str]) -> ScriptStep:
         name = arguments[0].strip('"')

@@ -31,9 +31,9 @@ def play(model: AreaModel, step: ScriptStep) -> bool:
     if step.op == "put":
         return model.put(key, step.sizes)
     if step.op in ("get", "pop"):
-        model.take(key)
+        model.take(key, step.only)
     elif step.op == "peek":
-        model.peek(key)
+        model.peek(key, step.only)
     elif step.op == "clear":
         model.clear()
     return False
