@@ -16,6 +16,8 @@ demo: $(VENV)/.installed
 	$(BIN)/tfctl import examples/graphs/classifier.pbtxt --input-map x=images --return-tensor probs --return-node class
 	$(BIN)/tfctl stage --records $(SHAPES) \
 		--graph examples/graphs/classifier.pbtxt --feed x=record.image --normalize 0,255 --accuracy
+	$(BIN)/tfctl stage --records $(SHAPES) --epochs 20 --shuffle 60 --batch-size 8 --map pad:1 --map random-crop:4x4 \
+		--area host,capacity=4 --area near,kind=fifo,capacity=2 --consume-ms 2
 	$(BIN)/tfctl read-records $(SHAPES) --head 2
 	$(BIN)/tfctl pipeline examples/graphs/stuck_pipeline.pbtxt --feed batch=1 --step put --step get; test $$? = 5
 

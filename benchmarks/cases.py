@@ -118,6 +118,13 @@ def staging() -> Iterator[Case]:
     for consumers, target in ((1, 1), (2, 1.6)):
         own = reported(f"stage --records digits {flags} --consumers {consumers}")
         yield Case("stage, a model", f"{DIGITS:,} records, --consumers {consumers}", own, "tf.data", peer, target)
+    own = reported(
+        "stage --records 200MB --preset cifar10 --epochs 2 --shuffle 10000 --batch-size 128 --map random-crop:24x24 "
+        "--map flip --map standardize --area host,capacity=4 --area near,capacity=2"
+    )
+    for unit, target in (("record", 10), ("batch", 1)):
+        peer = script(f"cifar_input 200MB {unit}", at_rate(2 * (200 * 10**6 // 3073)))
+        yield Case("stage, steps", "200MB, two epochs", own, f"tf.data, each {unit}", peer, target)
 
 
 CASES = [case for group in (starting, importing, models, searches, records, pipelines, staging) for case in group()]

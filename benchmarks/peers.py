@@ -125,5 +125,38 @@ def records_through_model(path, graph_path):
     print(count / (time.perf_counter() - started))
 
 
+def cifar_input(path, unit):
+    """Two shuffled epochs, with three steps on each "record" or "batch". Prints records per second."""
+    import tensorflow as tf
+
+    def pictures(records):
+        raw = tf.io.decode_raw(records, tf.uint8)
+        return tf.transpose(tf.reshape(raw[..., 1:], [-1, 3, 32, 32]), [0, 2, 3, 1]), raw[..., 0]
+
+    def each_record(record):
+        images, label = pictures(record)
+        image = tf.image.random_flip_left_right(tf.image.random_crop(images[0], [24, 24, 3]))
+        return tf.image.per_image_standardization(image), label
+
+    def each_batch(records):
+        images, labels = pictures(records)
+        count = tf.shape(labels)[0]
+        corners = tf.cast(tf.random.uniform([count, 2], 0, 9, tf.int32), tf.float32)
+        crops = tf.image.crop_and_resize(
+            images, tf.concat([corners, corners + 23], 1) / 31, tf.range(count), [24, 24], "nearest"
+        )
+        return tf.image.per_image_standardization(tf.image.random_flip_left_right(crops)), labels
+
+    records = tf.data.FixedLengthRecordDataset(path, 3073, buffer_size=2**22).shuffle(10_000).repeat(2)
+    if unit == "record":
+        dataset = records.map(each_record, tf.data.AUTOTUNE).batch(128)
+    else:
+        dataset = records.batch(128).map(each_batch, tf.data.AUTOTUNE)
+    batches = iter(dataset.prefetch(tf.data.AUTOTUNE))
+    started = time.perf_counter()
+    count = sum(len(labels) for _, labels in batches)
+    print(count / (time.perf_counter() - started))
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -326,7 +326,7 @@ SCENARIOS = {
     "memory-limit-miscount": lambda: tfctl("stage", "--memory-limit", 99, "--tensor", "int8", "--tensor", "int8"),
     "unbounded-area": lambda: tfctl("stage", "--tensor", "uint8:50000", "--keys", "descending", "--take", "in-order"),
     "private-queue": private_queue,
-    "producer-race": lambda: tfctl("stage", "--capacity", 2, "--producers", 2, "--take", "in-order"),
+    "producer-race": lambda: tfctl("stage", "--capacity", 200, "--producers", 2, "--take", "in-order", "--race"),
     "unshared-area": lambda: inspect_area({}, {}),
     "split-area": lambda: inspect_area({"shared_name": "a"}, {"shared_name": "a"}, "/cpu:1"),
     "conflicting-attrs": lambda: inspect_area({"shared_name": "a"}, {"shared_name": "a", "capacity": 2}),

@@ -153,3 +153,19 @@ def test_a_deadlock_on_the_gpu_is_explained(gpu):
     flags = ("--init", "puts", "--fetch", "puts", "--device", "gpu")
     report = gpu.cli("run", "model.pb", *flags, status=5, TF_GPU_THREAD_MODE="gpu_private")
     assert "1 of 1" in report.said("deadlock") and len(report["blocked"]) == 4
+
+
+def test_the_headline_on_a_gpu(gpu):
+    write("r.bin", np.random.default_rng(0).bytes(3073 * 100))
+    with tf.Graph().as_default() as graph:
+        tf.nn.relu(tf.compat.v1.placeholder(tf.float32, [None, 24, 24, 3], "images"), "y")
+    flags = [
+        *("--records", "r.bin", "--preset", "cifar10", "--epochs", 2, "--shuffle", 10000, "--batch-size", 8),
+        *("--map", "random-crop:24x24", "--map", "flip", "--map", "standardize", "--area", "host,capacity=4"),
+        *("--graph", write("m.pb", graph.as_graph_def().SerializeToString()), "--feed", "images=record.image"),
+    ]
+    report = gpu.cli("stage", *flags, "--area", "near,capacity=2,device=gpu", "-o", "gpu.npy")
+    cli("stage", *flags, "-o", "cpu.npy")
+    assert report["device"].endswith("GPU:0") and report["copy_seconds"] > 0
+    assert "copy to near" in [stage["name"] for stage in report["stages"]]
+    assert (np.load("gpu.npy") == np.load("cpu.npy")).all()

@@ -240,7 +240,7 @@ def test_fuzzed_scripts_never_crash(words, start):
 
 
 def test_a_part_of_an_item_is_taken_as_tensorflow_takes_it():
-    report = script('put 1 [1,2] one\nput 2 [3,4] two\npeek 1 1\nget 1 0\npop 1\npop 1 0\n', *TWO)
+    report = script("put 1 [1,2] one\nput 2 [3,4] two\npeek 1 1\nget 1 0\npop 1\npop 1 0\n", *TWO)
     assert [(step["key"], step["values"], step["size"]) for step in report["steps"][2:]] == [
         (1, [None, "one"], 2),
         (1, [[1, 2], None], 2),
@@ -254,4 +254,4 @@ def test_a_part_of_an_item_is_taken_as_tensorflow_takes_it():
     [("get 1 0", 4, "tensor 0 of item 1 has been taken"), ("get 1 2", 2, "no tensor 2"), ("pop 1 1", 2, "twice")],
 )
 def test_a_part_that_is_not_there(line, status, words):
-    assert words in script(f"put 1 [1,2] one\nget 1 0\n{line}\n", *TWO, status=status).said
+    assert words in script(f"put 1 [1,2] one\nget 1 0\n{line}\n", *TWO, status=status)["findings"][0]["message"]

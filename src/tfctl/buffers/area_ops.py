@@ -16,7 +16,7 @@ class AreaOps:
     """
 
     def __init__(self, builder: Builder, area: BufferSpec, dtypes: Sequence[str]) -> None:
-        self._builder, self._dtypes, self._device = builder, dtypes, area.device or None
+        self._builder, self._dtypes, self.device = builder, dtypes, area.device or None
         self._is_fifo = area.kind == FIFO
         self._family = "Stage" if self._is_fifo else area.kind.removesuffix("Stage")
         self._attrs: dict[str, Attr] = {
@@ -27,11 +27,11 @@ class AreaOps:
             # A FIFO area knows no keys, so there the key is an item's first tensor.
             "dtypes": Types(["int64", *dtypes] if self._is_fifo else dtypes),
         }
-        self.indices = builder.constant(range(len(dtypes)), "int32", name="area/indices", device=self._device)
+        self.indices = builder.constant(range(len(dtypes)), "int32", name="area/indices", device=self.device)
 
     def _add(self, op: str, name: str, inputs: Sequence[str], after: Sequence[str], **attrs: Attr) -> str:
         inputs = [*inputs, *("^" + node for node in after)]
-        return self._builder.add(op, "area/" + name, inputs, self._device, **self._attrs | attrs)
+        return self._builder.add(op, "area/" + name, inputs, self.device, **self._attrs | attrs)
 
     def _part(self, only: Sequence[int]) -> tuple[str, Types]:
         """The indices, and the dtypes at them."""

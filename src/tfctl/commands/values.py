@@ -137,6 +137,18 @@ def _item_tensor(text: str, flag: str) -> ItemTensor:
     return ItemTensor(dtypes.parse(dtype, flag, dtypes.PLAIN), parse_shape(shape, flag))
 
 
+def _step(text: str, flag: str) -> object:
+    from tfctl.records.steps.step import parse_step
+
+    return parse_step(text, flag)
+
+
+def _area(text: str, flag: str) -> object:
+    from tfctl.staging.areas import parse_area
+
+    return parse_area(text, flag)
+
+
 def _shard(text: str, flag: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*([0-9]{1,18})\s*/\s*([0-9]{1,18})\s*", text)
     if not match or int(match[1]) >= int(match[2]):
@@ -179,6 +191,7 @@ def _partition(text: str, flag: str) -> Partition:
 
 
 PARSERS: dict[str, Callable[[Any, str], object]] = {
+    "AreaChoice": _area,
     "Assignment": _assignment,
     "Capacities": _capacities,
     "Field": _field,
@@ -194,6 +207,7 @@ PARSERS: dict[str, Callable[[Any, str], object]] = {
     "Seconds": _seconds,
     "Shard": _shard,
     "Size": parse_size,
+    "Step": _step,
     "TensorSpec": _placeholder,
 }
 #: What Typer itself makes of the text. Any other flag reaches its parser as text.

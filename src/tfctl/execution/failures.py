@@ -76,3 +76,8 @@ def is_unexplained(failure: TfctlError) -> bool:
     """Whether a run failed, and there is only TensorFlow's own message to show."""
     finding = failure.findings[0]
     return failure.status == Exit.FAILED and finding.code == "run-failed" and not finding.hint
+
+
+def with_hint(failure: TfctlError, hint: str) -> TfctlError:
+    """For the findings that have none."""
+    return TfctlError(failure.status, *(each if each.hint else each.with_hint(hint) for each in failure.findings))

@@ -115,7 +115,7 @@ class Runner:
     """A context manager that imports, restores and initialises once, and then runs as often as it is asked.
 
     `values` are for initialisers that take an input. A failure of TensorFlow inside the block is explained, and so is
-    a deadlock inside `watch`. A graph in which nothing can block gets no probes, unless `probed` asks for them.
+    a deadlock inside `watch`. A graph gets probes if something in it can block, unless `probed` says otherwise.
     """
 
     def __init__(
@@ -126,7 +126,7 @@ class Runner:
         values: Mapping[Ref, Array] | None = None,
         host: Host | None = None,
         *,
-        probed: bool = False,
+        probed: bool | None = None,
         threads: int = 1,
     ) -> None:
         """`threads` is how many will run it at once."""
@@ -141,7 +141,9 @@ class Runner:
         #: The flag that a hint may offer for adding a node to every step.
         self.each_step_flag = ""
         can_block = any(scope.with_op(traits.BLOCKING) for scope in plan.editor.graph.scopes)
-        if (can_block or probed) and not place.target:  # on a server, another client may yet fill or drain a buffer
+        if (
+            can_block if probed is None else probed
+        ) and not place.target:  # on a server, another client may yet fill or drain a buffer
             self._plan, self._probes = _with_probes(plan)
             self._spare_threads(threads * sum(probe.op in traits.AREA_OPS for probe in self._probes.probes))
 
@@ -175,10 +177,8 @@ class Runner:
     def __exit__(self, kind: object, problem: BaseException | None, traceback: TracebackType | None) -> None:
         self.session.close()
         if isinstance(problem, TensorFlowError):
-            failure = failures.explain(self._plan, problem)
             hint = self._host.failure_hint if self._host else ""
-            findings = (each if each.hint else each.with_hint(hint) for each in failure.findings)
-            raise TfctlError(failure.status, *findings) from None
+            raise failures.with_hint(failures.explain(self._plan, problem), hint) from None
 
     def _restore(self) -> None:
         restore = self._plan.setup.restore
@@ -201,15 +201,16 @@ class Runner:
         return [self._scope + probe.target for probe in probes if probe.target]
 
     def step(
-        self, wanted: Sequence[Ref], values: Mapping[Ref, Array], options: protos.RunOptions | None = None
+        self, wanted: Sequence[Ref], values: Mapping[Ref, Array] | list[Ref], options: protos.RunOptions | None = None
     ) -> PreparedRun:
-        """`wanted` are tensors and nodes of the plan's graph."""
+        """`wanted` are tensors and nodes of the plan's graph. Feeds that come without values get them at each call."""
         fed = [self._plan.feeds[ref] for ref in values]
         probes = self.probes_of(wanted, fed)
         fetches = [f"{self._scope}{ref}" for ref in wanted if ref.index != CONTROL]
         targets = [self._scope + ref.node for ref in wanted if ref.index == CONTROL] + self.targets(probes)
         call = Call(self.session, fetches, [f"{self._scope}{ref}" for ref in fed], targets, options)
-        return PreparedRun(call=call, inputs=call.prepare(list(values.values())), probes=probes)
+        inputs = [] if isinstance(values, list) else call.prepare(list(values.values()))
+        return PreparedRun(call=call, inputs=inputs, probes=probes)
 
     def watch(
         self,

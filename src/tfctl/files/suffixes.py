@@ -54,6 +54,7 @@ GRAPH = OutputKind(
     advice="import and convert also write a SavedModel, with --to saved-model.",
     reserved=("saved_model.pb", "saved_model.pbtxt"),
 )
+PIPELINE = OutputKind("a graph", (".meta", *GRAPH.suffixes), may_be_gzip=True, reserved=GRAPH.reserved)
 SAVED_MODEL = OutputKind("a SavedModel", (".savedmodel", ".tf", ""), advice="To name a folder freely, end it in /.")
 REPRO = OutputKind("a folder of --repro", (".repro", ""), advice=SAVED_MODEL.advice)
 CHECKPOINT = OutputKind("a checkpoint", (".ckpt", ".checkpoint", ".tf", ""))

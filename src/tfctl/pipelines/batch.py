@@ -13,10 +13,13 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.ir.traits import Role
+from tfctl.graphs.names import Names
 from tfctl.graphs.passes.inline import inlined
 from tfctl.notation import flag, listing
 from tfctl.runtime.graph import Ref
 
+#: Where a .meta file from `stage --emit-graph` names its step.
+STEP_COLLECTION = "tfctl_step"
 _SERIALIZE = (
     'tf.io.write_file("dataset.pb", '
     "tf.raw_ops.DatasetToGraphV2(input_dataset=tf.data.experimental.to_variant(dataset)))"
@@ -62,7 +65,8 @@ def _last_gets(model: Model) -> list[str]:
     }
     gets = {name: index.descendants([name]) for name in index.with_op(traits.PIPELINE_ENDS)}
     uses_weights = products_with_weights(index)
-    last = [name for name, after in gets.items() if after & uses_weights or not after & puts]
+    waited_for = index.ancestors(ref.node for name in gets for ref in index.control_inputs(name))
+    last = [name for name, after in gets.items() if after & uses_weights or not (after & puts or name in waited_for)]
     return last or list(gets)[-1:]
 
 
@@ -84,6 +88,8 @@ def _with_partners(model: Model, chosen: list[str], gets: list[str]) -> list[str
 
 def default_step(model: Model) -> tuple[list[Ref], list[Finding]]:
     """The outputs of the last gets: of those that the likeliest output needs, if there are several."""
+    if model.meta and (named := model.meta.collection_def.get(STEP_COLLECTION)):
+        return [Names(model, None).tensor_or_node(name, "step") for name in named.node_list.value], []
     gets = _last_gets(model)
     if not gets:
         hint = [

@@ -19,7 +19,7 @@ from tfctl.graphs.ir.traits import Role
 from tfctl.notation import flag, listing
 from tfctl.pipelines.batch import products_with_weights
 from tfctl.pipelines.chain import Stage
-from tfctl.pipelines.feeders import Feeders
+from tfctl.pipelines.feeders import Feeders, feeders_of
 from tfctl.pipelines.sampler import Sampler
 from tfctl.pipelines.tf_data.measuring import DatasetMeter
 from tfctl.pipelines.timing import PutWork, Timer, reader_stage, stages_of
@@ -94,7 +94,7 @@ class Driver:
         parts = {put: PutWork(index.needed_by([Ref(put, CONTROL)], values) - pipeline.model_nodes) for put in puts}
         self._timer = Timer(self._step, pipeline.model, parts, pipeline.model_nodes)
         self.sampler = Sampler(runner, layout, pipeline.meters, trace)
-        self.feeders = Feeders(runner, pipeline.model, layout, values, self.sampler.note_run)
+        self.feeders = Feeders(runner, feeders_of(runner, pipeline.model, layout, values), self.sampler.note_run)
         self._is_stopped = False
         #: Its no-overlap warnings.
         self.findings: list[Finding] = []
@@ -197,7 +197,7 @@ class Driver:
 
     def _stages(self, link: Link) -> Iterator[Stage]:
         for feeder in self.feeders.all:
-            if feeder.link is link:
+            if feeder.buffer is link.buffer:
                 yield from stages_of(link, feeder.node, feeder.timer, sum(feeder.runs), self.sampler.counts)
         for put in link.in_step:
             yield from stages_of(link, put, self._timer, self.steps, self.sampler.counts)

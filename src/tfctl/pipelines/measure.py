@@ -170,7 +170,9 @@ def _run_pipeline(
         raise usage("-o has nothing to save, since the step has no tensor", "Add a tensor with --step.", "-o")
     threads = 1 + sum(sum(link.feeders.values()) for link in pipeline.layout.links)
     config = session_config(plan, pipeline, place)
-    runner = Runner(plan, place, config, pipeline.values, probed=bool(pipeline.model_nodes), threads=threads)
+    runner = Runner(
+        plan, place, config, pipeline.values, probed=True if pipeline.model_nodes else None, threads=threads
+    )
     with ExitStack() as stack:
         stack.enter_context(runner)
         joiner = Joiner(output, names, stack.enter_context(temporary_file())) if output else None

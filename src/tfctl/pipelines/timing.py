@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tfctl.buffers.observing.probes import Probe
@@ -18,6 +18,7 @@ from tfctl.graphs.ir import traits
 from tfctl.notation import count
 from tfctl.pipelines.chain import Stage
 from tfctl.pipelines.topology import Link
+from tfctl.runtime import protos
 from tfctl.runtime.tensors import Tensor
 
 _WAITS = traits.BLOCKING | traits.PIPELINE_ENDS
@@ -64,17 +65,17 @@ class PutWork:
     def seconds_of(self, ops: Collection[str]) -> dict[tuple[str, str], float]:
         return {node: nanos / 1e9 for node, nanos in self.by_node.items() if node[1] in ops}
 
-    def _working(self) -> dict[tuple[str, str], int]:
+    def working(self) -> dict[tuple[str, str], int]:
         return {node: nanos for node, nanos in self.by_node.items() if node[1] not in _WAITS | _IDLE}
 
     @property
     def only_hands_on(self) -> bool:
-        return not self._working()
+        return not self.working()
 
     def costliest(self) -> tuple[str, float] | None:
         """The node, or else the name scope, with a large share of the time of the working nodes; and that share."""
         nodes, scopes = Counter[str](), Counter[str]()
-        for (name, op), nanos in self._working().items():
+        for (name, op), nanos in self.working().items():
             nodes[f"{name} ({op})"] += nanos
             if "/" in name:
                 scopes[name.partition("/")[0] + "/"] += nanos
@@ -98,15 +99,17 @@ class Timer:
         """`rest` are the working nodes that lead to no put."""
         self._step, self._model, self.parts, self._rest = step, model, parts, rest
         self.traced = 0
+        self.on_trace: Callable[[protos.RunMetadata], None] = lambda metadata: None
         self._whole = self._after_rest = self._next_trace = 0.0
 
-    def run(self) -> list[Tensor]:
-        call, inputs = self._step.call, self._step.inputs
+    def run(self, *values: object) -> list[Tensor]:
+        call, inputs = self._step.call, values or self._step.inputs
         if not self.parts or (self.traced > _FIRST_TRACED and time.perf_counter() < self._next_trace):
             return call.tensors(*inputs)
         tensors, metadata = call.traced(*inputs)
         started = time.perf_counter()
         self._add(profiles.steps(metadata, self._model))
+        self.on_trace(metadata)
         now = time.perf_counter()
         self._next_trace = now + _REST * (now - started)
         return tensors

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -110,6 +110,18 @@ class _Search:
                 self.visit(upstream, feeds_areas or put not in link.in_step)
             self.links.append(link)
 
+    def without_second_feeders(self) -> list[Link]:
+        """A put that another feeder runs anyway needs no thread of its own, unless a queue runner lists it."""
+        listed = {node for nodes in self._listed.values() for node in nodes}
+        inputs = (ref.node for link in self.links for node in link.feeders for ref in self._index.inputs[node])
+        covered = self._index.ancestors(inputs) | listed
+        return [
+            link
+            if any(maker.node in self._listed for maker in link.buffer.makers)
+            else replace(link, feeders={put: threads for put, threads in link.feeders.items() if put not in covered})
+            for link in self.links
+        ]
+
 
 def lay_out(
     model: Model, step: Sequence[Ref], init: Sequence[str], fed: Collection[Ref], *, as_given: bool
@@ -119,7 +131,7 @@ def lay_out(
     search = _Search(model, needed, init, fed)
     search.visit(needed, feeds_areas=not as_given)
     search.visit(model.index.ancestors(init), feeds_areas=False)
-    return Topology(step=list(step), needed=needed, links=search.links)
+    return Topology(step=list(step), needed=needed, links=search.without_second_feeders())
 
 
 def bound_queues(editor: Editor, layout: Topology) -> None:

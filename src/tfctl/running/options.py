@@ -17,6 +17,7 @@ from tfctl.flags import (
     switch,
 )
 from tfctl.notation import Assignment
+from tfctl.records.steps.step import Step, map_option
 
 if TYPE_CHECKING:
     from tfctl.execution.feeds.normalization import Normalization
@@ -42,6 +43,7 @@ class RunOptions(DeviceOptions, ModelOptions):
     normalization: Normalization | None = option(
         "--normalize", "MEAN,STD", "Feed (value - MEAN) / STD from pictures and .npy files to float inputs.", _CLASSES
     )
+    steps: Sequence[Step] = map_option("each picture", _CLASSES)
     top: int | None = option("--top", "K", "Show the K best classes of each row.", _CLASSES, least=1)
     class_names: str | None = option("--class-names", "FILE", "Name the best classes: one name on each line.", _CLASSES)
     find_nan: bool = switch("--find-nan", "Name the node that a NaN or infinity in the outputs comes from.", _NAN)

@@ -97,8 +97,16 @@ def _fed_values(resolved: Resolved, request: RunOptions, context: Context) -> di
     ):
         message = "--normalize applies to float inputs that are fed from a picture or an .npy file, and there is none"
         raise usage(message, "", "--normalize")
-    feeding = Feeding(normalization=request.normalization, findings=context.findings)
-    return to_arrays(resolved.feeds, lambda fitting: rebatching_hint(resolved, fitting), feeding)
+    steps = request.steps
+    if steps:
+        from tfctl.converting.as_step import with_graphs
+
+        steps = with_graphs(steps, context, request.deny_ops)
+    feeding = Feeding(normalization=request.normalization, findings=context.findings, steps=steps)
+    values = to_arrays(resolved.feeds, lambda fitting: rebatching_hint(resolved, fitting), feeding)
+    if steps and not any(finding.code == "picture-fitted" for finding in context.findings):
+        raise usage("--map applies to picture files that feed an input of numbers, and there is none", "", "--map")
+    return values
 
 
 def _with_features(resolved: Resolved, plan: Plan) -> Resolved:

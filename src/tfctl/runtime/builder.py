@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -30,9 +31,19 @@ class Dims:
     shape: Sequence[int | None] | None
 
 
+@dataclass(frozen=True)
+class Shapes:
+    shapes: Sequence[Sequence[int | None] | None]
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+
+
 #: A tensor's name, or with ^ a node's.
 Input = str | Ref
-Attr = bool | int | str | bytes | Type | Types | Dims | list[str]
+Attr = bool | int | str | bytes | Type | Types | Dims | Shapes | Function | list[str]
 
 
 def set_attr(node: protos.NodeDef, name: str, value: Attr) -> None:
@@ -48,6 +59,11 @@ def set_attr(node: protos.NodeDef, name: str, value: Attr) -> None:
         attr.type = dtypes.code(value.name)
     elif isinstance(value, Dims):
         constants.write_shape(attr.shape, value.shape)
+    elif isinstance(value, Function):
+        attr.func.name = value.name
+    elif isinstance(value, Shapes):
+        for shape in value.shapes:
+            constants.write_shape(attr.list.shape.add(), shape)
     elif isinstance(value, Types):
         attr.list.SetInParent()
         attr.list.type.extend(map(dtypes.code, value.names))
@@ -89,6 +105,12 @@ class Builder:
         """Another builder on the same editor."""
         return Builder(self.device, editor=self._editor, scope=self._scope, waits=waits)
 
+    def within(self, scope: str) -> Builder:
+        """Another builder on the same graph, whose names begin with `scope` too."""
+        inner = copy(self)
+        inner._scope += scope
+        return inner
+
     def dtype(self, tensor: Input) -> str:
         """Only an editor knows it."""
         assert self._editor is not None
@@ -118,8 +140,16 @@ class Builder:
         constants.write_tensor(node.attr["value"].tensor, value, dtype)
         return name
 
-    def placeholder(self, name: str, dtype: str, shape: Sequence[int | None] | None, device: str | None = None) -> str:
-        return self.add("Placeholder", name, (), device, dtype=Type(dtype), shape=Dims(shape))
+    def placeholder(
+        self,
+        name: str,
+        dtype: str,
+        shape: Sequence[int | None] | None,
+        device: str | None = None,
+        default: str | None = None,
+    ) -> str:
+        op, inputs = ("PlaceholderWithDefault", [default]) if default else ("Placeholder", [])
+        return self.add(op, name, inputs, device, dtype=Type(dtype), shape=Dims(shape))
 
     def cast(self, tensor: Input, target: str, *, source: str = "", name: str = "Cast") -> str:
         source = source or self.dtype(tensor)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tfctl.buffers import wording
-from tfctl.buffers.spec import BufferSpec
+from tfctl.buffers.spec import FIFO, BufferSpec
 from tfctl.buffers.wording import show_keys
 from tfctl.findings import Finding, note, warning
 from tfctl.notation import MIB, count, listing, show_size
@@ -20,7 +20,7 @@ _MANY_BYTES, _MANY_ITEMS = 4 * MIB, 10_000
 
 
 def memory_limit_miscount(area: BufferSpec, source: ItemSource) -> list[Finding]:
-    if not area.memory_limit:
+    if not area.memory_limit or area.kind == FIFO:
         return []
     if len(source.dtypes) > 1:
         reason = wording.LAST_TENSOR_ONLY
@@ -33,10 +33,10 @@ def memory_limit_miscount(area: BufferSpec, source: ItemSource) -> list[Finding]
 
 
 def producer_race(area: BufferSpec, workers: Workers, room: int) -> list[Finding]:
-    if not (room and workers.in_order and workers.producers > 1) or workers.fill_first:
+    if not (room and workers.race) or workers.fill_first:
         return []
-    message = "these producers put in turn; in your own graph a late one can let the others fill the area"
-    hint = "The consumer would then wait for ever, whatever the capacity."
+    message = "these producers race, and a late one can let the others fill the area"
+    hint = "The consumer would then wait for ever, whatever the capacity. Without --race they are held back."
     return [note("producer-race", message, hint, area.shared_name)]
 
 

@@ -47,6 +47,9 @@ def _message(deadlock: Deadlock, area: BufferSpec, workers: Workers) -> str:
     return f"deadlock: {is_full(fill, deadlock.held)}, {producers}, and {consumers}"
 
 
+RACE = "A late producer was overtaken, and no capacity rules that out. Without --race, the others are held back."
+
+
 def explain(deadlock: Deadlock, area: BufferSpec, workers: Workers, source: ItemSource) -> Explanation:
     room = room_needed(workers, source) or 0
     capacity = memory_limit = None
@@ -60,6 +63,8 @@ def explain(deadlock: Deadlock, area: BufferSpec, workers: Workers, source: Item
     advice = " ".join(flags) or "an unbounded area"
     if workers.fill_first:
         hint = f"Filling first needs {advice}, or leave out --fill-first."
+    elif workers.race and not flags:
+        hint = RACE
     else:
         hint = f"This key order needs {advice}, or use --take smallest."
     finding = error("deadlock", _message(deadlock, area, workers), hint, area.shared_name)

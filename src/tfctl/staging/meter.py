@@ -39,7 +39,7 @@ class Meter:
     def put(self, when: float, size: int, held_bytes: int) -> None:
         """Count one item, after whose put the area held this much."""
         self.staged += 1
-        self.peak_size = max(self.peak_size, size)
+        self.peak_size = self.fill.peak_size = max(self.peak_size, size)
         self.peak_bytes = max(self.peak_bytes, held_bytes)
         self.last_put = when
 

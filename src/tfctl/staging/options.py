@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tfctl.buffers.spec import AreaOptions
+from tfctl.buffers.spec import AREA, AreaOptions
 from tfctl.execution.options import ModelOptions
 from tfctl.findings import usage
 from tfctl.flags import (
@@ -14,13 +14,14 @@ from tfctl.flags import (
     DeviceOptions,
     Milliseconds,
     argument,
-    emit_graph_option,
     group,
     option,
     switch,
 )
 from tfctl.notation import Assignment
 from tfctl.records.options import RecordOptions
+from tfctl.records.steps.step import Step, map_option
+from tfctl.staging.areas import AreaChoice
 
 if TYPE_CHECKING:
     from tfctl.execution.feeds.normalization import Normalization
@@ -47,7 +48,7 @@ class Workers:
     jitter: float = option(
         "--jitter", "CV", "Vary both times: log-normal, with a deviation of CV times the mean.", _WORKERS, 0.0
     )
-    seed: int = option("--seed", "N", "The seed for shuffled keys and --jitter. Default: 0.", _ITEMS, 0)
+    seed: int = option("--seed", "N", "The seed for all that is random. Default: 0.", _ITEMS, 0)
     in_order: bool = option(
         "--take",
         "smallest|in-order",
@@ -56,12 +57,18 @@ class Workers:
         False,
         choices={"smallest": False, "in-order": True},
     )
+    race: bool = switch("--race", "With --take in-order, let producers put as soon as they are ready.", _WORKERS)
     fill_first: bool = switch("--fill-first", "Put everything before taking anything.", _WORKERS)
 
     def __post_init__(self) -> None:
         if not 0 <= self.jitter <= MAX_JITTER:
             hint = "It is the standard deviation divided by the mean, as in --jitter 0.5."
             raise usage(f"--jitter must be from 0 to {MAX_JITTER}, not {self.jitter:g}", hint, "--jitter")
+
+    @property
+    def holds_back(self) -> bool:
+        """Whether a producer waits while it is so far ahead that the area could fill with later keys."""
+        return self.in_order and self.producers > 1 and not (self.race or self.fill_first)
 
     @property
     def has_delay(self) -> bool:
@@ -98,6 +105,19 @@ class StageOptions(DeviceOptions, AreaOptions):
         "--records", "FILE", "Put batches of this file's TFRecords or fixed-length records.", _ITEMS, ()
     )
     batch_size: int = option("--batch-size", "N", "Records in an item.", _ITEMS, 1, least=1, most=2**31)
+    epochs: int = option("--epochs", "N", "Passes over the records.", _ITEMS, 1, least=1, most=10**9)
+    shuffle: int = option(
+        "--shuffle", "N", "Shuffle each pass in a buffer of N records.", _ITEMS, 0, least=1, most=2**62
+    )
+    steps: Sequence[Step] = map_option("each batch", _ITEMS)
+    areas: Sequence[AreaChoice] = option(
+        "--area",
+        "NAME[,KEY=VALUE...]",
+        "One area of a chain, from the reader to the model. The keys are kind (ordered, map or fifo), capacity, "
+        "memory-limit, container and device.",
+        AREA,
+        (),
+    )
     records: RecordOptions = group(RecordOptions)
     workers: Workers = group(Workers)
     model: StagedModel = group(StagedModel)
@@ -114,9 +134,11 @@ class StageOptions(DeviceOptions, AreaOptions):
     output: str | None = option(
         "--output -o", "FILE", "Save what was taken or fetched, in key order, as .npy or .npz.", OUTPUT
     )
-    plot: str | None = option("--plot", "FILE.png", "Draw how full the area was over time.", OUTPUT)
+    plot: str | None = option("--plot", "FILE.png", "Draw how full each area was over time.", OUTPUT)
     trace: str | None = option("--trace", "FILE", "Write every put and get as a trace that Perfetto opens.", OUTPUT)
-    emit_graph: str | None = emit_graph_option()
+    emit_graph: str | None = option(
+        "--emit-graph", "FILE", "Save the pipeline as a GraphDef, or with its queue runners as a .meta file.", OUTPUT
+    )
 
     @property
     def files(self) -> list[str]:

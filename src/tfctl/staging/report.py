@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tfctl.buffers.history import Level
+from tfctl.buffers.history import FillHistory
 from tfctl.buffers.spec import BufferSpec
 from tfctl.findings import NOT_IN_JSON, Finding
+from tfctl.pipelines.chain import Stage
 from tfctl.runtime.tensor_report import TensorReport
 
 #: In a shorter run, starting up and winding down decide who waits.
@@ -88,7 +89,10 @@ class StageReport:
     findings: list[Finding]
     #: The most items that fit, by either limit; 0 if unbounded.
     room: int = field(metadata=NOT_IN_JSON)
-    occupancy: list[Level] = field(metadata=NOT_IN_JSON)
+    buffers: list[FillHistory]
+    #: Empty where one plain area was run, and nothing was timed. `chain` has both, from the files to the model.
+    stages: list[Stage]
+    chain: list[Stage | FillHistory] = field(metadata=NOT_IN_JSON)
     needed_capacity: int | None = None
     needed_memory_limit: int | None = None
     sweep: list[SweepRow] | None = None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tfctl.execution.feeds.values import Feeding, to_arrays
@@ -41,7 +42,7 @@ class Splice:
     ) -> None:
         """`label` names a field that each take fetches too. `likely_feed` is the VALUE that hints offer."""
         self.label = label
-        self._options = options
+        self.options = options
         resolved = resolve(model, options)
         #: Each input that takes the items, and the name of the part that it takes.
         self._parts: dict[Ref, str] = {}
@@ -72,21 +73,29 @@ class Splice:
         for ref, part in self._parts.items():
             self.parsed_from.setdefault(part, []).extend(features_of(self._specs[ref]))
         #: Each part whose values must fit an input's dtype, with that input.
-        self.casts = [(part, self._specs[ref]) for ref, part in self._parts.items() if not options.cast]
+        self.casts = [] if options.cast else self.inputs
         #: Each fetch with its key in the signature, and each one's name in an .npz file.
         self.fetches, self.names = resolved.tensors, resolved.labels
         self.can_block = any(scope.with_op(traits.BLOCKING) for scope in self.plan.editor.graph.scopes)
         #: Whether an input has a batch axis, so that a scalar that comes out is a whole batch's. `host` finds out.
         self.takes_batches = False
         self.findings: list[Finding] = []
-        self._failure_hint = ""
+        self.failure_hint = ""
+        #: The parts whose channels have been moved before the area, if that was asked for.
+        self.turned: Collection[str] = ()
 
-    def _adapt(self, builder: Builder, part: TensorSpec, target: TensorSpec, batch: int) -> str:
-        tensor, has_batch = adapt(builder, part, target, batch, self._options)
+    @property
+    def inputs(self) -> list[tuple[str, TensorSpec]]:
+        """Each part that is fed, with the input that takes it."""
+        return [(part, self._specs[ref]) for ref, part in self._parts.items()]
+
+    def _adapt(self, builder: Builder, part: TensorSpec, target: TensorSpec, batch: int, is_turned: bool) -> str:
+        how = replace(self.options, channels_last=False) if is_turned else self.options
+        tensor, has_batch = adapt(builder, part, target, batch, how)
         self.takes_batches |= has_batch
         if has_batch and target.shape and target.shape[0] not in (None, batch):
             # Most such graphs take any batch, so this is only worth saying if the run fails.
-            self._failure_hint = f"The input is {describe(target)}: try --batch-size {target.shape[0]}."
+            self.failure_hint = f"The input is {describe(target)}: try --batch-size {target.shape[0]}."
         return tensor
 
     def add_labels(self, builder: Builder, source: ItemSource, taken: Sequence[str]) -> list[str]:
@@ -107,9 +116,9 @@ class Splice:
         for ref, part in self._parts.items():
             column = source.add_part(builder, taken, part)
             ranks.add(len(column.shape or ()))
-            sources[ref] = self._adapt(builder, column, self._specs[ref], source.batch_size)
-        if self._options.channels_last and 3 not in ranks:
+            sources[ref] = self._adapt(builder, column, self._specs[ref], source.batch_size, part in self.turned)
+        if self.options.channels_last and 3 not in ranks:
             hint = "Give the field a shape of channels, height and width, such as 3x32x32."
             raise usage("--channels-last needs records of three dimensions", hint, "--channels-last")
         refs = {ref: Ref.parse(name) for ref, name in sources.items()}
-        return Host(graph_def=builder.graph_def, scope=_SCOPE, sources=refs, failure_hint=self._failure_hint)
+        return Host(graph_def=builder.graph_def, scope=_SCOPE, sources=refs, failure_hint=self.failure_hint)

@@ -11,19 +11,20 @@ from typing import TYPE_CHECKING
 from tfctl.files.joined_arrays import Joiner
 from tfctl.files.outputs import FileOutput, temporary_file
 from tfctl.files.perfetto import Trace, tracing
-from tfctl.files.suffixes import ARRAYS, GRAPH, TRACE
+from tfctl.files.suffixes import ARRAYS, PIPELINE, TRACE
 from tfctl.findings import Exit, TfctlError, usage
 from tfctl.graphs.loading import load_model
 from tfctl.notation import listing
 from tfctl.process.context import Context
-from tfctl.runtime.devices import resolve
+from tfctl.runtime.devices import Place, resolve
 from tfctl.staging.items.generated import Generated
 from tfctl.staging.items.keys import Keys
 from tfctl.staging.items.source import ItemSource
 from tfctl.staging.meter import Meter
-from tfctl.staging.one_area import StageSetup, run_once
 from tfctl.staging.options import StageOptions
 from tfctl.staging.report import StageReport
+from tfctl.staging.run_once import run_once
+from tfctl.staging.setup import Area, StageSetup
 from tfctl.staging.sweep import sweep
 
 if TYPE_CHECKING:
@@ -36,18 +37,21 @@ if TYPE_CHECKING:
 def _open_batches(options: StageOptions) -> Iterator[Batches]:
     from tfctl.records.sources.table import open_source
     from tfctl.staging.items.batches import Batches
+    from tfctl.staging.items.passes import Passes
 
-    records = options.records
-    if options.items is not None:
+    records, rereads = options.records, options.epochs > 1 or options.shuffle > 0
+    if options.items is not None and not (options.shuffle or records.is_sharded):  # the rest need not even be checked
         most = options.items * options.batch_size
         records = replace(records, limit=most if records.limit is None else min(most, records.limit))
     saves_records = options.output is not None and options.model.graph is None
     is_kept = options.output is not None or options.model.accuracy
-    with open_source(options.files, records, parse_all=saves_records, whole=is_kept) as source:
+    with open_source(options.files, records, parse_all=saves_records, whole=is_kept, rereads=rereads) as source:
         if saves_records and (ragged := [field.name for field in source.fields if field.is_ragged]):
             message = f"-o cannot join {listing(ragged)}: not every record has the same number of values"
             raise usage(message, "The read-records command pads such features when it exports them.", "-o")
-        yield Batches(source, options.batch_size)
+        yield Batches(
+            source, options.batch_size, Passes(options.epochs, options.shuffle, options.workers.seed), options.items
+        )
 
 
 def _with_model(
@@ -71,6 +75,65 @@ def _with_model(
     number = 0 if asked.fetches else scored_output(splice.names, [specs[ref] for ref, _ in splice.fetches])
     classes = class_count(splice.plan.model, splice.fetches[number][0], splice.names[number])
     return replace(setup, splice=splice, new_scorer=partial(Scorer, splice.names[number], number, classes))
+
+
+def _with_steps(setup: StageSetup, options: StageOptions, batches: Batches, context: Context) -> StageSetup:
+    """Picture files are decoded for an input of numbers, with or without --map."""
+    splice = setup.splice
+    inputs = splice.inputs if splice else []
+    to_decode = [part for part, target in inputs if batches.field(part).is_image and target.dtype != "string"]
+    if not (options.steps or to_decode):
+        return setup
+
+    from tfctl.converting.as_step import with_graphs
+    from tfctl.staging.items.mapped import FieldSteps, Mapped, mapped_field
+
+    fed = [part for part, _ in inputs]
+    field = mapped_field(batches, to_decode or fed)
+    how = FieldSteps(
+        field=field,
+        steps=with_graphs(options.steps, context, options.model.deny_ops),
+        seed=options.workers.seed,
+        channels_last=options.model.channels_last,
+        target=next((target for part, target in inputs if batches.field(part) == field), None),
+    )
+    if splice is None:
+        used = [
+            name for name, each in batches.fields.items() if options.output or each == field or name.endswith("label")
+        ]
+    else:
+        used = [*fed, *filter(None, [splice.label])]
+        splice.turned = [part for part in fed if batches.field(part) == field]
+    return replace(setup, source=Mapped(batches, how, used))
+
+
+def _areas(options: StageOptions, place: Place) -> list[Area]:
+    workers = options.workers
+    # Two batches for each worker keep all of them busy.
+    enough = 2 * max(workers.producers, workers.consumers, 2) if options.files and not workers.fill_first else 0
+    return [
+        Area(
+            each.with_default(enough),
+            resolve(each.device, options.target) if each.device else place,
+            not each.has_capacity,
+        )
+        for each in options.areas
+    ]
+
+
+def _check_chain(setup: StageSetup) -> None:
+    names = [area.spec.shared_name for area in setup.areas]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise usage(f"two areas are called {twice[0]}", "Give each its own name.", "--area")
+    if setup.workers.in_order and setup.ordering is None:
+        raise usage("--take in-order needs an area that knows keys, and a fifo does not", "", "--take")
+    limits = {
+        "--target": setup.place.target,
+        "--fill-first": setup.workers.fill_first,
+        "a key that is put twice": setup.source.keys.has_duplicates,
+    }
+    if setup.is_chain and (unfit := [name for name, applies in limits.items() if applies]):
+        raise usage(f"{unfit[0]} works with one ordered area, on the device of --device", "", "--area")
 
 
 def _saved_names(options: StageOptions, setup: StageSetup, output: FileOutput) -> list[str]:
@@ -109,19 +172,23 @@ def stage(
     context.files.reads(filter(None, [*options.files, options.records.labels]))
     output = context.files.file(options.output, ARRAYS)
     trace_file = context.files.file(options.trace, TRACE, evidence=True)
-    graph_file = context.files.file(options.emit_graph, GRAPH, evidence=True)
+    graph_file = context.files.file(options.emit_graph, PIPELINE, evidence=True)
     with _open_batches(options) if options.files else nullcontext() as batches:
         source: ItemSource = batches or Generated(
             options.tensors, Keys(options.keys, options.items, options.workers.seed)
         )
         place = resolve(options.device, options.target)
-        setup = StageSetup(area=options.area, source=source, workers=options.workers, place=place, shared=shared)
+        areas = _areas(options, place)
+        setup = StageSetup(areas=areas, source=source, workers=options.workers, place=place, shared=shared)
+        _check_chain(setup)
         if options.model.graph is not None:
             setup = _with_model(setup, options.model.graph, options, batches, context)
+        if batches:
+            setup = _with_steps(setup, options, batches, context)
         if graph_file:
-            from tfctl.graphs.formats.write_graph_def import save_graph
+            from tfctl.staging.emitting import emit
 
-            save_graph(setup.graph_def(), graph_file)
+            emit(setup, graph_file, context)
         meter = Meter()
         with gauge(meter), tracing(trace_file) as trace:
             report = sweep(setup, options.sweep, meter) if options.sweep else _run(options, setup, meter, output, trace)

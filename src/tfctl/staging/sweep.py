@@ -10,8 +10,9 @@ from statistics import median
 
 from tfctl.findings import as_warnings, usage
 from tfctl.staging.meter import Meter
-from tfctl.staging.one_area import StageSetup, run_once
 from tfctl.staging.report import FEWEST_ITEMS_TO_JUDGE, StageReport, SweepRow
+from tfctl.staging.run_once import run_once
+from tfctl.staging.setup import StageSetup
 
 _FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 3, 5, 30
 #: Once the fewest rounds are done, no other is begun that would end after this.
@@ -67,11 +68,11 @@ def _typical(runs: Sequence[StageReport]) -> StageReport:
     return sorted(runs, key=lambda run: run.items_per_second)[len(runs) // 2]
 
 
-def _row(runs: Sequence[StageReport]) -> SweepRow:
+def _row(capacity: int, runs: Sequence[StageReport]) -> SweepRow:
     report = _typical(runs)
     speeds = [] if report.deadlocked else [run.items_per_second for run in runs]
     return SweepRow(
-        capacity=report.area.capacity,
+        capacity=capacity,
         deadlock=report.deadlocked,
         runs=len(runs),
         items_per_second=report.items_per_second if speeds else None,
@@ -108,8 +109,7 @@ def _measure(setup: StageSetup, capacities: Sequence[int], meter: Meter) -> _Run
     started = time.monotonic()
     for rounds in range(1, _MOST_ROUNDS + 1):
         for capacity in order:
-            area = replace(setup.area, capacity=capacity)
-            runs[capacity].append(run_once(replace(setup, area=area), meter))
+            runs[capacity].append(run_once(setup.with_capacity(capacity), meter))
         if _is_enough(runs, rounds, time.monotonic() - started):
             break
         # Back and forth, so that a steady drift favours neither end of the list.
@@ -135,8 +135,10 @@ def sweep(setup: StageSetup, capacities: Sequence[int], meter: Meter) -> StageRe
     if not setup.source.repeatable:
         message = "a sweep reads the records several times for each capacity, which a pipe does not allow"
         raise usage(message, "Save them to a file first.", "--sweep-capacity")
+    if not any(area.is_open for area in setup.areas):
+        raise usage("every area has a capacity, so there is none to sweep", "Leave one out.", "--sweep-capacity")
     runs = _measure(setup, capacities, meter)
-    rows = [_row(own) for own in runs.values()]
+    rows = [_row(capacity, own) for capacity, own in runs.items()]
     if all(row.deadlock for row in rows):
         largest = runs[max(capacities)][-1]
         return replace(largest, sweep=rows, findings=as_warnings(largest.findings))

@@ -20,7 +20,7 @@ class Verdict(NamedTuple):
     sentence: str
 
 
-def _key_order(meter: Meter, workers: Workers) -> Verdict | None:
+def key_order(meter: Meter, workers: Workers) -> Verdict | None:
     """Keys that are a little out of order do not excuse producers whom the consumers would have waited for anyway."""
     blocked, starved = meter.shares(workers)
     for_a_key = meter.key_wait_share(workers)
@@ -47,7 +47,7 @@ def judge(meter: Meter, workers: Workers) -> Verdict:
     if meter.unstaged < FEWEST_ITEMS_TO_JUDGE:
         taken = count(meter.unstaged, "item is", "items are")
         return Verdict("none", f"none; {taken} too few to judge by, and it takes {FEWEST_ITEMS_TO_JUDGE}")
-    if verdict := _key_order(meter, workers):
+    if verdict := key_order(meter, workers):
         return verdict
     if not meter.room or meter.peak_size < meter.room - 1:
         blocked = 0.0  # the area was never full, so producers waited only for each other's turn

@@ -138,6 +138,12 @@ class _Case:
             reason = f"{nobody} fills it; {listing(free or [use.label for use in in_graph], 3)} would."
         return [reason, self._advice_for_no_item(free, times)]
 
+    def _is_full_of_later_keys(self, fill: Holding) -> bool:
+        """One put alone says only that its key is another."""
+        puts = [self._counts[put] for put in self._partners if self._counts[put].ended]
+        is_full = 0 < self._buffer.capacity <= fill.size or any(put.inside for put in puts)
+        return is_full and sum(put.begun for put in puts) > 1
+
     def _absent_key(self, fill: Holding) -> tuple[str, list[str]]:
         keys = {p: self._counts[p].detail for p in self._partners if self._counts[p].ended}
         wanted = wording.wanted(self._detail)
@@ -148,10 +154,10 @@ class _Case:
             hint = [f"An item is only there once all its {tensors} are put, and {_names(list(keys))} gave only some."]
             others = [node for node in self._free_nodes(Role.FILL) if not any(node in p.roots for p in keys)]
             hint.append(self._run_also(others) if others else wording.put_the_rest(_names(list(keys))))
-        elif fill.size and (waiting := [put for put in self._partners if put in self._standstill.blocked]):
-            state += ", so it is full of other keys"
+        elif self._is_full_of_later_keys(fill):
+            state += ", so it is full of later keys"
             hint = [
-                f"{_names(waiting)} waits for room, so that key cannot come: its producer was overtaken.",
+                f"That key was overtaken, and now {_names(list(keys))} has no room for it.",
                 "A larger capacity only makes this rarer. Take any item with UnstageNoKey, or hold producers back: "
                 "a FIFOQueue of the area's capacity, with an enqueue before each read and a dequeue after each get.",
             ]

@@ -105,7 +105,8 @@ class Watchdog:
     def close(self, title: str) -> None:
         """No more will be put in the queue or area of this name."""
         nodes = [self._scope + gauge.close for gauge in self.probes.gauges if gauge.buffer.title == title]
-        self._session.run([], targets=nodes)
+        if nodes:
+            self._session.run([], targets=nodes)
 
     @contextmanager
     def running(self, probes: Collection[Probe]) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -52,6 +53,14 @@ def _row(link: Stage | FillHistory) -> list[object]:
     return [name, f"{link.elements:,}", each, threads]
 
 
+def show_chain(chain: Sequence[Stage | FillHistory]) -> None:
+    table(
+        "From the files to the model",
+        ["stage or buffer", ">elements", ">each", "threads or mean fill"],
+        map(_row, chain),
+    )
+
+
 def show_pipeline(report: PipelineReport) -> None:
     facts(
         ("step", listing(report.step)),
@@ -59,8 +68,7 @@ def show_pipeline(report: PipelineReport) -> None:
         ("speed", f"{report.steps_per_second:,.1f} steps a second" if report.steps else ""),
         ("input wait", f"{report.input_wait:.0%}" if report.steps and report.has_model else ""),
     )
-    columns = ["stage or buffer", ">elements", ">each", "threads or mean fill"]
-    table("From the files to the model", columns, map(_row, report.chain))
+    show_chain(report.chain)
     if report.steps and report.ended not in ("deadlock", "error"):
         say()
         paragraph(report.verdict)

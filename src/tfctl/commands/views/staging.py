@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from tfctl.commands.views.devices import unless_default
+from tfctl.commands.views.pipelines import show_chain
 from tfctl.commands.views.tensors import show_tensor
 from tfctl.display.console import (
     bar,
@@ -17,6 +18,7 @@ from tfctl.display.console import (
     has_blocks,
     heading,
     level_bar,
+    paragraph,
     say,
     show_number,
     show_seconds,
@@ -60,11 +62,12 @@ def gauge(meter: Meter) -> AbstractContextManager[None]:
 
 def _column_peaks(report: StageReport) -> list[int]:
     """The most items held in each column's stretch of time. A stretch with no point has the level before it."""
-    times = [level.seconds for level in report.occupancy]
+    occupancy = sorted(report.buffers[-1].levels)
+    times = [level.seconds for level in occupancy]
     edges = [bisect_right(times, report.seconds * column / _CHART_COLUMNS) for column in range(_CHART_COLUMNS + 1)]
     peaks = []
     for start, stop in pairwise(edges):
-        levels = report.occupancy[min(start, max(0, stop - 1)) : stop]
+        levels = occupancy[min(start, max(0, stop - 1)) : stop]
         peaks.append(max((level.high for level in levels), default=0))
     return peaks
 
@@ -159,7 +162,7 @@ def show_pipeline(report: StageReport) -> None:
             speed = f"{report.records_per_second:,.0f} records/s, {speed}"
         waiting = f"producers blocked {report.producer_blocked:.0%}, consumers starved {report.consumer_starved:.0%}"
     facts(
-        ("area", _area(report.area)),
+        ("area", "" if report.chain else _area(report.area)),
         ("device", unless_default(report.device)),
         ("items", items),
         ("keys", _keys_taken(report)),
@@ -167,10 +170,14 @@ def show_pipeline(report: StageReport) -> None:
         ("speed", speed),
         ("copy", _copy(report)),
         ("waiting", waiting),
-        ("verdict", report.verdict),
+        ("verdict", "" if report.chain else report.verdict),
     )
     can_draw = sys.stdout.isatty() and has_blocks()
-    if can_draw and report.occupancy and not report.deadlocked:
+    if report.chain:
+        show_chain(report.chain)
+        say()
+        paragraph(report.verdict)
+    elif can_draw and report.buffers[-1].levels and not report.deadlocked:
         _chart(report)
     _show_outputs(report)
     if report.accuracy:

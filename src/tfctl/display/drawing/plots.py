@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import io
+import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,13 @@ from tfctl.files.suffixes import picture_format
 from tfctl.findings import printable
 
 if TYPE_CHECKING:
+    from tfctl.buffers.history import FillHistory
     from tfctl.pipelines.verdict import PipelineReport
     from tfctl.records.sample import Sample
     from tfctl.staging.report import StageReport
+
+
+_MOST_STEPS = 120
 
 
 @contextmanager
@@ -69,28 +74,48 @@ def save_preview(sample: Sample, title: str, output: FileOutput) -> None:
     draw(sample, title, output)
 
 
-def save_occupancy(report: StageReport, output: FileOutput) -> None:
+def _plot_fill(axes: Any, buffer: FillHistory, holds_before: bool) -> None:
+    """Many levels would be a barcode, so each stretch of time gets its mean and a band from its least to its most."""
+    import numpy as np
     from matplotlib.ticker import MaxNLocator
 
-    with _figure(output, f"Staging area '{report.area.shared_name}': {report.verdict}") as figure:
-        axes = figure.subplots()
-        times = [time for time, _, _ in report.occupancy]
-        lows = [low for _, low, _ in report.occupancy]
-        highs = [high for _, _, high in report.occupancy]
-        axes.fill_between(times, highs, step="post", alpha=0.25, linewidth=0)
-        axes.fill_between(times, lows, highs, step="post", alpha=0.5, color="C0", linewidth=0)
-        axes.step(times, highs, where="post", linewidth=1, label="items held")
-        if report.room:
-            by = "capacity" if report.room == report.area.capacity else "memory limit"
-            axes.axhline(report.room, color="C3", linestyle="--", label=f"{by}: {report.room:,} items")
-        axes.set(
-            xlabel="seconds",
-            ylabel="items in the area",
-            xlim=(0, None),
-            ylim=(0, 1.1 * max(report.room, report.peak_size, 1)),
-        )
-        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-        figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    times, lows, highs = np.array(sorted(buffer.levels), float).reshape(-1, 3).T
+    if len(times) > _MOST_STEPS:
+        starts = np.unique(np.searchsorted(times, np.linspace(times[0], times[-1], _MOST_STEPS // 2, endpoint=False)))
+        spans = (np.diff(times, prepend=times[0]) if holds_before else np.diff(times, append=times[-1])) + 1e-12
+        means = np.add.reduceat(spans * (lows + highs) / 2, starts) / np.add.reduceat(spans, starts)
+        band = np.minimum.reduceat(lows, starts), np.maximum.reduceat(highs, starts)
+        axes.fill_between(times[starts], *band, alpha=0.2, linewidth=0, label="fewest to most")
+        axes.plot(times[starts], means, linewidth=1.5, label="mean")
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0, fontsize=9)
+    else:
+        side = "pre" if holds_before else "post"
+        axes.fill_between(times, highs, step=side, alpha=0.25, linewidth=0)
+        axes.step(times, highs, where=side, linewidth=1)
+    room = f"room for {buffer.capacity:,}" if buffer.capacity else "unbounded"
+    if buffer.capacity:
+        axes.axhline(buffer.capacity, color="C3", linestyle="--", linewidth=1)
+    if buffer.reserve:
+        axes.axhline(buffer.reserve, color="C7", linestyle=":", linewidth=1)
+        room += f", keeps back {buffer.reserve:,}"
+    axes.set_title(printable(f"{buffer.name} ({buffer.kind}, {room})"), loc="left", fontsize=10)
+    axes.set(ylabel="items", ylim=(0, 1.1 * max(buffer.capacity, buffer.peak_size, 1)))
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+
+
+def _plot_fills(buffers: Sequence[FillHistory], title: str, output: FileOutput, *, holds_before: bool) -> None:
+    """A level that `holds_before` stands for the time up to it, and otherwise for the time after."""
+    with _figure(output, title, max(3.5, 1.8 * len(buffers))) as figure:
+        rows = figure.subplots(max(1, len(buffers)), sharex=True, squeeze=False)[:, 0]
+        for axes, buffer in zip(rows, buffers, strict=False):
+            _plot_fill(axes, buffer, holds_before)
+        if not buffers:
+            rows[0].text(0.5, 0.5, "This pipeline has no buffer.", ha="center", transform=rows[0].transAxes)
+        rows[-1].set(xlabel="seconds", xlim=(0, None))
+
+
+def save_occupancy(report: StageReport, output: FileOutput) -> None:
+    _plot_fills(report.buffers, textwrap.fill(report.verdict, 110), output, holds_before=bool(report.chain))
 
 
 def save_sweep(report: StageReport, output: FileOutput) -> None:
@@ -115,24 +140,5 @@ def save_sweep(report: StageReport, output: FileOutput) -> None:
 
 
 def save_levels(report: PipelineReport, output: FileOutput) -> None:
-    from matplotlib.ticker import MaxNLocator
-
     title = f"Buffers, from the files to the model. Bottleneck: {report.bottleneck or 'none found'}"
-    with _figure(output, title, max(3.5, 1.8 * len(report.buffers))) as figure:
-        rows = figure.subplots(max(1, len(report.buffers)), sharex=True, squeeze=False)[:, 0]
-        for axes, buffer in zip(rows, report.buffers, strict=False):
-            times, sizes = [each.seconds for each in buffer.levels], [each.high for each in buffer.levels]
-            axes.fill_between(times, sizes, step="pre", alpha=0.25, linewidth=0)
-            axes.step(times, sizes, where="pre", linewidth=1)
-            room = f"capacity {buffer.capacity:,}" if buffer.capacity else "unbounded"
-            if buffer.capacity:
-                axes.axhline(buffer.capacity, color="C3", linestyle="--", linewidth=1)
-            if buffer.reserve:
-                axes.axhline(buffer.reserve, color="C7", linestyle=":", linewidth=1)
-                room += f", keeps back {buffer.reserve:,}"
-            axes.set_title(printable(f"{buffer.name} ({buffer.kind}, {room})"), loc="left", fontsize=10)
-            axes.set(ylabel="items", ylim=(0, 1.1 * max(buffer.capacity, buffer.peak_size, 1)))
-            axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-        if not report.buffers:
-            rows[0].text(0.5, 0.5, "This pipeline has no buffer.", ha="center", transform=rows[0].transAxes)
-        rows[-1].set(xlabel="seconds", xlim=(0, None))
+    _plot_fills(report.buffers, title, output, holds_before=True)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
-from PIL import Image
 
 from tfctl.execution.feeds.normalization import Normalization, normalized
 from tfctl.execution.feeds.picture_files import Picture, decode, resize
 from tfctl.execution.feeds.picture_layout import PictureLayout, layout_for
 from tfctl.files.npy import Array
 from tfctl.findings import Finding, note, usage
-from tfctl.notation import show_shape
+from tfctl.notation import compatible, show_shape
+from tfctl.records.steps.step import Step
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import TensorSpec
 
@@ -18,10 +20,24 @@ _CHANNELS = {1: "grey", 2: "grey with alpha", 3: "RGB", 4: "RGBA"}
 _MOST_PIXELS = 100_000_000
 
 
-def _size(image: Image.Image, layout: PictureLayout) -> tuple[int, int]:
-    """Width and height. If the input fixes only one, the picture keeps its proportions."""
-    scale = layout.height / image.height if layout.height else (layout.width or image.width) / image.width
-    return layout.width or max(round(image.width * scale), 1), layout.height or max(round(image.height * scale), 1)
+def _size(width: int, height: int, layout: PictureLayout) -> tuple[int, int]:
+    """If the input fixes only one, the picture keeps its proportions."""
+    scale = layout.height / height if layout.height else (layout.width or width) / width
+    return layout.width or max(round(width * scale), 1), layout.height or max(round(height * scale), 1)
+
+
+def _mapped(pixels: Array, steps: Sequence[Step], spec: TensorSpec, layout: PictureLayout) -> Array:
+    from tfctl.records.steps.mapping import map_picture
+
+    pixels = map_picture(pixels, steps)
+    is_sized = any(step.sets_size for step in steps)
+    wanted = (layout.height if is_sized else None, layout.width if is_sized else None, layout.channels)
+    if not compatible(pixels.shape, wanted):
+        message = (
+            f"after --map the picture is {show_shape(pixels.shape)}, and {spec.name} takes {show_shape(spec.shape)}"
+        )
+        raise usage(message, "", spec.name, "shape-mismatch")
+    return pixels
 
 
 def _as_integers(pixels: Array, spec: TensorSpec, white: int) -> tuple[Array, str]:
@@ -33,7 +49,9 @@ def _as_integers(pixels: Array, spec: TensorSpec, white: int) -> tuple[Array, st
     return np.rint(pixels), f"values from 0 to {white}"
 
 
-def fit_picture(picture: Picture, spec: TensorSpec, normalization: Normalization | None) -> tuple[Array, Finding]:
+def fit_picture(
+    picture: Picture, spec: TensorSpec, normalization: Normalization | None, mapping: Sequence[Step] = ()
+) -> tuple[Array, Finding]:
     """The value, still to be cast to the input's dtype, and a note of what was done."""
     image, own = picture.image, picture.own_layout
     layout = layout_for(spec.shape, own)
@@ -41,15 +59,19 @@ def fit_picture(picture: Picture, spec: TensorSpec, normalization: Normalization
         message = f"{spec.name} takes shape {show_shape(spec.shape)}, which is not that of a picture such as {picture}"
         hint = "A picture needs a height, a width and up to 4 channels, or a row that a square fills."
         raise usage(message, hint, spec.name, "shape-mismatch")
-    size, channels = _size(image, layout), layout.channels or own.channels or 3
+    size, channels = _size(image.width, image.height, layout), layout.channels or own.channels or 3
     copies = (spec.shape[0] or 1) if spec.shape and layout.axes.startswith("N") else 1
     if copies * size[0] * size[1] > max(_MOST_PIXELS, image.width * image.height):
         message = f"{spec.name} takes shape {show_shape(spec.shape)}, too large to fill with a picture"
         raise usage(message, "", spec.name, "too-large")
     white = 65535 if picture.is_16_bit and spec.dtype == "uint16" else 255
-    pixels = resize(decode(picture, channels), size[1], size[0])
+    pixels = decode(picture, channels)
     if picture.is_16_bit:
         pixels = pixels / np.float32(65535 / white)
+    if mapping:
+        pixels = _mapped(pixels, mapping, spec, layout)
+        size = _size(pixels.shape[1], pixels.shape[0], layout)
+    was, pixels = pixels.shape[1::-1], resize(pixels, size[1], size[0])
 
     steps = []
     if picture.wants_turn:
@@ -58,7 +80,8 @@ def fit_picture(picture: Picture, spec: TensorSpec, normalization: Normalization
         steps.append("alpha dropped")
     if channels != own.channels or image.mode in ("1", "P", "CMYK"):
         steps.append(f"made {_CHANNELS[channels]}")
-    if size != image.size:
+    steps += [step.text for step in mapping]
+    if size != was:
         steps.append(f"resized to {size[0]} wide and {size[1]} high")
     if layout.axes.endswith("CHW"):
         steps.append("channels first")
@@ -66,12 +89,17 @@ def fit_picture(picture: Picture, spec: TensorSpec, normalization: Normalization
         steps.append("flattened")
     if copies > 1:
         steps.append(f"repeated to fill the batch of {copies:,}")
-    if not dtypes.is_float(spec.dtype):
+    changes_range = any(step.graph or step.kind == "standardize" for step in mapping)
+    if changes_range and not dtypes.is_float(spec.dtype):
+        values = "values as they are"  # the cast refuses any that are not whole
+    elif not dtypes.is_float(spec.dtype):
         pixels, values = _as_integers(pixels, spec, white)
     elif normalization:
         pixels, values = normalized(pixels, normalization, spec, [pixels.shape[-1:]]), "normalised"
     else:
-        values = "values from 0 to 255, not normalised" if picture.has_range else "values as they are"
+        values = (
+            "values from 0 to 255, not normalised" if picture.has_range and not changes_range else "values as they are"
+        )
     value = np.ascontiguousarray(layout.arrange(pixels))
     if copies > 1:
         value = np.repeat(value, copies, axis=0)

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO
@@ -24,6 +24,7 @@ from tfctl.files.npy import Array
 from tfctl.findings import Exit, Finding, Hint, TfctlError, bad_file, error, usage
 from tfctl.graphs.analysis.features import ExampleSpec
 from tfctl.notation import GIB, MAX_RANK, Value, compatible, show_shape
+from tfctl.records.steps.step import Step
 from tfctl.runtime import dtypes
 from tfctl.runtime.capi import encode
 from tfctl.runtime.graph import Ref, TensorSpec
@@ -37,6 +38,7 @@ class Feeding:
 
     normalization: Normalization | None = None
     findings: list[Finding] = field(default_factory=list)
+    steps: Sequence[Step] = ()
 
 
 class _OtherBatchSize(TfctlError):
@@ -208,7 +210,7 @@ def _from_picture(source: BinaryIO, path: str, spec: TensorSpec, feeding: Feedin
 
     if (picture := open_picture(source, path)) is None:
         return None
-    value, finding = fit_picture(picture, spec, feeding.normalization)
+    value, finding = fit_picture(picture, spec, feeding.normalization, feeding.steps)
     if finding not in feeding.findings:  # diff feeds it to each of two graphs
         feeding.findings.append(finding)
     return _cast(value, spec)

@@ -15,19 +15,20 @@ def result_too_large(size: int) -> TfctlError:
     return bad_file("too-large", message, "Keep the model as a SavedModel with variables, or keep fewer outputs.")
 
 
-def serialize(graph_def: protos.GraphDef) -> bytes:
+def serialize(graph_def: protos.GraphDef | protos.MetaGraphDef) -> bytes:
     from google.protobuf.message import EncodeError
 
     try:
         data = graph_def.SerializeToString(deterministic=True)
     except (EncodeError, ValueError):
-        raise result_too_large(sum(node.ByteSize() for node in graph_def.node)) from None
+        nodes = (graph_def.graph_def if isinstance(graph_def, protos.MetaGraphDef) else graph_def).node
+        raise result_too_large(sum(node.ByteSize() for node in nodes)) from None
     if len(data) > MAX_BYTES:
         raise result_too_large(len(data))
     return data
 
 
-def save_graph(graph_def: protos.GraphDef, output: FileOutput) -> None:
+def save_graph(graph_def: protos.GraphDef | protos.MetaGraphDef, output: FileOutput) -> None:
     """Text if the name ends in .pbtxt or the like, else binary; gzipped if .gz follows that."""
     suffix, is_gzip = split_suffix(output.path)
     # str() is the protobuf runtime's native text encoder, many times faster than the text_format module.

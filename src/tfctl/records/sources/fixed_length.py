@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cache
@@ -13,11 +14,13 @@ from tfctl.files.scratch import scratch_folder
 from tfctl.findings import Finding, bad_file, usage, warning
 from tfctl.notation import count
 from tfctl.records.layout import TENSOR, Field
+from tfctl.records.sources.datasets import Dataset, read_files
 from tfctl.records.sources.graph_decoding import add_field, column_spec
 from tfctl.records.sources.reader_op import Reader, add_batch_reader
 from tfctl.records.sources.record_file import RecordFile
 from tfctl.records.sources.source import Block, Columns, FileReport, Opening, Source, Summary
 from tfctl.runtime.builder import Builder
+from tfctl.runtime.capi import encode
 from tfctl.runtime.devices import LOCAL_CPU
 from tfctl.runtime.graph import TensorSpec
 
@@ -36,7 +39,9 @@ class _FixedLengthFiles:
         if any(field.dtype == TENSOR for field in options.layout.fields):
             raise usage("--field NAME:tensor is for TFRecords, and these are fixed-length records", "", "--field")
         scratch = cache(lambda: opening.stack.enter_context(scratch_folder()))
-        may_stream = not (options.is_sharded or opening.counts_all)  # or a pipe is read to its end first
+        may_stream = not (
+            options.is_sharded or opening.counts_all or opening.rereads
+        )  # or a pipe is read to its end first
         self.files = [
             RecordFile(each, options.layout, scratch, may_stream, checks_period=number == 0)
             for number, each in enumerate(inputs)
@@ -109,17 +114,33 @@ class _FixedLengthFiles:
                 if self._stop is not None and position >= self._stop:
                     return
 
+    def _refuse_unreadable(self) -> None:
+        for file in self.files:
+            if file.is_pipe:
+                raise usage(f"a saved graph cannot read {file.name} again", "Save it to a file first.", "--emit-graph")
+            if file.has_empty_member:
+                message = f"{file.name} has an empty gzip member, where the reader in a saved graph may stop"
+                raise bad_file("wrong-format", message, "Decompress the file, and use that.", file.path)
+
     def add_reader(self, builder: Builder, size: int, host: str, container: str = "", shared_name: str = "") -> str:
         """For a saved graph: one reader, with one layout, that gives batches of all the files."""
         if any(file.is_pipe or file.layout != self.layout for file in self.files):
             message = "--emit-graph needs regular files that share one header, footer and encoding"
             raise usage(message, "", "--emit-graph")
-        for file in self.files:
-            if file.has_empty_member:
-                message = f"{file.name} has an empty gzip member, where the reader in a saved graph may stop"
-                raise bad_file("wrong-format", message, "Decompress the file, and use that.", file.path)
+        self._refuse_unreadable()
         paths = [file.path for file in self.files]
         return add_batch_reader(builder, self.layout, paths, host, size, container, shared_name)
+
+    def add_dataset(self, builder: Builder) -> Dataset:
+        """tf.data's reader has no hop, so records that overlap or lie apart are windows over smaller pieces."""
+        self._refuse_unreadable()
+        size, step, parts = self.record_bytes, self.layout.step, []
+        piece = math.gcd(size, step)
+        for file in [file for file in self.files if file.records] or self.files[:1]:
+            settings = (file.layout.header_bytes, piece, max(0, file.unread_bytes), 0, encode(file.layout.encoding))
+            pieces = read_files(builder, "FixedLengthRecordDatasetV2", [encode(file.path)], *settings)
+            parts.append(pieces if step == size else pieces.windows(size // piece, step // piece))
+        return Dataset.joined(parts).between(self._start, self._stop or 0)
 
     def add_column(self, builder: Builder, rows: str, field: Field) -> TensorSpec:
         return column_spec(add_field(builder, rows, self.layout, field), field)

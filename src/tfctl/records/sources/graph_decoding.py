@@ -7,8 +7,8 @@ from dataclasses import replace
 from tfctl.findings import usage
 from tfctl.records.declared_features import Storage
 from tfctl.records.layout import Field, Layout
-from tfctl.runtime import constants, dtypes
-from tfctl.runtime.builder import Builder, Dims, Type, Types
+from tfctl.runtime import dtypes
+from tfctl.runtime.builder import Builder, Dims, Shapes, Type, Types
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import TensorSpec
 
@@ -61,7 +61,7 @@ def add_feature(builder: Builder, examples: str, name: str, dtype: str, shape: t
     nothing = builder.constant([], "string", name="feature/nothing", device=host)
     key = builder.constant([name.encode()], "string", name="feature/key", device=host)
     no_default = builder.constant([], dtype, name="feature/default", device=host)
-    parsed = builder.add(
+    return builder.add(
         "ParseExampleV2",
         "feature/value",
         [examples, nothing, nothing, key, nothing, no_default],
@@ -71,12 +71,11 @@ def add_feature(builder: Builder, examples: str, name: str, dtype: str, shape: t
         sparse_types=Types([]),
         ragged_value_types=Types([]),
         ragged_split_types=Types([]),
+        dense_shapes=Shapes([shape]),
     )
-    constants.write_shape(builder.graph_def.node[-1].attr["dense_shapes"].list.shape.add(), shape)
-    return parsed
 
 
-def _add_check(builder: Builder, tensor: str, dtype: str, holds: str, message: str) -> str:
+def add_check(builder: Builder, tensor: str, dtype: str, holds: str, message: str) -> str:
     """The same tensor, once all of `holds` is found true."""
     flat = builder.reshape(holds, [-1], dtype="bool", name="check/flat")
     every = builder.add("All", "check/all", [flat, builder.constant(0, "int32", name="check/axis")])
@@ -106,7 +105,7 @@ def add_exact_cast(builder: Builder, tensor: str, source: str, target: str) -> s
             "GreaterEqual", "cast/positive", [signed, builder.constant(0, dtype, name="cast/zero")], T=Type(dtype)
         )
         holds = builder.add("LogicalAnd", "cast/fits", [holds, positive])
-    return _add_check(builder, cast, target, holds, f"a {source} value does not fit in {target}")
+    return add_check(builder, cast, target, holds, f"a {source} value does not fit in {target}")
 
 
 def add_packed(builder: Builder, strings: str, field: Field, storage: Storage) -> str:
@@ -115,7 +114,7 @@ def add_packed(builder: Builder, strings: str, field: Field, storage: Storage) -
         starts = add_substring(builder, strings, 0, len(storage.prefix))
         prefix = builder.constant(storage.prefix, "string", name="tensor/prefix", device=Place(builder.device).host)
         same = builder.add("Equal", "tensor/same", [starts, prefix], Place(builder.device).host, T=Type("string"))
-        strings = _add_check(builder, strings, "string", same, f"'{field.name}' differs in dtype or shape")
+        strings = add_check(builder, strings, "string", same, f"'{field.name}' differs in dtype or shape")
         strings = add_substring(builder, strings, len(storage.prefix), -1)
     rows = builder.add("DecodeRaw", "feature/bytes", [strings], Place(builder.device).host, out_type=_UINT8)
     sized = builder.add("EnsureShape", "feature/sized", [rows], T=_UINT8, shape=Dims([None, field.bytes]))

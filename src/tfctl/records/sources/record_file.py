@@ -48,6 +48,12 @@ class RecordFile:
         return None if self._is_streaming else self.layout.count(self._data.size)
 
     @property
+    def unread_bytes(self) -> int:
+        """All that follows the last record."""
+        layout = self.layout
+        return self._data.size - layout.header_bytes - ((self.records or 0) - 1) * layout.step - layout.record_bytes
+
+    @property
     def trailing_bytes(self) -> int:
         return 0 if self._is_streaming else self.layout.trailing(self._data.size)
 

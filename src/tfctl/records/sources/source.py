@@ -19,6 +19,7 @@ from tfctl.runtime.devices import LOCAL_CPU
 if TYPE_CHECKING:
     from tfctl.graphs.analysis.features import Feature
     from tfctl.records.features import FoundFeature
+    from tfctl.records.sources.datasets import Dataset
     from tfctl.records.sources.reader_op import Reader
 
 if TYPE_CHECKING:
@@ -108,6 +109,9 @@ class StoredRows(Protocol):
 
     def add_reader(self, builder: Builder, size: int, host: str, container: str = "", shared_name: str = "") -> str:
         """For a saved graph: one reader that gives batches of all the files."""
+
+    def add_dataset(self, builder: Builder) -> Dataset:
+        """For a saved graph: the selected records, each as one string or several."""
 
     def add_column(self, builder: Builder, rows: str, field: Field) -> TensorSpec:
         """Add the nodes that decode one field. The shape is one record's; the tensor's own may differ."""
@@ -208,6 +212,8 @@ class Opening:
     #: Whether every record will be decoded. Otherwise the fields of a large TFRecord file come from its first records.
     parse_all: bool = False
     reader: Reader | None = None
+    #: Whether even a pipe's records must be counted first, and be there to read again.
+    rereads: bool = False
 
     @property
     def counts_all(self) -> bool:

@@ -52,6 +52,7 @@ def open_source(
     parse_all: bool = False,
     whole: bool = False,
     reader: Reader | None = None,
+    rereads: bool = False,
 ) -> Iterator[Source]:
     """`whole` is for an export or a score. Without --salvage, data that does not fit its layout is then refused."""
     check_layout(options.layout)
@@ -60,7 +61,9 @@ def open_source(
     with ExitStack() as stack:
         inputs = [stack.enter_context(closing(Input(path))) for path in paths]
         chosen = next(each for each in FORMATS if each.recognises(inputs, options))
-        source = chosen.open(inputs, Opening(options=options, stack=stack, parse_all=parse_all, reader=reader))
+        source = chosen.open(
+            inputs, Opening(options=options, stack=stack, parse_all=parse_all, reader=reader, rereads=rereads)
+        )
         if options.labels is not None:
             inputs.append(stack.enter_context(closing(Input(options.labels))))
             source = with_labels(source, inputs[-1], stack)

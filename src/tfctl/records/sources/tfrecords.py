@@ -16,6 +16,7 @@ from tfctl.records.declared_features import Storage
 from tfctl.records.features import PAYLOAD, Schema
 from tfctl.records.layout import Field, Layout
 from tfctl.records.options import RecordOptions
+from tfctl.records.sources.datasets import Dataset, read_files
 from tfctl.records.sources.graph_decoding import add_exact_cast, add_feature, add_packed
 from tfctl.records.sources.reader_op import add_file_queue
 from tfctl.records.sources.source import (
@@ -31,6 +32,7 @@ from tfctl.records.sources.source import (
 )
 from tfctl.records.sources.tfrecord_file import TFRecordFile, is_tfrecord
 from tfctl.runtime.builder import Builder
+from tfctl.runtime.capi import encode
 from tfctl.runtime.graph import TensorSpec
 
 if TYPE_CHECKING:
@@ -165,11 +167,21 @@ class _TFRecordFiles:
                 if position >= stop:
                     return
 
-    def add_reader(self, builder: Builder, size: int, host: str, container: str = "", shared_name: str = "") -> str:
-        """For a saved graph: one reader that gives batches of all the files."""
+    def _common_encoding(self) -> str:
         encoding = self.files[0].encoding
         if any(file.is_pipe or file.lost or file.encoding != encoding for file in self.files):
             raise usage("--emit-graph needs regular, undamaged files that share one encoding", "", "--emit-graph")
+        return encoding
+
+    def add_dataset(self, builder: Builder) -> Dataset:
+        paths = [encode(file.path) for file in self.files]
+        return read_files(builder, "TFRecordDataset", paths, encode(self._common_encoding()), MIB).between(
+            self._start, self._stop
+        )
+
+    def add_reader(self, builder: Builder, size: int, host: str, container: str = "", shared_name: str = "") -> str:
+        """For a saved graph: one reader that gives batches of all the files."""
+        encoding = self._common_encoding()
         queue, filled = add_file_queue(builder, [file.path for file in self.files], host)
         builder.add("QueueCloseV2", "files/start", [queue, "^" + filled], host)
         reader = builder.add(

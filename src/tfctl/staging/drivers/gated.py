@@ -75,6 +75,7 @@ class Gate:
         ops: SingleOps,
         area: BufferSpec,
         workers: Workers,
+        room: int,
         items: Iterator[Item],
         ascending: Iterator[int],
         meter: Meter,
@@ -82,6 +83,7 @@ class Gate:
         trace: Trace | None = None,
     ) -> None:
         self._ops, self._area, self._workers = ops, area, workers
+        self._most_ahead = room if workers.holds_back else 0
         self._meter, self._deliver, self._trace = meter, deliver, trace
         self._items = enumerate(items)
         # Each is drawn from under a lock, so the nth item gets the same delay whichever thread has it.
@@ -98,9 +100,8 @@ class Gate:
         #: Whether a get has been issued outside the lock, and may not have reached TensorFlow yet.
         self._gets_in_flight = False
 
-        # For in-order takes: the next key to take, the position of the next item to put, and dropped keys to pass over.
+        # For in-order takes: the next key to take, and dropped keys to pass over.
         self._ascending, self._awaited = ascending, next(ascending, None)
-        self._turn = 0
         self._not_coming = Counter[int]()
         self._only_others_ready = _Stopwatch()
 
@@ -167,20 +168,26 @@ class Gate:
             raise _Halt
         return time.perf_counter() - started
 
-    def _may_put(self, position: int, item: Item) -> bool:
-        # For in-order takes, producers put in turn. A race between them would make the outcome a matter of luck.
-        if self._workers.in_order and position != self._turn:
-            return False
+    def _is_near(self, position: int) -> bool:
+        """Whether an item may be begun. The graph that is saved holds a producer back in just this way."""
+        return position < self._meter.unstaged + self._meter.dropped + self._most_ahead
+
+    def _has_room(self, item: Item) -> bool:
         return self._model.put_waits_for({0: item.bytes}) is None
+
+    def _wait_to_put(self, name: str, item: Item, wish: Callable[[], bool]) -> float:
+        self._blocked[name] = item
+        waited = self._wait_until(name, wish)
+        del self._blocked[name]
+        self._meter.blocked_seconds += waited
+        return waited
 
     def _time_key_order(self) -> None:
         """After a change: see whether items are ready, but not the one that in-order takes wait for."""
         if not self._workers.in_order:
             return
         self._pass_over_dropped_keys()
-        # With equal delays, only the scheduling of threads makes a producer wait for its turn.
-        overtook = self._workers.jitter and self._workers.produce_seconds and self._blocked
-        self._only_others_ready.run_if(bool(self._held or overtook) and self._awaited not in self._held)
+        self._only_others_ready.run_if(bool(self._held) and self._awaited not in self._held)
 
     def _settle(self) -> None:
         """Wait, keeping the lock, until the gets in flight have left TensorFlow's area too."""
@@ -198,21 +205,20 @@ class Gate:
                 delay = next(self._produce_delays)
             if item is None:
                 return
+            if self._most_ahead:
+                with self._changed:
+                    self._wait_to_put(name, item, partial(self._is_near, position))
             if delay:
                 time.sleep(delay)
             with self._changed:
-                started, self._blocked[name] = meter.now(), item
-                self._time_key_order()
-                waited = self._wait_until(name, partial(self._may_put, position, item))
-                del self._blocked[name]
-                meter.blocked_seconds += waited
+                started = meter.now()
+                waited = self._wait_to_put(name, item, partial(self._has_room, item))
                 self._settle()
                 self._put(item)
                 self._record(name, "put", item.key, started, waited)
 
     def _put(self, item: Item) -> None:
         meter = self._meter
-        self._turn += 1
         if item.key in self._held:
             # TensorFlow drops the value but charges its bytes for ever, so under a limit it is not sent.
             if not self._area.memory_limit:

@@ -16,7 +16,7 @@ from functools import partial
 from tfctl.buffers.area_ops import device_of_area
 from tfctl.files.perfetto import Trace
 from tfctl.runtime.session import Call, Session
-from tfctl.staging.drivers.single_ops import PipelineGraph
+from tfctl.staging.drivers.single_ops import OneArea
 from tfctl.staging.drivers.threads import run_all, trace_op
 from tfctl.staging.items.source import Item
 from tfctl.staging.meter import Meter
@@ -27,7 +27,7 @@ class Streamed:
     def __init__(
         self,
         *,
-        graph: PipelineGraph,
+        graph: OneArea,
         session: Session,
         consumers: int,
         items: Iterator[Item],
@@ -36,7 +36,7 @@ class Streamed:
         trace: Trace | None,
     ) -> None:
         self._items, self._meter, self._deliver, self._trace = items, meter, deliver, trace
-        self._put = Call(session, [graph.timed_put], [graph.key, *graph.fed])
+        self._put = Call(session, [graph.timed_put], graph.put_feeds)
         self._take = Call(session, graph.results, graph.take_feeds, graph.targets)
         self._clear = Call(session, [], targets=[graph.guard.clear])
         self.device = device_of_area(session, graph.guard.size)

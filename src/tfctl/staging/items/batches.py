@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice, zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,32 +15,19 @@ from tfctl.files.npy import Array
 from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, usage
 from tfctl.notation import did_you_mean, listing, show_size
 from tfctl.records.layout import Field
+from tfctl.records.sources.datasets import Dataset
 from tfctl.records.sources.graph_decoding import column_spec
 from tfctl.records.sources.labels import LABEL
 from tfctl.records.sources.source import Source, objects, stored_bytes
 from tfctl.runtime import dtypes
-from tfctl.runtime.builder import Builder, Dims, Type
+from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.graph import TensorSpec
 from tfctl.staging.items.keys import Keys
+from tfctl.staging.items.passes import Part, Passes
 from tfctl.staging.items.source import Item
 
 if TYPE_CHECKING:
     from tfctl.graphs.analysis.features import Feature
-
-
-def in_batches(parts: Iterable[Sequence[Array]], size: int) -> Iterator[list[Array]]:
-    """Each part has several arrays of one length. The last batch may be short."""
-    waiting: list[Sequence[Array]] = []
-    missing = size
-    for arrays in parts:
-        while len(arrays[0]) >= missing:
-            rest = [array[:missing] for array in arrays]
-            yield [np.concatenate(each) for each in zip(*waiting, rest, strict=True)] if waiting else rest
-            waiting, arrays, missing = [], [array[missing:] for array in arrays], size
-        waiting.append(arrays)
-        missing -= len(arrays[0])
-    if missing < size:
-        yield [np.concatenate(each) for each in zip(*waiting, strict=True)]
 
 
 def _as_tensor(column: Array) -> Array:
@@ -48,9 +37,14 @@ def _as_tensor(column: Array) -> Array:
 class Batches:
     """An item has a tensor of whole records, and one for each column that is joined to them, such as the labels."""
 
-    def __init__(self, source: Source, batch_size: int) -> None:
-        self._source, self.batch_size, rows = source, batch_size, source.rows
-        self.total = None if source.total is None else -(-source.total // batch_size)
+    def __init__(self, source: Source, batch_size: int, passes: Passes, most: int | None = None) -> None:
+        """There are at `most` so many batches."""
+        self._source, self.batch_size, self._passes, self._most, rows = source, batch_size, passes, most, source.rows
+        records = None if source.total is None else source.total * passes.epochs
+        self.total = None if records is None else -(-records // batch_size)
+        if self.total and most is not None:
+            self.total = min(self.total, most)
+        self.stages: Mapping[str, str] = {}
         self.keys = Keys(count=2**62 if self.total is None else self.total)
         self._added = [column_spec(field.name, field) for field in source.added]
         self.dtypes = [rows.dtype, *(spec.dtype for spec in self._added)]
@@ -60,8 +54,8 @@ class Batches:
         self.repeatable = source.total is not None
         #: What a record takes beside its own bytes.
         self._overhead = self.dtypes.count("string") * dtypes.size("string") + sum(each.bytes for each in source.added)
-        most_records = batch_size if source.total is None else min(batch_size, source.total)
-        self.largest_item = most_records * (rows.record_bytes + self._overhead)
+        self.most_records = batch_size if records is None else min(batch_size, records)
+        self.largest_item = self.most_records * (rows.record_bytes + self._overhead)
         self.largest_is_exact = rows.dtype != "string"
         if self.largest_is_exact and self.largest_item > MAX_ITEM_BYTES:
             message = f"a batch would take {show_size(self.largest_item)}; the limit is {show_size(MAX_ITEM_BYTES)}"
@@ -71,30 +65,40 @@ class Batches:
     def findings(self) -> Sequence[Finding]:
         return self._source.findings()
 
+    def parts(self) -> Iterator[Part]:
+        """One pass: the records' numbers, and then an item's tensors."""
+        for block in self._source.blocks():
+            yield [np.arange(block.index, block.index + len(block)), block.rows, *map(_as_tensor, block.added.values())]
+
     def items(self) -> Iterator[Item]:
-        parts = (
-            [np.arange(block.index, block.index + len(block)), block.rows, *map(_as_tensor, block.added.values())]
-            for block in self._source.blocks()
-        )
-        for key, (numbers, *tensors) in enumerate(in_batches(parts, self.batch_size)):
+        batches = self._passes.batches(self.parts, self._source.total, self.batch_size)
+        for key, (numbers, *tensors) in enumerate(islice(batches, self._most)):
             yield Item(key, stored_bytes(tensors[0]) + self._overhead * len(numbers), tuple(tensors), numbers)
 
-    def add_values(self, builder: Builder, key: str, host: str | None) -> tuple[list[str], list[str]]:
-        rows = self._source.rows
-        shape = (None,) if rows.dtype == "string" else (None, rows.record_bytes)
-        if host is None:
-            added = [builder.placeholder("column", spec.dtype, (None, *(spec.shape or ()))) for spec in self._added]
-            tensors = [builder.placeholder("batch", rows.dtype, shape), *added]
-            return tensors, tensors
-        if self._added:
-            raise usage("the reader in a saved graph cannot join labels", "Leave out --labels.", "--emit-graph")
-        read, device = rows.add_reader(builder, self.batch_size, host), host if rows.dtype == "string" else None
-        batch = builder.add(
-            "PlaceholderWithDefault", "batch", [read], device, dtype=Type(rows.dtype), shape=Dims(shape)
-        )
-        return [batch], [batch]
+    def add_dataset(self, builder: Builder) -> Dataset:
+        records = self._source.rows.add_dataset(builder)
+        for number, spec in enumerate(self._added, start=2):
+            column = np.concatenate([part[number] for part in self.parts()] or [self._source.added[number - 2].empty()])
+            values = builder.constant(column, spec.dtype, name=spec.name)
+            records = records.zip(Dataset.slices(builder, values, spec.dtype, spec.shape))
+        keys = Dataset.range(builder, range(self.total or 0))
+        return keys.zip(self._passes.of(records).batches(self.batch_size))
 
-    def _field(self, part: str) -> Field:
+    def add_values(self, builder: Builder, key: str, read: Sequence[str]) -> tuple[list[str], list[str]]:
+        rows = self._source.rows
+        shape = () if rows.dtype == "string" else (rows.record_bytes,)
+        if read and shape:
+            decoded = builder.add("DecodeRaw", "decode", read[:1], out_type=Type("uint8"))
+            read = [builder.reshape(decoded, [-1, *shape], dtype="uint8", name="rows"), *read[1:]]
+        specs = [TensorSpec("batch", rows.dtype, shape), *(replace(spec, name="column") for spec in self._added)]
+        tensors = [
+            builder.placeholder(spec.name, spec.dtype, (None, *(spec.shape or ())), default=default)
+            for spec, default in zip_longest(specs, read, fillvalue=None)
+            if spec
+        ]
+        return tensors, tensors
+
+    def field(self, part: str) -> Field:
         if part in self.fields:
             return self.fields[part]
         if part:
@@ -112,7 +116,7 @@ class Batches:
         return "record." + max(self.fields, key=lambda name: self.fields[name].bytes)
 
     def add_part(self, builder: Builder, taken: Sequence[str], part: str) -> TensorSpec:
-        field = self._field(part)
+        field = self.field(part)
         if field in self._source.added:
             return column_spec(taken[1 + self._source.added.index(field)], field)
         return self._source.rows.add_column(builder, taken[0], field)
@@ -128,7 +132,7 @@ class Batches:
             raise usage(message, "Join a file of labels with --labels FILE.", "--accuracy", "unknown-name")
         return names[0]
 
-    def _name_record(self, item: Item, position: int) -> tuple[str, str]:
+    def name_record(self, item: Item, position: int) -> tuple[str, str]:
         """In words, and its file."""
         path, number = self._source.locate(int(item.numbers[position]))
         return f"{label(path)}: record {number}", path
@@ -138,7 +142,7 @@ class Batches:
 
         if not (misfit := first_misfit(features, item.feeds[0])):
             return None
-        record, path = self._name_record(item, misfit.index)
+        record, path = self.name_record(item, misfit.index)
         hint = "The inspect command lists the model's features, and read-records those of the file."
         return TfctlError(Exit.FAILED, error("feature-mismatch", f"{record}: {misfit.message}", hint, path))
 
@@ -149,7 +153,7 @@ class Batches:
         lost = dtypes.changed_by_cast(values, target.dtype)
         if not lost.any():
             return None
-        record, path = self._name_record(item, int(lost.nonzero()[0][0]))
+        record, path = self.name_record(item, int(lost.nonzero()[0][0]))
         message = f"{record}: {target.name} takes {target.dtype}, and {values[lost][0]} does not fit in it"
         return bad_file("dtype-mismatch", message, "Check the layout. To cast all the same, add: --cast", path)
 
@@ -157,13 +161,13 @@ class Batches:
         self, items: Sequence[Item], parts: Mapping[str, Sequence[Feature]], casts: Sequence[tuple[str, TensorSpec]]
     ) -> TfctlError | None:
         stored = (
-            (field, parsed) for part, parsed in parts.items() if (field := self._field(part)) not in self._source.added
+            (field, parsed) for part, parsed in parts.items() if (field := self.field(part)) not in self._source.added
         )
         features = [each for field, parsed in stored for each in self._source.rows.parsed_features(field, parsed)]
         for item in items:
             if features and (failure := self._wrong_example(item, features)):
                 return failure
             for part, target in casts:
-                if failure := self._wrong_value(item, self._field(part), target):
+                if failure := self._wrong_value(item, self.field(part), target):
                     return failure
         return None

@@ -9,6 +9,7 @@ from tfctl.buffers.spec import ItemTensor
 from tfctl.files.npy import Array
 from tfctl.findings import Finding, usage
 from tfctl.notation import listing
+from tfctl.records.sources.datasets import Dataset
 from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.graph import TensorSpec
 from tfctl.staging.items.keys import Keys
@@ -43,6 +44,7 @@ class Generated:
         self.largest_is_exact = True
         self.batch_size = 0
         self.repeatable = True
+        self.stages: Mapping[str, str] = {}
         self.findings: Sequence[Finding] = ()
 
     def _bytes(self, key: int) -> int:
@@ -54,7 +56,10 @@ class Generated:
             for key in chunk.tolist():
                 yield Item(key, self._bytes(key) if size_varies else self.largest_item)
 
-    def add_values(self, builder: Builder, key: str, host: str | None) -> tuple[list[str], list[str]]:
+    def add_dataset(self, builder: Builder) -> Dataset:
+        return self.keys.add_dataset(builder)
+
+    def add_values(self, builder: Builder, key: str, read: Sequence[str]) -> tuple[list[str], list[str]]:
         return [add_filled(builder, key, (), tensor) for tensor in self.made_from_key], []
 
     def add_part(self, builder: Builder, taken: Sequence[str], part: str) -> TensorSpec:

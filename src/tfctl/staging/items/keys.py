@@ -9,8 +9,11 @@ import numpy as np
 
 from tfctl.files.npy import Array
 from tfctl.findings import usage
+from tfctl.records.sources.datasets import Dataset
+from tfctl.runtime.builder import Builder
 
 _CHUNK = 8192
+_MOST_SAVED = 10**7
 
 
 class _Shuffle:
@@ -81,6 +84,16 @@ class Keys:
         for start in range(0, self.count, size):
             stop = min(start + size, self.count)
             yield np.arange(start, stop, dtype=np.int64) if listed is None else listed[start:stop]
+
+    def add_dataset(self, builder: Builder, ascending: bool = False) -> Dataset:
+        """For a saved graph."""
+        if self.listed is None and (ascending or self.order != "shuffled"):
+            is_reversed = self.order == "descending" and not ascending
+            return Dataset.range(builder, range(self.count)[:: -1 if is_reversed else 1])
+        if self.count > _MOST_SAVED:
+            raise usage(f"a saved graph holds at most {_MOST_SAVED:,} shuffled keys", "", "--emit-graph", "too-large")
+        keys = self.between(0, self.count)
+        return Dataset.slices(builder, builder.constant(np.sort(keys) if ascending else keys, "int64"), "int64", ())
 
     def room_to_take_in_order(self) -> int:
         """When the j-th smallest key arrives, the area holds all that came before it, less the j already taken."""

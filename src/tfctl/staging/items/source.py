@@ -15,6 +15,7 @@ from tfctl.staging.items.keys import Keys
 
 if TYPE_CHECKING:
     from tfctl.graphs.analysis.features import Feature
+    from tfctl.records.sources.datasets import Dataset
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class ItemSource(Protocol):
     made_from_key: Sequence[ItemTensor]
     #: Whether `items` can be called more than once.
     repeatable: bool
+    #: The name scope of each step that `add_values` adds, and what a report calls it.
+    stages: Mapping[str, str]
 
     @property
     def findings(self) -> Sequence[Finding]:
@@ -52,11 +55,11 @@ class ItemSource(Protocol):
 
     def items(self) -> Iterator[Item]: ...
 
-    def add_values(self, builder: Builder, key: str, host: str | None) -> tuple[list[str], list[str]]:
-        """Add the tensors to put. Returns them, and those of them that each put feeds.
+    def add_dataset(self, builder: Builder) -> Dataset:
+        """For a saved graph: each item's key, and then what `add_values` makes its tensors from."""
 
-        With `host`, for a saved graph, none needs feeding: any reader goes on that device.
-        """
+    def add_values(self, builder: Builder, key: str, read: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Add the tensors to put. Returns them, and what each put feeds, unless that is `read` from the dataset."""
 
     def add_part(self, builder: Builder, taken: Sequence[str], part: str) -> TensorSpec:
         """The tensor that `record.PART` names, made from those of an item taken. The shape is one record's."""

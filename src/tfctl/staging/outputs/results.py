@@ -10,11 +10,13 @@ import numpy as np
 
 from tfctl.files.npy import Array
 from tfctl.findings import TfctlError
+from tfctl.runtime.graph import Ref
 from tfctl.staging.items.source import Item, ItemSource
 from tfctl.staging.outputs.fetched import Fetched
 from tfctl.staging.report import FetchedTensor
 
 if TYPE_CHECKING:
+    from tfctl.execution.runner import Runner
     from tfctl.staging.outputs.scoring import Scorer
     from tfctl.staging.splice import Splice
 
@@ -38,11 +40,12 @@ class Results:
     def wants_tensors(self) -> bool:
         return self._splice is not None or self._save is not None
 
-    def expect(self, dtypes: list[str], check_shapes: Callable[[list[Array]], None]) -> None:
+    def expect(self, runner: Runner) -> None:
         """The dtypes of the model's fetches, which are known once it has been imported."""
         if self._splice is None:
             return
-        self._check_shapes = check_shapes
+        self._check_shapes = runner.check_shapes
+        dtypes = [runner.session.graph.dtype(Ref.parse(name)) for name in runner.fetches]
         joined = self._source.batch_size > 0
         self._fetches = [
             Fetched(name=str(ref), key=key, dtype=dtype, joined=joined, per_batch=self._splice.takes_batches)
@@ -51,7 +54,7 @@ class Results:
 
     def noted(self, items: Iterable[Item]) -> Iterator[Item]:
         """The same items. A model's records are kept until they are delivered, for `misfit` to look through."""
-        keeps_records = self._splice is not None
+        keeps_records = self._splice is not None or bool(self._source.stages)
         for item in items:
             if len(item.numbers):
                 self._pending[item.key] = item if keeps_records else replace(item, feeds=())
@@ -75,7 +78,11 @@ class Results:
 
     def misfit(self, threads: int) -> TfctlError | None:
         """After a failed run: the first record that does not fit, in the batches that the threads had reached."""
+        undelivered = [item for _, item in sorted(self._pending.copy().items())]
+        if self._source.stages:  # the steps fail on the latest batches, and a model on the earliest
+            undelivered[2 * threads : -4 * threads] = []
+        else:
+            undelivered[2 * threads :] = []
         if self._splice is None:
-            return None
-        undelivered = [item for _, item in sorted(self._pending.copy().items())][: 2 * threads]
+            return self._source.misfit(undelivered, {}, []) if self._source.stages else None
         return self._source.misfit(undelivered, self._splice.parsed_from, self._splice.casts)
