@@ -23,19 +23,18 @@ from tfctl.findings import TfctlError
 from tfctl.graphs.analysis.resources import find_buffers
 from tfctl.pipelines.feeders import Feeder, Feeders, Run
 from tfctl.pipelines.timing import PutWork, Timer
-from tfctl.runtime.activity import Worker
 from tfctl.runtime.capi import TensorFlowError
 from tfctl.runtime.graph import CONTROL, Ref
 from tfctl.staging import deadlocks
-from tfctl.staging.chain_report import Measured, describe_chain, judge_chain
 from tfctl.staging.copies import CopyTimer
+from tfctl.staging.drivers.chain_report import Measured, describe_chain, judge_chain
 from tfctl.staging.drivers.gated import delays
+from tfctl.staging.drivers.joining import joined_plan
 from tfctl.staging.drivers.outcome import Outcome
 from tfctl.staging.drivers.supply import Supply
 from tfctl.staging.drivers.threads import run_all
 from tfctl.staging.graph import PipelineGraph
 from tfctl.staging.items.source import Item
-from tfctl.staging.joining import joined_plan
 from tfctl.staging.meter import Meter
 from tfctl.staging.outputs.results import Results
 from tfctl.staging.setup import StageSetup
@@ -216,7 +215,6 @@ class _Chain:
         consumers = [partial(self._consume, timer, f"consumer {number}") for number in range(setup.workers.consumers)]
 
         def work() -> None:
-            Worker(target=self._supply.read_all, daemon=True).start()
             feeders.start()
             run_all(consumers)
             meter.stop()
@@ -226,6 +224,7 @@ class _Chain:
             if feeders.failure:
                 raise feeders.failure[1]
 
+        self._supply.start()
         meter.start(setup.room, setup.source.total)
         meter.fill, deadlock = self._measured.fills[-1], None
         try:

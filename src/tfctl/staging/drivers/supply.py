@@ -7,7 +7,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain, islice
 
+from tfctl.runtime.activity import Worker
 from tfctl.staging.items.source import Item
 from tfctl.staging.setup import StageSetup
 
@@ -25,11 +27,16 @@ class Supply:
         self._keys = [enumerate(setup.source.keys.ascending()) for _ in setup.areas]
         self.read_seconds = 0.0
 
-    def read_all(self) -> None:
+    def start(self) -> None:
+        """The first item is read at once, since opening files and filling a shuffle buffer are paid only once."""
+        first = list(islice(self._items, 1))
+        Worker(target=self._read_all, args=(chain(first, self._items),), daemon=True).start()
+
+    def _read_all(self, items: Iterator[Item]) -> None:
         """In a thread of its own, so that the steps need not wait for the files."""
         try:
             started = time.perf_counter()
-            for item in self._items:
+            for item in items:
                 self.read_seconds += time.perf_counter() - started
                 self._read.put(item)
                 started = time.perf_counter()
