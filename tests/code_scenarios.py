@@ -228,6 +228,15 @@ def without_signature():
     return tfctl("run", "unsigned")
 
 
+def bad_record():
+    from PIL import Image
+
+    Image.new("RGB", (4, 4)).save("small.png")
+    with tf.io.TFRecordWriter("pictures.tfrecord") as writer:
+        writer.write(Path("small.png").read_bytes())
+    return tfctl("stage", "--records", "pictures.tfrecord", "--map", "crop:8x8")
+
+
 def private_queue():
     with graph_file():
         tf.raw_ops.FIFOQueueV2(component_types=[tf.float32])
@@ -325,6 +334,7 @@ SCENARIOS = {
     "item-too-large": lambda: tfctl("stage", "--memory-limit", 3),
     "memory-limit-miscount": lambda: tfctl("stage", "--memory-limit", 99, "--tensor", "int8", "--tensor", "int8"),
     "unbounded-area": lambda: tfctl("stage", "--tensor", "uint8:50000", "--keys", "descending", "--take", "in-order"),
+    "bad-record": bad_record,
     "private-queue": private_queue,
     "producer-race": lambda: tfctl("stage", "--capacity", 200, "--producers", 2, "--take", "in-order", "--race"),
     "unshared-area": lambda: inspect_area({}, {}),

@@ -19,6 +19,7 @@ from tfctl.runtime.devices import LOCAL_CPU
 from tfctl.runtime.graph import Graph
 from tfctl.runtime.session import Session
 from tfctl.staging.items.batches import Batches
+from tfctl.staging.items.passes import Passes
 
 LABELS = [0, 0, 8, 1, 7, 3, 9, 2, 5, 4]  # as bytes, they start like an IDX file
 IDX = b"\0\0\x08\x01" + struct.pack(">I", 10) + bytes(LABELS)
@@ -151,9 +152,9 @@ def test_a_batch_is_taken_apart_alike_in_a_graph_and_outside(is_tfrecord):
         write("f", np.arange(10, dtype="<i2").repeat(2).tobytes())
     layout = LayoutOptions(fields=() if is_tfrecord else (Field("n", "int16", (2,)),))
     with open_source(["f"], RecordOptions(layout=layout, skip=3, labels="labels.npy")) as source:
-        batches, builder = Batches(source, 4), Builder()
+        batches, builder = Batches(source, 4, Passes()), Builder()
         _, item = batches.items()
-        fed, _ = batches.add_values(builder, "key", None)
+        fed, _ = batches.add_values(builder, "key", ())
         taken = [builder.op("Identity", name, T=Type(dtype)) for name, dtype in zip(fed, batches.dtypes, strict=True)]
         specs = [batches.add_part(builder, taken, part) for part in ("", "n", "label")]
         with Session(Graph(builder.graph_def), LOCAL_CPU.config()) as session:

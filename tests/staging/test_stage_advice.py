@@ -57,7 +57,7 @@ def test_waiting_for_a_key_is_measured(scale=1):
     report = cli(*flags, "--keys", "descending", "--consume-ms", 4 * scale)
     assert report["bottleneck"] == "key-order" and "--take smallest" in report["verdict"]
     assert 0 < report["key_order_wait"] <= report["consumer_starved"]
-    assert cli(*flags, "--producers", 2)["key_order_wait"] == 0
+    assert cli(*flags, "--producers", 2)["bottleneck"] == "producer"
     assert cli("stage", "--keys", "descending", "--produce-ms", 0.1)["key_order_wait"] == 0
 
 

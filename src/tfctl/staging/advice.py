@@ -36,7 +36,7 @@ def producer_race(area: BufferSpec, workers: Workers, room: int) -> list[Finding
     if not (room and workers.race) or workers.fill_first:
         return []
     message = "these producers race, and a late one can let the others fill the area"
-    hint = "The consumer would then wait for ever, whatever the capacity. Without --race they are held back."
+    hint = "The consumer would then wait for ever, whatever the capacity. Producers that do not race are held back."
     return [note("producer-race", message, hint, area.shared_name)]
 
 
