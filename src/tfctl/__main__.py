@@ -23,10 +23,11 @@ def command(link: supervisor.Link) -> int:
 
 
 def _run() -> int:
-    if warm.verb_of(sys.argv[1:]) == "warm":  # signals and the standard error belong to the command that it runs
+    verb = warm.verb_of(sys.argv[1:])
+    if verb == "warm" or (verb == "pipeline" and "--" in sys.argv):  # signals belong to the command that it runs
         from tfctl import cli
 
-        return supervisor.run_unsupervised(lambda link: cli.main(sys.argv[1:], link))
+        return supervisor.run_unsupervised(lambda link: cli.main(sys.argv[1:], link), verb != "warm")
     if (address := os.environ.get(warm.VARIABLE)) and warm.is_possible():
         from tfctl.process.warm.client import run_warm
 

@@ -26,7 +26,7 @@ _SECTIONS = {
         "import": ("importing", "Check that a graph imports, or join it to another."),
         "stage": ("stage", "Run records or test items through a staging area and a model."),
         "read-records": ("read_records", "Look at, check and export TFRecords and fixed-length records."),
-        "pipeline": ("pipeline", "See why a graph's own input pipeline is slow or stuck."),
+        "pipeline": ("pipeline", "See why a program's or a graph's input is slow, wrong or stuck."),
     },
     "Graphs and checkpoints": {
         "inspect": ("inspect", "Summarise a graph: inputs, outputs and problems."),

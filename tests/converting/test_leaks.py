@@ -148,4 +148,4 @@ def test_an_emitted_graph_names_its_files_as_they_were_typed():
         "g.pb",
     )
     emitted = Path("g.pb").read_bytes()
-    assert b"gain.txt" not in emitted and b"shapes.bin" in emitted and os.getcwd().encode() not in emitted
+    assert b"sm/assets" not in emitted and b"shapes.bin" in emitted and os.getcwd().encode() not in emitted

@@ -10,7 +10,7 @@ import pytest
 from driving import ROOT, text
 
 HERE = Path(__file__).parent
-TIMED_KEYS = re.compile(r"second|blocked$|starved$|_wait$")
+TIMED_KEYS = re.compile(r"second|blocked$|starved$|_wait$|^mean_size")
 TIMED_TEXT = re.compile(r"(?m)(^speed |^waiting |(?<=B), in ).*")
 
 

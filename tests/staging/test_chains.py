@@ -78,7 +78,7 @@ def test_no_record_is_lost_or_repeated_in_the_run_or_in_its_graph(flags, epochs,
 @pytest.mark.parametrize("layout", [("--hop-bytes", 2), ("--hop-bytes", 9), ("--header-bytes", 3, "--footer-bytes", 2)])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_emitted_graph_reads_the_same_layout(layout, pack):
-    records = ("--records", write("r.bin", pack(bytes(range(100)))), "--record-bytes", 6, *layout, "--salvage")
+    records = ("--records", write("r.bin", pack(bytes(range(100)))), "r.bin", "--record-bytes", 6, *layout, "--salvage")
     cli("stage", *records, "--batch-size", 4, "--emit-graph", "p.meta", "-o", "a.npy")
     assert np.concatenate([step[0] for step in run_in_tensorflow("p.meta")]).tolist() == np.load("a.npy").tolist()
 
@@ -116,6 +116,22 @@ def test_a_chain_is_reported_drawn_and_traced():
 def test_a_slow_producer_of_a_chain_is_the_bottleneck():
     report = cli("stage", "--items", 30, "--produce-ms", 10, "--consume-ms", 1, *CHAIN)
     assert report["bottleneck"] == "producer" and "bottleneck is produce" in report["verdict"]
+    stage, *_ = cli("stage", "--items", 30, "--produce-ms", 10, "--producers", 4, *CHAIN)["stages"]
+    assert stage["seconds"] == pytest.approx(0.3)
+
+
+def test_a_chain_tells_of_key_order_and_of_producers_that_are_held_back():
+    flags = ("stage", "--items", 30, "--take", "in-order", "--produce-ms", 10, "--consume-ms", 5, "--area")
+    assert cli(*flags, "a", "--area", "b", "--keys", "descending")["bottleneck"] == "key-order"
+    report = cli(*flags, "a,capacity=1", "--area", "b", "--producers", 4)
+    assert report["producer_blocked"] >= 0.75 and "larger capacity" in report["verdict"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--take", "in-order", "--producers", 2], [*CHAIN[:2], "--area", "b"]])
+def test_pipeline_finds_the_step_of_an_emitted_graph_def(flags):
+    cli("stage", "--records", write("r.bin", bytes(range(50))), "--record-bytes", 2, *flags, "--emit-graph", "p.pb")
+    assert spawn_json("pipeline", "p.pb", "-o", "b.npz")["steps"] == 25
+    assert list(np.load("b.npz").values())[-1].ravel().tolist() == list(range(50))
 
 
 def test_a_sweep_changes_the_areas_that_have_no_capacity():

@@ -155,7 +155,12 @@ def test_picture_files_of_several_sizes_are_decoded_as_in_run(format):
     out = staged("--epochs", 9, *maps("flip", "random-crop:6x6"), records=records)
     assert len(set(draws(out["image"], out["label"], decoded, (6, 6)))) > 20
 
-    for dtype, steps in ((tf.float32, []), (tf.uint8, []), (tf.float32, maps("resize:9x9:area", "crop:5x5"))):
+    for dtype, steps in (
+        (tf.float32, []),
+        (tf.uint8, []),
+        (tf.int8, []),
+        (tf.float32, maps("resize:9x9:area", "crop:5x5")),
+    ):
         model = save_graph("m.pb", [None, 5, 5, 3], dtype=dtype)
         out = staged("--graph", model, "--feed", "x=record.image", *steps, records=records)
         cli("run", model, "--feed", f"x=@{write('one', files[1])}", *steps, "-o", "one.npy", "--overwrite")
@@ -178,3 +183,16 @@ def test_a_pipe_is_read_for_several_epochs():
 
 def test_run_refuses_steps_without_a_picture():
     assert cli("run", save_graph("m.pb", [2]), "--feed", "x=ones", "--map", "flip", status=2).codes == ["usage"]
+
+
+def test_a_graph_whose_batch_axis_is_in_doubt_never_mixes_records(pictures):
+    upside_down = save_graph("any.pb", None, lambda x: tf.reverse(x, [0]))
+    assert (staged(*maps("pad:0", f"@{upside_down}"))["image"] == pictures[:, ::-1]).all()
+    grey = (write("g.bin", pictures[..., 0].tobytes()), "--field", f"image:uint8:{HEIGHT}x{WIDTH}")
+    one = save_graph("one.pb", [None, None, 1], tf.image.flip_up_down)
+    assert (staged("--map", f"@{one}", records=grey)["image"] == pictures[:, ::-1, :, :1]).all()
+    cli("stage", "--records", *grey, "--map", "@" + save_graph("open.pb", [None] * 3), status=2)
+
+
+def test_a_huge_shuffle_buffer_is_only_as_large_as_the_data(pictures):
+    assert sorted(staged("--shuffle", 10**15)["label"]) == list(range(RECORDS))

@@ -32,6 +32,9 @@ class FillHistory:
     mean_size: float = 0.0
     peak_size: int = 0
     autotuned: bool = False
+    #: What it takes now and when full, where that is known.
+    bytes: int | None = None
+    full_bytes: int | None = None
     reserve: int = field(default=0, metadata=NOT_IN_JSON)
     #: They merge as the run gets longer, so that their number stays bounded.
     levels: list[Level] = field(default_factory=list, metadata=NOT_IN_JSON)

@@ -12,7 +12,10 @@ from tfctl.process.supervisor import Link
 
 class Job:
     def __init__(self, link: Link, arguments: Sequence[str] = ()) -> None:
-        self.link, self.json = link, "--json" in arguments
+        own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+        self.link, self.json = link, "--json" in own
+        #: What follows `--`, if that was typed.
+        self.command = arguments[len(own) + 1 :]
         urls = [argument for argument in arguments if "://" in argument]
         self.context = Context(typed_urls=urls, owns_process=link.is_child, warn_now=self._warn_now)
         self.work: Callable[[], object] | None = None

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,18 +24,14 @@ def command(job: Job, options: WarmOptions) -> object:
       tfctl warm -- ./check_models.sh
       tfctl warm
     """
-    from tfctl.process.warm.host import WarmRequest, warm
+    from tfctl.process.user_command import UserCommand
+    from tfctl.process.warm.host import warm
 
-    request = WarmRequest(
-        command=options.command,
-        timeout=job.link.timeout,
-        verbose="--verbose" in job.typed,
-        divert_output=job.json,
-        verbs=job.verbs,
-    )
+    words = options.command or [os.environ.get("SHELL") or os.environ.get("COMSPEC") or "/bin/sh"]
+    request = UserCommand(words, job.link.timeout, job.json, is_shell=not options.command, verbs=job.verbs)
     if not options.command and sys.stderr and sys.stderr.isatty():
         sys.stderr.write("TensorFlow is being kept loaded for this new shell. Type exit to end it.\n")
-    report = warm(request)
+    report = warm(request, "--verbose" in job.typed)
     if report.exit_code == 0:
         return report
     # The command has spoken for itself, but a JSON object that is not ok always holds an error.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -40,6 +42,34 @@ def live_lines(render: Callable[[], list[str]]) -> Iterator[None]:
         redirect_stderr=False,
     ):
         yield
+
+
+@contextmanager
+def status_line(render: Callable[[], str]) -> Iterator[None]:
+    """Keeps the terminal's last row for one line, while another program writes above it."""
+    if rich_console(sys.stderr) is None:
+        yield
+        return
+    done = threading.Event()
+
+    def write(text: str) -> None:
+        sys.stderr.write(f"\x1b7{text}\x1b8")  # the cursor goes back to where it was
+        sys.stderr.flush()
+
+    def keep_drawing() -> None:
+        while not done.wait(0.25):
+            columns, rows = os.get_terminal_size(sys.stderr.fileno())
+            write(f"\x1b[1;{rows - 1}r\x1b[{rows}H\x1b[2K\x1b[7m{printable(render())[: columns - 1]}\x1b[0m")
+
+    sys.stderr.write("\n\x1b[A")
+    drawing = threading.Thread(target=keep_drawing, daemon=True)
+    drawing.start()
+    try:
+        yield
+    finally:
+        done.set()
+        drawing.join()
+        write("\x1b[r\x1b[999H\x1b[2K")
 
 
 @contextmanager

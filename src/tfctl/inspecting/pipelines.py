@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tfctl.buffers.in_graph import AreaSurvey
+from tfctl.findings import Finding
+from tfctl.graphs.analysis.dataset_order import order_faults
 from tfctl.graphs.analysis.datasets import Datasets, serialized_dataset
 from tfctl.graphs.analysis.file_lists import file_lists
 from tfctl.graphs.analysis.resources import Buffer, Kind, find_buffers
@@ -98,6 +100,12 @@ def datasets_of(index: GraphIndex) -> Iterator[GraphDataset]:
             files_from=list(dict.fromkeys(found.holder.label for found in lists)),
             stages=[_stage(datasets, stage, name) for stage, name in names.items()],
         )
+
+
+def dataset_faults(index: GraphIndex) -> Iterator[Finding]:
+    for taker in _takers(index):
+        datasets = Datasets(index, index.ancestors([taker]))
+        yield from order_faults(datasets, datasets.taken_by(taker))
 
 
 def with_producers(index: GraphIndex, needed: set[str]) -> set[str]:

@@ -63,7 +63,11 @@ def _last_gets(model: Model) -> list[str]:
     puts = {
         root for buffer in find_buffers(index) for use in buffer.uses if use.op in traits.PUTS for root in use.roots
     }
-    gets = {name: index.descendants([name]) for name in index.with_op(traits.PIPELINE_ENDS)}
+    # A get that other nodes only wait for takes a token, and no data.
+    takers = [
+        name for name in index.with_op(traits.PIPELINE_ENDS) if index.data_users(name) or not index.consumers.get(name)
+    ]
+    gets = {name: index.descendants([name]) for name in takers or index.with_op(traits.PIPELINE_ENDS)}
     uses_weights = products_with_weights(index)
     waited_for = index.ancestors(ref.node for name in gets for ref in index.control_inputs(name))
     last = [name for name, after in gets.items() if after & uses_weights or not (after & puts or name in waited_for)]
@@ -86,6 +90,15 @@ def _with_partners(model: Model, chosen: list[str], gets: list[str]) -> list[str
     return [name for name in gets if index.descendants([name], stop) & reached]
 
 
+def _with_its_wrapper(index: GraphIndex, get: str) -> str:
+    """A get may be wrapped with what has to follow it, such as making room."""
+    users = set(index.data_users(get))
+    return next(
+        (name for name in users if len(users) == 1 and index.ops[name] == "IdentityN" and index.control_inputs(name)),
+        get,
+    )
+
+
 def default_step(model: Model) -> tuple[list[Ref], list[Finding]]:
     """The outputs of the last gets: of those that the likeliest output needs, if there are several."""
     if model.meta and (named := model.meta.collection_def.get(STEP_COLLECTION)):
@@ -105,4 +118,4 @@ def default_step(model: Model) -> tuple[list[Ref], list[Finding]]:
     if others := [name for name in gets if name not in chosen]:
         message = f"the step is {listing(chosen, 3)}, and the graph also reads {listing(others, 3)}"
         notes.append(note("chosen-pipeline", message, f"To run another: {flag('--step', others[0])}", chosen[0]))
-    return [ref for name in chosen for ref in model.index.outputs(name)], notes
+    return [ref for name in chosen for ref in model.index.outputs(_with_its_wrapper(model.index, name))], notes

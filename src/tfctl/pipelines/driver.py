@@ -203,7 +203,7 @@ class Driver:
             yield from stages_of(link, put, self._timer, self.steps, self.sampler.counts)
 
     def buffers(self) -> list[FillHistory]:
-        return list(self.sampler.histories.values())
+        return list(self.sampler.histories.all.values())
 
     def chain(self) -> list[Stage | FillHistory]:
         chain: list[Stage | FillHistory] = []

@@ -15,7 +15,7 @@ from tfctl.graphs.analysis.resources import Buffer, Kind
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir.traits import Role
 from tfctl.pipelines.timing import PutWork, Timer
-from tfctl.pipelines.topology import Topology
+from tfctl.pipelines.topology import Topology, ending_codes
 from tfctl.runtime.activity import Worker
 from tfctl.runtime.capi import Code, TensorFlowError
 from tfctl.runtime.graph import CONTROL, Ref
@@ -55,6 +55,8 @@ class Feeder:
     work: Callable[[Run], None] = _for_ever
     #: The titles of the buffers that have no feeder of their own, and that it fills on its way.
     others: Sequence[str] = ()
+    #: Further errors that are the end of the data.
+    ends: Collection[int] = ()
 
     @property
     def titles(self) -> list[str]:
@@ -62,6 +64,7 @@ class Feeder:
 
 
 def feeders_of(runner: Runner, model: Model, layout: Topology, values: Mapping[Ref, Array]) -> Iterator[Feeder]:
+    ends = ending_codes(model)
     for link in layout.links:
         for node, threads in link.feeders.items():
             wanted, buffer = [Ref(node, CONTROL)], link.buffer
@@ -70,7 +73,9 @@ def feeders_of(runner: Runner, model: Model, layout: Topology, values: Mapping[R
             unfed = (each.buffer for each in layout.links if not (each.feeders or each.in_step or each.once))
             others = [each.title for each in unfed if not needed.isdisjoint(each.roots_that(Role.FILL))]
             timer = Timer(step, model, {node: PutWork(needed)})
-            yield Feeder(node, buffer, needed, timer, step.probes, [0] * threads, room, others=others)
+            yield Feeder(
+                node, buffer, needed, timer, step.probes, [0] * threads, room, others=others, ends=ends.get(node, ())
+            )
 
 
 class Feeders:
@@ -128,7 +133,11 @@ class Feeders:
         try:
             feeder.work(run)
         except TensorFlowError as problem:
-            if problem.code not in (Code.OUT_OF_RANGE, Code.CANCELLED):  # the second is a put to a closed queue
+            if problem.code not in (
+                Code.OUT_OF_RANGE,
+                Code.CANCELLED,
+                *feeder.ends,
+            ):  # the second is a put to a closed queue
                 raise
 
     def _end(self, title: str) -> None:

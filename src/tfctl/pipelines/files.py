@@ -51,8 +51,12 @@ def _matches(pattern: str) -> list[str]:
 
 def data_files(index: GraphIndex, nodes: Collection[str]) -> list[str]:
     """The files that these nodes would read, as far as the graph says."""
+    return paths_of(_names(index, nodes))
+
+
+def paths_of(names: Sequence[FileName]) -> list[str]:
     paths = []
-    for text, is_pattern in _names(index, nodes):
+    for text, is_pattern in names:
         paths += _matches(text) if is_pattern and "://" not in text else [text]
     return list(dict.fromkeys(paths))
 

@@ -17,14 +17,15 @@ from tfctl.files.outputs import temporary_file
 from tfctl.files.perfetto import tracing
 from tfctl.files.scratch import scratch_folder
 from tfctl.files.suffixes import ARRAYS, TRACE
-from tfctl.findings import Finding, TfctlError, bad_file, note, usage
+from tfctl.findings import Exit, Finding, TfctlError, bad_file, note, usage
 from tfctl.notation import count, listing
-from tfctl.pipelines.chain import Stage
+from tfctl.pipelines.bad_data import all_empty, find_bad_data
 from tfctl.pipelines.driver import Driver, GraphPipeline
 from tfctl.pipelines.files import data_files
 from tfctl.pipelines.options import PipelineOptions
 from tfctl.pipelines.planning import plan_pipeline, session_config
-from tfctl.pipelines.verdict import CONSUMER, PipelineReport, Verdict, judge
+from tfctl.pipelines.report import DatasetReport, PipelineReport
+from tfctl.pipelines.verdict import CONSUMER, Verdict, judge
 from tfctl.process.context import Context
 from tfctl.runtime import devices
 from tfctl.runtime.capi import Code, TensorFlowError
@@ -43,7 +44,10 @@ class Surroundings:
 
 
 def _explained(plan: Plan, problem: TensorFlowError, runner_node: str = "") -> TfctlError:
-    if problem.code == Code.NOT_FOUND and "No such file" in problem.text:
+    if finding := find_bad_data(plan.model.index, plan.needed | plan.setup_nodes, problem.text):
+        status = Exit.BAD_FILE if problem.code == Code.DATA_LOSS else Exit.FAILED
+        failure = TfctlError(status, finding.with_hint([*finding.hint_lines, f"TensorFlow said: {problem.summary}"]))
+    elif problem.code == Code.NOT_FOUND and "No such file" in problem.text:
         failure = bad_file("not-found", problem.summary, "Say where the data is now: --files PATH", problem.node)
     elif problem.code == Code.DATA_LOSS:
         files = listing(data_files(plan.model.index, plan.needed | plan.setup_nodes)) or "the files that are fed"
@@ -61,10 +65,19 @@ def _explained(plan: Plan, problem: TensorFlowError, runner_node: str = "") -> T
 
 class _Run:
     def __init__(
-        self, request: PipelineOptions, plan: Plan, pipeline: GraphPipeline, runner: Runner, driver: Driver
+        self,
+        request: PipelineOptions,
+        plan: Plan,
+        pipeline: GraphPipeline,
+        runner: Runner,
+        driver: Driver,
+        context: Context,
     ) -> None:
         self._request, self._plan, self._pipeline, self._runner, self._driver = request, plan, pipeline, runner, driver
         self._stop_error: TfctlError | None = None
+        self._warn_now = context.warn_now
+        #: Said at once, since the process may not live until the buffers are full.
+        self._large: list[Finding] = []
 
     def _raise_runner_error(self) -> None:
         if failure := self._driver.feeders.failure:
@@ -74,6 +87,10 @@ class _Run:
     def _tick(self, asked_to_stop: Callable[[], TfctlError | None]) -> None:
         self._raise_runner_error()
         self._driver.sampler.sample_if_due()
+        if not self._large:
+            found = (finding for meter in self._pipeline.meters.values() for finding in meter.large_buffers)
+            self._large = [finding for finding in found if finding.severity == "warning"]
+            self._warn_now(self._large)
         self._stop_error = asked_to_stop()
         if self._stop_error:
             self._driver.sampler.sample()
@@ -103,7 +120,15 @@ class _Run:
         if self._driver.steps:
             yield from (finding for meter in self._pipeline.meters.values() for finding in meter.notes)
         elif ended == "end-of-data":
-            yield note("no-data", "the data ended before the first step", "Are the files empty, or short of a batch?")
+            empty = all_empty(data_files(self._plan.model.index, self._plan.needed | self._plan.setup_nodes))
+            yield note(
+                "no-data",
+                "the data ended before the first step",
+                f"{empty.message}." if empty else "Is it short of a batch?",
+            )
+        yield from self._large or (
+            finding for meter in self._pipeline.meters.values() for finding in meter.large_buffers
+        )
 
     def _report(self, ended: str, failure: TfctlError | None = None) -> PipelineReport:
         driver, chain = self._driver, self._driver.chain()
@@ -113,20 +138,15 @@ class _Run:
             verdict = Verdict(None, f"It could not go on after {count(driver.steps, 'step')}.")
         elif driver.findings and verdict.bottleneck != CONSUMER:
             verdict = verdict._replace(text=f"Each step waits for its own put, so cure that first. {verdict.text}")
+        measured = DatasetReport.of(chain, verdict, driver.steps, driver.steps_per_second, driver.input_wait)
         return PipelineReport(
-            steps=driver.steps,
+            **vars(measured),
+            datasets=[measured],
             ended=ended,
-            steps_per_second=driver.steps_per_second,
-            input_wait=driver.input_wait,
-            buffers=[link for link in chain if not isinstance(link, Stage)],
-            stages=[link for link in chain if isinstance(link, Stage)],
-            bottleneck=verdict.bottleneck,
-            verdict=verdict.text,
             blocked=failure.blocked if isinstance(failure, DeadlockError) else [],
             findings=[] if ended == "deadlock" else list(self._notes(ended)),
             step=self._step_names(),
             has_model=has_model,
-            chain=chain,
         )
 
     def _ended_by(self, failure: TfctlError) -> str:
@@ -168,6 +188,11 @@ def _run_pipeline(
     names = [str(ref) for ref in pipeline.layout.step if ref.index != CONTROL]
     if output and not names:
         raise usage("-o has nothing to save, since the step has no tensor", "Add a tensor with --step.", "-o")
+    if request.tune and not (
+        pipeline.meters and all(each.fetch and not each.last.scope.function for each in pipeline.meters.values())
+    ):
+        hint = "Serialize the dataset, or run its program: tfctl pipeline --tune -- python train.py"
+        raise usage("--tune needs a tf.data dataset whose stages can be timed", hint, "--tune")
     threads = 1 + sum(sum(link.feeders.values()) for link in pipeline.layout.links)
     config = session_config(plan, pipeline, place)
     runner = Runner(
@@ -177,10 +202,17 @@ def _run_pipeline(
         stack.enter_context(runner)
         joiner = Joiner(output, names, stack.enter_context(temporary_file())) if output else None
         with tracing(trace_file) as trace:
-            run = _Run(request, plan, pipeline, runner, Driver(runner, pipeline, trace))
+            run = _Run(request, plan, pipeline, runner, Driver(runner, pipeline, trace), context)
             report, failure = run.to_the_end(partial(joiner.add, 0) if joiner else None, surroundings)
         if failure:
             raise TfctlError(failure.status, *report.findings, *failure.findings, report=report)
         if joiner:
             joiner.save()
-    return report
+    if not request.tune:
+        return report
+    from tfctl.pipelines.tuning.trials import run_trial
+    from tfctl.pipelines.tuning.tune import tune
+
+    meter = max(pipeline.meters.values(), key=lambda each: sum(stage.seconds for stage in each.stages.values()))
+    tuning = tune(meter, plan.editor.graph, run_trial, request.pause_seconds, context.findings)
+    return replace(report, tuning=tuning)

@@ -14,6 +14,7 @@ from tfctl.flags import (
     argument,
     group,
     option,
+    switch,
 )
 from tfctl.graphs.loading import LoadOptions
 from tfctl.notation import Assignment
@@ -23,16 +24,21 @@ _STEPS, _DATA = "Steps", "Data"
 
 @dataclass(frozen=True, kw_only=True)
 class PipelineOptions(DenyOption, CheckpointOption):
-    graph: str = argument("GRAPH", "A graph with an input pipeline, or a serialized tf.data dataset.")
+    graph: str = argument(
+        "GRAPH", "A graph with an input pipeline, or a serialized tf.data dataset; or else -- COMMAND."
+    )
     more_files: Sequence[str] = argument("[PATH]...", "More data files, after --files.", ())
     step: Sequence[str] = option(
         "--step", "NAME", "A node or tensor to run in each step. Default: the batch that the model reads.", _STEPS, ()
     )
     init: Sequence[str] = option("--init", "NODE", "Run once, in this order, before the first step.", _STEPS, ())
-    steps: int = option("--steps", "N", "How many steps to run.", _STEPS, 100, least=1)
+    steps: int = option(
+        "--steps", "N", "How many steps to run. Default: 100, or all of a COMMAND's.", _STEPS, 100, least=1
+    )
     pause_seconds: Milliseconds = option(
         "--consume-ms", "MS", "A pause after each step, standing in for a model.", _STEPS, 0.0
     )
+    tune: bool = switch("--tune", "Try changes on a copy of the dataset, and list those that make it faster.", _STEPS)
     device: str = option("--device", "DEVICE", DEVICE_HELP, _STEPS, "cpu")
     first_files: Sequence[str] = option(
         "--files", "PATH", "Read this in place of the files that the graph names.", _DATA, ()

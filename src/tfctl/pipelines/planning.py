@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from tfctl.execution.feeds.values import Feeding, to_arrays
 from tfctl.execution.permissions import permit
 from tfctl.execution.plan import Plan, make_plan
 from tfctl.execution.runner import model_config
-from tfctl.findings import bad_file, usage
+from tfctl.findings import Exit, TfctlError, bad_file, error, usage
 from tfctl.graphs.analysis.features import with_features
 from tfctl.graphs.analysis.file_lists import file_lists
 from tfctl.graphs.analysis.resources import Kind
@@ -22,12 +23,14 @@ from tfctl.graphs.ir import traits
 from tfctl.graphs.loading import load_model
 from tfctl.graphs.names import Names
 from tfctl.notation import Value, listing
+from tfctl.pipelines.bad_data import all_empty
 from tfctl.pipelines.batch import bind_feedable_iterators, default_step, with_pipeline_in_view
 from tfctl.pipelines.driver import GraphPipeline
-from tfctl.pipelines.files import point_at, require_files
+from tfctl.pipelines.files import data_files, point_at, require_files
 from tfctl.pipelines.options import PipelineOptions
 from tfctl.pipelines.preparing import Preparation, prepare
-from tfctl.pipelines.tf_data.measuring import DatasetMeter
+from tfctl.pipelines.tf_data.attaching import attach_meter
+from tfctl.pipelines.tf_data.measuring import DatasetMeter, not_measured
 from tfctl.pipelines.tf_data.serialized import with_iterator
 from tfctl.pipelines.topology import Topology, bound_queues, lay_out
 from tfctl.process.context import Context
@@ -65,10 +68,32 @@ def _refuse_unfed_names(model: Model, nodes: Sequence[str], fed: Collection[Ref]
             raise usage(f"{ref} has no value, and names the data files", hint, str(ref), code="missing-feed")
 
 
-def _meters(plan: Plan, layout: Topology, preparation: Preparation) -> dict[str, DatasetMeter]:
+def _meters(plan: Plan, layout: Topology, preparation: Preparation, context: Context) -> dict[str, DatasetMeter]:
     iterators = [link.buffer for link in layout.links if link.buffer.kind is Kind.ITERATOR]
     names = [buffer.title for buffer in iterators if buffer.title in plan.editor.graph.nodes]
-    return {name: DatasetMeter(plan.editor, Ref(name, 0), preparation.of_iterators.get(name)) for name in names}
+    meters = {}
+    for name in names:
+        if meter := attach_meter(plan.editor, Ref(name, 0), preparation.of_iterators.get(name)):
+            meters[name] = meter
+            context.findings += meter.faults
+        else:
+            context.findings.append(not_measured(name, "the graph does not show which dataset it reads"))
+    return meters
+
+
+def _refuse_python(plan: Plan) -> None:
+    for scope, name in plan.model.index.run_by(plan.needed | plan.setup_nodes, traits.PYTHON):
+        message = f"{scope.label(name)} calls Python code that is not in the file, so it cannot run"
+        hint = "Measure the program that builds it: tfctl pipeline -- python train.py"
+        raise TfctlError(Exit.FAILED, error("python-op", message, hint, scope.label(name)))
+
+
+def _refuse_endless_nothing(meters: Collection[DatasetMeter], files: Sequence[str]) -> None:
+    is_endless = any(meter.datasets.length(meter.last) == math.inf for meter in meters)
+    if is_endless and (finding := all_empty(files)):
+        raise TfctlError(
+            Exit.BAD_FILE, finding.with_hint("The dataset would open it again for ever, and give nothing.")
+        )
 
 
 def plan_pipeline(
@@ -106,13 +131,15 @@ def plan_pipeline(
     typed = {ref: (with_features(feeds[ref], model.index, plan.needed), value) for ref, value in fed.items()}
     values = to_arrays(typed, feeding=Feeding(findings=context.findings))
     refuse_unused_feeds(plan)
+    _refuse_python(plan)
     permit(plan, context, deny_ops=request.deny_ops, cache_folder=cache_folder)
 
     bound_queues(plan.editor, layout)
     layout = replace(layout, step=plan.fetches[: len(step)])
     pipeline = GraphPipeline(
-        model=model, layout=layout, values=values, init=init, meters=_meters(plan, layout, preparation)
+        model=model, layout=layout, values=values, init=init, meters=_meters(plan, layout, preparation, context)
     )
+    _refuse_endless_nothing(pipeline.meters.values(), data_files(model.index, running))
     # An initialiser may need the queue runners, so the driver runs those that the user named.
     return replace(plan, setup=replace(plan.setup, user_init=[])), pipeline
 

@@ -11,10 +11,9 @@ from tfctl.buffers.history import FillHistory
 from tfctl.buffers.in_graph import spec_of
 from tfctl.buffers.observing.probes import Probe
 from tfctl.buffers.observing.watchdog import Count
-from tfctl.buffers.spec import BufferSpec
 from tfctl.execution.runner import Runner
 from tfctl.files.perfetto import Trace
-from tfctl.pipelines.chain import Chain, Held, Stage
+from tfctl.pipelines.chain import Chain, Held, Histories, Stage
 from tfctl.pipelines.tf_data.measuring import DatasetMeter
 from tfctl.pipelines.topology import Link, Topology
 from tfctl.runtime import protos
@@ -39,7 +38,7 @@ class Sampler:
         self._next_sample = 0.0
         #: Whether the iterators are initialised. Until then they have no figures to ask for.
         self.has_iterators = False
-        self.histories: dict[tuple[str, str], FillHistory] = {}
+        self.histories = Histories()
         # As they were at the last sample.
         self.counts: dict[Probe, Count] = {}
         self._chains: dict[str, Chain] = {}
@@ -67,7 +66,7 @@ class Sampler:
                 yield name, [Held(replace(spec_of(buffer), shared_name=name), sizes[name])]
         if self._meters and self.has_iterators:
             for (name, meter), figures in zip(self._meters.items(), self._figures(), strict=True):
-                yield name, meter.read(figures.item())
+                yield name, meter.read(protos.ModelProto.FromString(figures.item()))
 
     def sample(self) -> None:
         with self._lock:
@@ -75,15 +74,10 @@ class Sampler:
                 return
             self.counts, self._chains = self._watchdog.counts(), dict(self._read_chains())
             seconds = time.perf_counter() - self._origin
-            for buffer, size in (each for chain in self._chains.values() for each in chain if isinstance(each, Held)):
-                history = self._history(buffer)
-                history.capacity = buffer.capacity
-                history.add(seconds, size)
-                if self._trace:
-                    self._trace.counter(history.name, seconds, size)
-
-    def _history(self, buffer: BufferSpec) -> FillHistory:
-        return self.histories.setdefault((buffer.shared_name, buffer.kind), FillHistory.of(buffer))
+            for chain in self._chains.values():
+                for history in self.histories.add(chain, seconds):
+                    if self._trace:
+                        self._trace.counter(history.name, seconds, history.size)
 
     def sample_if_due(self) -> None:
         """Samples are kept apart, because each holds Python's lock, and so holds up the next step."""
@@ -94,5 +88,4 @@ class Sampler:
 
     def chain_of(self, link: Link) -> list[Stage | FillHistory]:
         """A queue or an area itself, or the stages and buffers behind an iterator."""
-        chain = self._chains.get(link.buffer.title, [])
-        return [self._history(each.buffer) if isinstance(each, Held) else each for each in chain]
+        return self.histories.of(self._chains.get(link.buffer.title, []))

@@ -41,6 +41,16 @@ def queue_runners(model: Model) -> dict[str, list[str]]:
     return runners
 
 
+def ending_codes(model: Model) -> dict[str, list[int]]:
+    """For the node that a queue runner repeats, the errors that its author called the end of the data."""
+    runners = _entries(model, "queue_runners", protos.QueueRunnerDef)
+    return {
+        Ref.parse(name).node: list(each.queue_closed_exception_types)
+        for each in runners
+        for name in each.enqueue_op_name
+    }
+
+
 def initializers(model: Model, collection: str) -> dict[str, str]:
     """For each variable of the collection, the node that gives it its first value."""
     entries = _entries(model, collection, protos.VariableDef)

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
 from tfctl.buffers.history import FillHistory
-from tfctl.buffers.observing.explanation import Blocked
-from tfctl.findings import NOT_IN_JSON, Finding
 from tfctl.notation import count
 from tfctl.pipelines.chain import Stage
 
@@ -22,46 +19,22 @@ _OVERHEAD = "The time goes into starting each run, and larger batches need fewer
 _PREFETCH = "End the dataset with .prefetch(tf.data.AUTOTUNE), so that it works while the model does."
 
 
-@dataclass(frozen=True)
-class PipelineReport:
-    steps: int
-    ended: str
-    #: After the first step, which fills the buffers.
-    steps_per_second: float
-    input_wait: float
-    buffers: list[FillHistory]
-    stages: list[Stage]
-    bottleneck: str | None
-    verdict: str
-    blocked: list[Blocked]
-    findings: list[Finding]
-    step: list[str] = field(metadata=NOT_IN_JSON)
-    #: Whether anything was there to wait for the input.
-    has_model: bool = field(metadata=NOT_IN_JSON)
-    #: From the files to the model.
-    chain: list[Stage | FillHistory] = field(metadata=NOT_IN_JSON)
-
-
 class Verdict(NamedTuple):
     bottleneck: str | None
     text: str
-
-
-def _busy_seconds(stage: Stage) -> float:
-    return stage.seconds / max(1, stage.parallelism)
 
 
 def _of_input(stages: Sequence[Stage], seconds: float, input_wait: float, has_model: bool) -> Verdict:
     waits = f"The model waits for its input {input_wait:.0%} of the time. " if has_model else ""
     if not any(stage.seconds for stage in stages):
         return Verdict(None, f"{waits}No stage was timed, so none can be named.")
-    slowest = max(stages, key=_busy_seconds)
+    slowest = max(stages, key=lambda stage: stage.busy_seconds)
     advice_lines = [slowest.advice]
-    if sum(map(_busy_seconds, stages)) < _MOSTLY_IDLE * input_wait * seconds:
+    if sum(stage.busy_seconds for stage in stages) < _MOSTLY_IDLE * input_wait * seconds:
         return Verdict(slowest.name, f"{waits}Even the slowest stage, {slowest.name}, is mostly idle. {_OVERHEAD}")
     if has_model and not slowest.runs_ahead:
         advice_lines.insert(0, _PREFETCH)
-    named = slowest.name if slowest.name == slowest.op else f"{slowest.name} ({slowest.op})"
+    named = slowest.name if slowest.name == slowest.op else f"{slowest.name} ({slowest.source or slowest.op})"
     return Verdict(slowest.name, f"{waits}The bottleneck is {named}. {' '.join(advice_lines)}".strip())
 
 

@@ -149,10 +149,12 @@ def supervise(command: Command) -> int:
     return _forked(command) if hasattr(os, "fork") else _threaded(command)
 
 
-def run_unsupervised(command: Command) -> int:
-    """For a command that loads no TensorFlow, and sees to signals and its deadline itself."""
+def run_unsupervised(command: Command, loads_tensorflow: bool) -> int:
+    """For a command that runs no graph, and sees to signals and its deadline itself."""
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback
+    if loads_tensorflow:
+        return _run(command, Link(), unnamed_file())
     _open_streams()
     return command(Link())
 

@@ -22,8 +22,10 @@ from tfctl.files.outputs import FileOutput
 from tfctl.files.perfetto import tracing
 from tfctl.files.suffixes import ALLOCATION_LOG, ARRAYS, TRACE
 from tfctl.findings import Finding, note, usage
+from tfctl.graphs.analysis.datasets import serialized_dataset
 from tfctl.graphs.analysis.features import with_features
 from tfctl.graphs.formats.companions import own_prefix
+from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.loading import load_model
 from tfctl.graphs.passes.for_runs.optimizer_marks import keep_apart, lower_control_flow
@@ -184,12 +186,23 @@ def _limit_mib(request: RunOptions) -> int | None:
     return None if request.memory_limit is None else limit_in_mib(request.memory_limit, "--memory-limit")
 
 
+def _about_datasets(model: Model, context: Context) -> None:
+    """tf.data's buffers are no tensors of a run, so an allocator's figures would leave them out."""
+    hint = f"For a dataset's buffers in bytes: {flag('tfctl pipeline', model.label)}"
+    if serialized_dataset(model.index):
+        raise usage(f"{model.label} is a dataset, whose memory is in its buffers and not in a run", hint, "--memory")
+    if model.index.has_op(traits.ITERATOR_GETS):
+        context.findings.append(note("not-measured", "the buffers of tf.data are not in these figures", hint))
+
+
 def _run(request: RunOptions, context: Context, watch: Watch | None = None) -> RunReport:
     names = None if request.class_names is None else read_class_names(request.class_names)
     gpu = GpuOptions(no_retry=request.no_retry, timestamped=request.timestamped, limit_mib=_limit_mib(request) or 0)
     place = devices.resolve(request.device, request.target, gpu)  # a driver starts with all its rights
     _refuse_gpu_options(place)
     model = load_model(request.graph, request.loading, context, request.checkpoint)
+    if request.watches_memory:
+        _about_datasets(model, context)
     output, trace = context.files.file(request.output, ARRAYS), context.files.file(request.trace, TRACE)
     search = _nan_search(request, context) if request.searches_nan else None
     resolved = resolve(model, request, inline=request.looks_at_nodes or request.searches_nan, takes_nodes=True)

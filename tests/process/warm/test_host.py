@@ -14,7 +14,7 @@ import pytest
 from driving import CLASSIFIER, ENV, TFCTL, parsed, spawn, write
 from warming import eventually
 
-from tfctl.process.warm.host import family, is_running
+from tfctl.process.user_command import family, is_running
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from driving import CLASSIFIER, ENV, GRAPHS, ROOT, SHAPE_FIELDS, SHAPES, TFCTL, 
 from warming import eventually, warmed
 
 from tfctl.cli import VERBS
+from tfctl.process.user_command import family, is_running
 from tfctl.process.warm import VARIABLE
-from tfctl.process.warm.host import family, is_running
 
 SAMPLES = {
     "import": ("import", CLASSIFIER, "-m", "nope=new", "-t", "probs"),

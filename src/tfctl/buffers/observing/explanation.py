@@ -242,7 +242,12 @@ def _root_first(standstill: Standstill) -> list[Probe]:
 def explain_standstill(standstill: Standstill, whole: GraphIndex, each_step: str = "") -> DeadlockError:
     """`each_step` is the flag that adds a node to every step, if the command has one."""
     first, *others = ordered = _root_first(standstill)
-    if first.buffer is None:
+    if first.op in traits.WAITS_FOR_PEER:
+        partner = "a Send of the same tensor_name" if first.op == "Recv" else "the other members of its group"
+        message = f"deadlock: {first.name} ({first.op}) waits for {partner}, which this run does not have"
+        hint = "The graph is one worker's part of a larger job. Feed this node's output, or run it there with --target."
+        finding = error("deadlock", message, hint, first.name)
+    elif first.buffer is None:
         message = f"deadlock: {first.name} ({first.op}) waits, and nothing else can run"
         finding = error("deadlock", message, "Run what it waits for first, with --init.", first.name)
     else:

@@ -16,7 +16,7 @@ from tfctl.findings import printable
 
 if TYPE_CHECKING:
     from tfctl.buffers.history import FillHistory
-    from tfctl.pipelines.verdict import PipelineReport
+    from tfctl.pipelines.report import PipelineReport
     from tfctl.records.sample import Sample
     from tfctl.staging.report import StageReport
 

@@ -221,9 +221,14 @@ HANDLE_ROLES = (
 PUTS = ENQUEUES | _area_ops(Role.FILL)
 #: They wait until a queue or an area has an item.
 WAITS_FOR_ITEM = DEQUEUES | READS | _area_ops(Role.DRAIN, Role.PEEK)
+#: They wait for a node of another run, or of another worker.
+WAITS_FOR_PEER = ops("Recv CollectiveAllToAllV2 CollectiveReduceScatterV2") | ops(
+    "Reduce Gather BcastRecv BcastSend", prefixes=("Collective",), suffixes=AND_V2
+)
 #: They can wait for another op for ever.
 BLOCKING = (
     PUTS
+    | WAITS_FOR_PEER
     | WAITS_FOR_ITEM
     | ops("BarrierTakeMany MutexLock")
     | ops("AccumulatorTakeGradient", ("", "Resource", "Sparse"))

@@ -5,17 +5,12 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from tfctl.graphs.ir import traits
 from tfctl.runtime import protos
 
 #: What an iterator's name has besides its kind, as in ParallelMapV2, FiniteRepeat, FromTensor or Zip[0].
 _ITERATOR_VARIANT = re.compile(
     r"^(Experimental|Legacy|Parallel|Finite|Forever|Empty|Memory|File|From)+|Dataset|V\d$|\[\d+\]"
 )
-
-
-def kind_of_op(op: str) -> str:
-    return traits.DATASET_VARIANTS.get(op, op)
 
 
 @cache

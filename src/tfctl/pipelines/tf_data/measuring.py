@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from tfctl.buffers.spec import BufferSpec
 from tfctl.findings import Finding, note
-from tfctl.graphs.analysis.datasets import Datasets
+from tfctl.graphs.analysis.dataset_order import order_faults
+from tfctl.graphs.analysis.datasets import SHUFFLES, Datasets, kind_of_op
 from tfctl.graphs.analysis.strings import Place
-from tfctl.graphs.ir.attributes import attribute
-from tfctl.graphs.ir.editor import Editor
 from tfctl.notation import listing
 from tfctl.pipelines.chain import Chain, Held, Stage
-from tfctl.pipelines.tf_data.advice import advice
-from tfctl.pipelines.tf_data.kinds import kind_of_op
+from tfctl.pipelines.files import data_files
+from tfctl.pipelines.tf_data.advice import Advisor, options_of
+from tfctl.pipelines.tf_data.memory import Sizes
 from tfctl.pipelines.tf_data.tallies import FUSED, Tallies, Tally
-from tfctl.runtime import protos, registry
+from tfctl.runtime import protos
 from tfctl.runtime.graph import Ref
 
 ADDED_PREFETCH = "automatic_prefetch"
@@ -54,7 +55,7 @@ def _own_threads(tally: Tally | None) -> _Threads:
     return _Threads()
 
 
-def _prefetch_level(name: str, tally: Tally, autotuned: bool) -> Held:
+def _prefetch_level(name: str, tally: Tally, autotuned: bool, element_bytes: float | None) -> Held:
     parameters = [each for node in tally.latest for each in node.parameters if each.name == "buffer_size"]
     size = sum(node.buffered_elements for node in tally.latest) if tally.is_running else 0
     capacity = max(1, sum(map(_value, parameters)))
@@ -62,18 +63,19 @@ def _prefetch_level(name: str, tally: Tally, autotuned: bool) -> Held:
     return Held(
         BufferSpec(shared_name=name, kind="prefetch", capacity=capacity, autotuned=autotuned),
         max(0, min(size, capacity)),
+        element_bytes,
+        capacity,
     )
 
 
 def _is_tuned(stages: list[Place]) -> bool:
     """Whether the options leave autotuning on. Later ones override earlier ones."""
-    enabled = True
-    for stage in stages:
-        if stage.op == "OptionsDataset":
-            options = protos.parse(protos.Options, attribute(stage.node, "serialized_options").s)
-            if options and options.autotune_options.HasField("enabled"):
-                enabled = options.autotune_options.enabled
-    return enabled
+    said = [
+        options.enabled
+        for options in (options_of(stage).autotune_options for stage in stages)
+        if options.HasField("enabled")
+    ]
+    return said[-1] if said else True
 
 
 def _with_unique_names(chain: Chain) -> Chain:
@@ -87,58 +89,80 @@ def _with_unique_names(chain: Chain) -> Chain:
         named.append(
             replace(link, name=name)
             if isinstance(link, Stage)
-            else Held(replace(link.buffer, shared_name=name), link.size)
+            else link._replace(buffer=replace(link.buffer, shared_name=name))
         )
     return named
 
 
-class DatasetMeter:
-    """`iterator` is the handle that a get takes, and `initializer` its MakeIterator, or None for a one-shot iterator.
+def not_measured(name: str, why_not: str) -> Finding:
+    return note("not-measured", f"the stages of {name} are not timed: {why_not}", "", name)
 
-    Fetch `fetch` once the iterator is initialised, and give the bytes to `read`, from one thread at a time. tf.data
-    forgets the stages that have ended, so read after the first few steps too: a small dataset ends within milliseconds.
+
+class DatasetMeter:
+    """Give `read` what IteratorGetModelProto gives, from one thread at a time.
+
+    tf.data forgets the stages that have ended, so read after the first few steps too: a small dataset ends within
+    milliseconds. `sources` has the FILE:LINE of each top-level node of a program's dataset.
     """
 
-    def __init__(self, editor: Editor, iterator: Ref, initializer: str | None) -> None:
-        graph = editor.graph
-        #: None where TensorFlow keeps no figures.
+    def __init__(self, datasets: Datasets, last: Place, name: str, sources: Mapping[str, str] | None = None) -> None:
+        self.datasets, self.last, self._name = datasets, last, name
+        self.tallies = tallies = Tallies(datasets, last)
+        self.advisor = Advisor(datasets, tallies.stages)
+        self._names, self._chain = datasets.names(tallies.stages), Chain()
+        self._sources: dict[Place, str | None] = {}
+        for stage in reversed(tallies.stages):
+            if not stage.scope.function:
+                self._sources[stage] = (sources or {}).get(stage.ref.node)
+            self._sources |= dict.fromkeys((*tallies.inner[stage], *tallies.inputs[stage]), self._sources.get(stage))
+        self._hide_generators()
+        self._sizes = {stage: datasets.setting(stage, "buffer_size") for stage in self._names}
+        nodes = datasets.graph.ancestors([last.ref.node]) if not last.scope.function else datasets.graph.nodes
+        self.memory = Sizes(datasets, tallies, data_files(datasets.graph, nodes))
+        self._buffers: dict[Place, Held] = {}
+        #: Each stage as it was last measured.
+        self.stages: dict[Place, Stage] = {}
+        #: Why TensorFlow keeps no figures, if it does not.
+        self.why_not = ""
+        if not _is_tuned(tallies.stages):
+            self.why_not = "its options turn autotuning off, and tf.data then keeps no figures"
+        #: In a graph, the tensor that gives the figures.
         self.fetch: Ref | None = None
-        self._name, self._chain, self._why_not = iterator.node, Chain(), ""
-        makers = [initializer] if initializer else Datasets(graph, [iterator.node]).makers(iterator)
-        self._datasets = Datasets(graph, graph.ancestors(makers))
-        last = [stage for maker in makers for stage in self._datasets.taken_by(maker)]
-        if not registry.op_def("IteratorGetModelProto"):
-            self._why_not = f"TensorFlow {registry.version()} does not give out tf.data's figures"
-        elif len(last) != 1 or graph.ops[makers[0]] not in ("MakeIterator", "OneShotIterator"):
-            self._why_not = "the graph does not show which dataset it reads"
-        elif "gpu" in graph.nodes[makers[0]].device.lower():
-            self._why_not = "tf.data keeps no figures for an iterator on a GPU"
-        elif not _is_tuned(self._datasets.chain(last)):
-            self._why_not = "its options turn autotuning off, and tf.data then keeps no figures"
-        else:
-            self._add_fetch(editor, makers[0], last)
 
-    def _add_fetch(self, editor: Editor, maker: str, last: list[Place]) -> None:
-        self._tallies = Tallies(self._datasets, last[0])
-        self._names = self._datasets.names(self._tallies.stages)
-        self._sizes = {stage: self._datasets.setting(stage, "buffer_size") for stage in self._names}
-        self._parts = {stage: [stage, *self._datasets.file_reader(stage)] for stage in self._names}
-        # Old releases wrote a ModelDataset, which keeps the figures to itself. The iterator now does its tuning.
-        for stage in self._tallies.stages:
-            if stage.op == "ModelDataset":
-                editor.of(stage.scope).update(stage.ref.node, "OptionsDataset", serialized_options=b"")
-                for key in ("algorithm", "cpu_budget", "ram_budget"):
-                    stage.node.attr.pop(key, None)
-        graph = editor.graph
-        handle = graph.data_inputs(maker)[1] if graph.ops[maker] == "MakeIterator" else Ref(maker, 0)
-        device = graph.nodes[handle.node].device
-        self.fetch = Ref(editor.add("IteratorGetModelProto", "tfctl/dataset_figures", [handle], device), 0)
+    def _hide_generators(self) -> None:
+        """`from_generator` is one stage to its author, and five to tf.data."""
+        datasets = self.datasets
+        self._parts = {stage: [stage, *datasets.file_reader(stage)] for stage in self._names}
+        for stage in filter(self.advisor.is_generator, list(self._names)):
+            if stage.op == "FlatMapDataset" and datasets.length(datasets.inputs(stage)[0]) == 1:
+                self._parts[stage] = [
+                    stage,
+                    *sorted(datasets.upstream(stage), key=lambda part: part.op == "GeneratorDataset"),
+                ]
+                self._names[stage] = re.sub(r"^(from_generator)_\d+$", r"\1", self._names[stage])
+                for part in self._parts[stage][1:]:
+                    self._names.pop(part, None)
+
+    def name_and_source(self, stage: Place) -> tuple[str, str | None]:
+        return self._names.get(stage, stage.label), self._sources.get(stage)
+
+    def label(self, stage: Place) -> str:
+        name, source = self.name_and_source(stage)
+        return f"{name} ({source})" if source else name
+
+    @property
+    def faults(self) -> list[Finding]:
+        return list(order_faults(self.datasets, [self.last], self.label))
+
+    @property
+    def large_buffers(self) -> list[Finding]:
+        return list(self.memory.findings(self._buffers, {stage: self.label(stage) for stage in self.tallies.stages}))
 
     @property
     def notes(self) -> list[Finding]:
         """What is missing from the figures so far, and why."""
-        if self._why_not:
-            return [note("not-measured", f"the stages of {self._name} are not timed: {self._why_not}", "", self._name)]
+        if self.why_not:
+            return [not_measured(self._name, self.why_not)]
         # A short list, as of file names, is always gone at once, and takes no time worth knowing.
         stages = [link for link in self._chain if isinstance(link, Stage) and link.op != "TensorSliceDataset"]
         untimed = [stage.name for stage in stages if not stage.seconds]
@@ -149,7 +173,7 @@ class DatasetMeter:
 
     def _surroundings(self) -> dict[Place, _Threads]:
         """For each stage, how many copies of it a parallel interleave runs, and whether a buffer comes after it."""
-        tallies = self._tallies
+        tallies = self.tallies
         found = {tallies.stages[-1]: _Threads(run_ahead=bool(tallies.added_prefetch.latest))}
         for stage in reversed(tallies.stages):
             outer, own = found[stage], _own_threads(tallies.of.get(stage))
@@ -159,39 +183,83 @@ class DatasetMeter:
             found |= dict.fromkeys(tallies.inner[stage], copies)
         return found
 
-    def _links(self, stage: Place, elements: dict[Place, int], outer: _Threads) -> Iterator[Stage | Held]:
-        tallies, name = self._tallies, self._names[stage]
-        tally, size, parts = tallies.of.get(stage), self._sizes[stage], self._parts[stage]
-        if kind_of_op(stage.op) == "PrefetchDataset":
-            if tally and size != 0:
-                yield _prefetch_level(name, tally, autotuned=size == _AUTOTUNE)
-            return
-        op = tally.kind if tally and tally.kind in FUSED else parts[-1].op
+    def _buffer(self, stage: Place, tally: Tally, elements: Mapping[Place, int]) -> Held | None:
+        kind, name, size = kind_of_op(stage.op), self._names[stage], self._sizes[stage]
+        element_bytes = self.memory.element_bytes(stage)
+        if kind == "PrefetchDataset":
+            return _prefetch_level(name, tally, size == _AUTOTUNE, element_bytes) if size != 0 else None
+        if kind not in (*SHUFFLES, "CacheDataset"):
+            return None
+        (source,) = self.tallies.inputs[stage]
+        length = self.memory.length(source)
+        if kind in SHUFFLES and size:
+            capacity = (size if size > 0 else round(length or 0)) * len(tally.latest)
+            held = sum(node.buffered_elements for node in tally.latest) if tally.is_running else 0
+            spec = BufferSpec(shared_name=name, kind="shuffle", capacity=capacity)
+            return Held(
+                spec, max(0, min(held, capacity or held)), element_bytes, min(capacity, length or capacity) or None
+            )
+        if kind == "CacheDataset" and self._is_in_memory(stage):
+            is_full = source in self.tallies.of and not self.tallies.of[source].is_running and tally.is_running
+            held = (
+                round(length)
+                if is_full and length
+                else min(elements[source] or elements[stage], round(length or 2**62))
+            )
+            spec = BufferSpec(shared_name=name, kind="cache", capacity=round(length or 0))
+            return Held(spec, held, element_bytes, length or (held if is_full else None))
+        return None
+
+    def _is_in_memory(self, cache: Place) -> bool:
+        """`pipeline` has the graph choose between no name and a file of its own."""
+        (path,) = cache.named_inputs()["filename"]
+        if path.op == "Select":
+            return self.datasets.text(path.inputs()[0], "x") == [""]
+        return self.datasets.text(cache, "filename") == [""]
+
+    def _stage(self, place: Place, elements: Mapping[Place, int], outer: _Threads) -> Stage:
+        tallies, parts, tally = self.tallies, self._parts[place], self.tallies.of.get(place)
         own = _own_threads(tally)
-        parallelism, autotuned = own.number * outer.number, own.autotuned or outer.autotuned
-        yield Stage(
-            name=name,
-            op=op,
-            elements=elements[stage],
+        is_batched = tally is not None and tally.kind in FUSED
+        stage = Stage(
+            name=" + ".join(self._names[each] for each in (place, *tallies.fused.get(place, ()))),
+            op=tally.kind if tally and is_batched else parts[-1].op,
+            elements=elements[place],
             seconds=sum(tallies.of[part].seconds(elements[part]) for part in parts if part in tallies.of),
-            parallelism=parallelism,
-            autotuned=autotuned,
-            advice=advice(parts[-1].op, parallelism=parallelism, is_parallel=own.run_ahead, autotuned=own.autotuned),
+            parallelism=own.number * outer.number,
+            autotuned=own.autotuned or outer.autotuned,
+            source=self._sources.get(place),
+            paid_once=tallies.given_at_start.get(place, 0),
             runs_ahead=own.run_ahead or outer.run_ahead,
         )
-        if tally and kind_of_op(stage.op) in ("ShuffleDataset", "ShuffleAndRepeatDataset") and size and size > 0:
-            capacity = size * len(tally.latest)
-            held = sum(node.buffered_elements for node in tally.latest) if tally.is_running else 0
-            yield Held(BufferSpec(shared_name=name, kind="shuffle", capacity=capacity), max(0, min(held, capacity)))
+        batch = self.advisor.batch_after(place)[-1:] if stage.op == "MapAndBatchDataset" else []
+        calls = (
+            replace(stage, elements=stage.elements * (self.datasets.setting(batch[0], "batch_size") or 1))
+            if batch
+            else stage
+        )
+        self.stages[place] = replace(
+            stage, advice=self.advisor.advice(place, calls, own.run_ahead, self.memory.whole_bytes(place))
+        )
+        return self.stages[place]
 
-    def read(self, data: bytes) -> Chain:
+    def _links(self, stage: Place, elements: dict[Place, int], outer: _Threads) -> Iterator[Stage | Held]:
+        if kind_of_op(stage.op) != "PrefetchDataset":
+            yield self._stage(stage, elements, outer)
+        if (tally := self.tallies.of.get(stage)) and (held := self._buffer(stage, tally, elements)):
+            self._buffers[stage] = held
+            yield held
+
+    def read(self, model: protos.ModelProto) -> Chain:
         """The pipeline as it is now. The times and counts are those since the start."""
-        tallies = self._tallies
-        tallies.add(protos.ModelProto.FromString(data))
+        tallies = self.tallies
+        tallies.add(model)
         elements, surroundings = tallies.elements(), self._surroundings()
         shown = (stage for stage in self._names if stage not in tallies.idle and stage not in tallies.absorbed)
         chain = [link for stage in shown for link in self._links(stage, elements, surroundings[stage])]
         if tallies.added_prefetch.latest:
-            chain.append(_prefetch_level(ADDED_PREFETCH, tallies.added_prefetch, autotuned=True))
+            chain.append(
+                _prefetch_level(ADDED_PREFETCH, tallies.added_prefetch, True, self.memory.element_bytes(self.last))
+            )
         self._chain = _with_unique_names(chain)
         return self._chain

@@ -6,16 +6,17 @@ that has ended. So each snapshot of its model is matched to the graph by the kin
 
 from __future__ import annotations
 
-from collections import defaultdict
+import statistics
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
-from tfctl.graphs.analysis.datasets import Datasets
+from tfctl.graphs.analysis.datasets import Datasets, kind_of_op
 from tfctl.graphs.analysis.strings import Place
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.walk import walk
-from tfctl.pipelines.tf_data.kinds import kind_of_iterator, kind_of_op
+from tfctl.pipelines.tf_data.kinds import kind_of_iterator
 from tfctl.runtime import protos
 
 #: What tf.data makes of two stages: the kind of the first, which keeps the figures, and of the second.
@@ -43,6 +44,13 @@ _ADDED = {
 _REPEATING = {"RepeatDataset", "ShuffleAndRepeatDataset"}
 #: They take one element of each input for each that they give.
 _ONE_FOR_ONE = {"MapDataset", "PrefetchDataset", "ShuffleDataset", "ZipDataset"}
+#: They do the same for each element. The clock runs on while their thread is kept off the cores, so a median counts.
+_TRIVIAL = {
+    f"{kind}Dataset" for kind in ("Range", "Repeat", "Take", "Skip", "Shard", "Zip", "TensorSlice", "Batch", "Shuffle")
+}
+_FEWEST_PACES = 3
+#: Options have tf.data make one stage of several of these in a row.
+_FUSING = ("MapDataset", "FilterDataset")
 
 
 class Work(NamedTuple):
@@ -61,17 +69,26 @@ class Tally:
     #: Those of the last snapshot that had any.
     latest: list[protos.ModelProto.Node] = field(default_factory=list)
     is_running: bool = False
+    #: What was counted of each of those, by its id.
+    counted: dict[int, Work] = field(default_factory=dict)
+    #: The nanoseconds for an element, in each of the last stretches between snapshots.
+    paces: deque[float] = field(default_factory=lambda: deque(maxlen=99))
+    #: Of an element that it gives.
+    element_bytes: float | None = None
 
     def update(self, nodes: list[protos.ModelProto.Node]) -> None:
         self.is_running = bool(nodes)
         if not nodes:
             return
-        ids = {node.id for node in nodes}
-        counted = [node for node in self.latest if node.id in ids]
-        elements = sum(node.num_elements for node in nodes) - sum(node.num_elements for node in counted)
-        nanoseconds = sum(node.processing_time for node in nodes) - sum(node.processing_time for node in counted)
+        counted = [self.counted[node.id] for node in nodes if node.id in self.counted]
+        elements = sum(node.num_elements for node in nodes) - sum(each.elements for each in counted)
+        nanoseconds = sum(node.processing_time for node in nodes) - sum(each.nanoseconds for each in counted)
+        if elements > 0 and self.seen.elements:
+            self.paces.append(nanoseconds / elements)
         self.seen = Work(self.seen.elements + elements, self.seen.nanoseconds + nanoseconds)
-        self.latest = nodes
+        self.latest, self.counted = nodes, {node.id: Work(node.num_elements, node.processing_time) for node in nodes}
+        if given := sum(node.num_elements for node in nodes):
+            self.element_bytes = sum(node.bytes_produced for node in nodes) / given
 
     @property
     def kind(self) -> str:
@@ -82,6 +99,8 @@ class Tally:
 
     def seconds(self, elements: int) -> float:
         """For so many elements, at the pace since the start if enough came after it."""
+        if self.kind in _TRIVIAL and len(self.paces) >= _FEWEST_PACES:
+            return statistics.median(self.paces) * elements / 1e9
         later = Work(self.seen.elements - self.at_start.elements, self.seen.nanoseconds - self.at_start.nanoseconds)
         sample = later if later.elements * 10 >= self.seen.elements else self.seen
         if not sample.elements:
@@ -103,6 +122,10 @@ class Tallies:
         self.added_prefetch = Tally()
         #: The stages whose work is in the figures of the one before them.
         self.absorbed: set[Place] = set()
+        #: For a map or a filter, the later ones of its kind that are among those.
+        self.fused: dict[Place, list[Place]] = {}
+        #: What each stage had given when the first element came out.
+        self.given_at_start: dict[Place, int] = {}
         self._model, self._started = protos.ModelProto(), False
         #: For each iterator of the last snapshot whose reader has several inputs, the one that it stands for.
         self._branches: dict[int, Place] = {}
@@ -143,6 +166,31 @@ class Tallies:
 
         return len(list(walk([node.id], like_input)))
 
+    def _with_fused(self, node: protos.ModelProto.Node, stages: list[Place]) -> list[Place]:
+        """Adds the earlier maps or filters for which there are no iterators left."""
+        kind, nodes = kind_of_op(stages[-1].op), self._model.nodes
+        if kind not in _FUSING or not node.inputs or node.inputs[0] not in nodes:
+            return stages
+        source, working = nodes[node.inputs[0]], (each for each in self._lines[stages[-1]][1:] if each not in self.idle)
+        alike = list(takewhile(lambda each: kind_of_op(each.op) == kind, working))
+        surplus = len(alike) - (self._run_length(source) if kind_of_iterator(source) == kind else 0)
+        fused = list(takewhile(lambda each: each.op == stages[-1].op, alike[: max(0, surplus)]))
+        if fused:
+            self.fused[fused[-1]] = [stages[-1], *fused[:-1]][::-1]
+        return stages + fused
+
+    def _drops_test(self, node: protos.ModelProto.Node, stage: Place) -> bool:
+        """A map that is fused with a filter also gives the test's result, and a further map takes that off."""
+        working = [kind_of_op(each.op) for each in self._lines[stage] if each not in self.idle]
+        sources = [kind_of_iterator(self._model.nodes[each]) for each in node.inputs if each in self._model.nodes]
+        return kind_of_iterator(node) == "MapDataset" and working[:1] == sources[:1] == ["FilterDataset"]
+
+    def restart(self) -> None:
+        """The next snapshot is of a new iterator, whose ids begin again."""
+        self._branches = {}
+        for tally in (*self.of.values(), self.added_prefetch):
+            tally.counted = {}
+
     def _nearest(self, node: protos.ModelProto.Node, stage: Place) -> list[Place]:
         """For a rewrite or a name that is not known here: the next stage of its kind, else simply the next."""
         working = [each for each in self._lines[stage] if each not in self.idle]
@@ -179,11 +227,12 @@ class Tallies:
         for number, stage in pending:  # the list grows as it is read
             node = model.nodes[number]
             stages = self._fitting(node, stage)
-            if not stages and kind_of_iterator(node) in _ADDED:
+            if not stages and (kind_of_iterator(node) in _ADDED or self._drops_test(node, stage)):
                 if kind_of_iterator(node) == "PrefetchDataset" and stage == self._last:
                     added_prefetch.append(node)
                 pending += [(each, stage) for each in node.inputs if each in model.nodes]
             elif stages := stages or self._nearest(node, stage):
+                stages = self._with_fused(node, stages)
                 self.absorbed.update(stages[:-1])
                 running[stages[-1]].append(node)
                 below = self._branch(node, stages[-1])
@@ -197,6 +246,7 @@ class Tallies:
             self._started = True
             for tally in self.of.values():
                 tally.at_start = tally.seen
+            self.given_at_start = self.elements()
 
     def elements(self) -> dict[Place, int]:
         """How many each stage gave. What snapshots miss of short-lived iterators follows from what was taken."""

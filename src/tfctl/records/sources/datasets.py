@@ -54,10 +54,10 @@ class Dataset:
         return once._made_by("RepeatDataset", once.node, epochs) if epochs > 1 else once
 
     def windows(self, size: int, shift: int) -> Dataset:
-        return replace(self, shapes=((size,),))._made_by("SlidingWindowDataset", self.node, size, shift, 1)
+        return replace(self, shapes=(None,))._made_by("SlidingWindowDataset", self.node, size, shift, 1)
 
     def batches(self, size: int) -> Dataset:
-        shapes = tuple((None, *(shape or ())) for shape in self.shapes)
+        shapes = tuple(None if shape is None else (None, *shape) for shape in self.shapes)
         drops_rest = self.builder.constant(False, "bool")
         return replace(self, shapes=shapes)._made_by("BatchDatasetV2", self.node, size, drops_rest)
 

@@ -82,7 +82,7 @@ class Library:
         return TensorSpec(builder.op("StatefulPartitionedCall", tensor, f=call, **types), dtype, None)
 
     def add_graph_step(self, builder: Builder, batch: TensorSpec, step: Step) -> TensorSpec:
-        """A graph that has no open batch axis is run on each record."""
+        """A graph that does not declare an open batch axis is run on each record."""
         graph, record = step.graph, batch.shape or ()
         assert graph is not None
         wanted = graph.input.shape
@@ -91,7 +91,7 @@ class Library:
         batch = TensorSpec(
             add_exact_cast(builder, batch.name, batch.dtype, graph.input.dtype), graph.input.dtype, record
         )
-        if wanted is None or (wanted[:1] == (None,) and compatible(record, wanted[1:])):
+        if wanted and wanted[0] is None and compatible(record, wanted[1:]):
             rows, *shape = _result_shape(step, graph, (_TELLTALE, *record)) or [0]
             if rows not in (None, _TELLTALE):
                 raise step.misfit("its output does not have a row for each record")

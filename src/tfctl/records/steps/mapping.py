@@ -51,6 +51,11 @@ def add_transpose(builder: Builder, batch: TensorSpec, order: Sequence[int]) -> 
     return TensorSpec(moved, batch.dtype, tuple(shape[axis] for axis in order))
 
 
+def _with_channel(builder: Builder, batch: TensorSpec) -> TensorSpec:
+    expanded = builder.op("ExpandDims", batch.name, builder.constant(-1, "int32"), T=Type(batch.dtype))
+    return TensorSpec(expanded, batch.dtype, (*(batch.shape or ()), 1))
+
+
 def _add_picture_step(builder: Builder, batch: TensorSpec, step: Step, draws: str, is_planar: bool) -> TensorSpec:
     """The result has its channels last."""
     shape = batch.shape or ()
@@ -58,8 +63,7 @@ def _add_picture_step(builder: Builder, batch: TensorSpec, step: Step, draws: st
         hint = "A picture has a height, a width and up to 4 channels. --field NAME:DTYPE:SHAPE gives a field its shape."
         raise step.misfit(f"it takes pictures, and a record is {batch.dtype} {show_shape(shape)}", hint)
     if len(shape) == 2:
-        last = builder.constant(-1, "int32")
-        batch = TensorSpec(builder.op("ExpandDims", batch.name, last, T=Type(batch.dtype)), batch.dtype, (*shape, 1))
+        batch = _with_channel(builder, batch)
     if not is_planar:
         return add_picture_step(builder, batch, step, draws, is_planar=False)
     if step.kind.endswith("crop"):
@@ -97,6 +101,11 @@ class Mapping:
             self._is_planar, self.has_turned = False, self.has_turned or is_planar
             return _add_picture_step(builder, batch, step, draws, is_planar)
         shape, wanted = batch.shape or (), step.graph.input.shape
+        if len(shape) == 2 and wanted == (None, None, None):
+            hint = "Give its input 4 axes for a batch of pictures, or end it in 1 for one picture."
+            raise step.misfit("its input, ?x?x?, could be one picture or a batch of grey ones", hint)
+        if len(shape) == 2 and wanted and len(wanted) > 2 and not compatible(shape, wanted[1:]):
+            batch = _with_channel(builder, batch)
         if is_planar and wanted and not compatible(shape, wanted[-3:]):
             batch, self.has_turned = add_transpose(builder, batch, _CHANNELS_LAST), True
         result = self.library.add_graph_step(builder, batch, step)

@@ -38,19 +38,20 @@ def describe_chain(
 ) -> list[Stage | FillHistory]:
     """The time of a stage in the graph is that of its kernels, scaled up from the runs that were traced."""
     workers, source, items = setup.workers, setup.source, measured.puts[0]
+    more = _MORE_PRODUCERS
+    if graph.producers < workers.producers:
+        more = f"To keep the order, only {graph.producers} of the producers may work. A larger capacity lets more."
     chain: list[Stage | FillHistory] = []
     if source.batch_size:
         chain.append(Stage("read", "read", items, measured.read_seconds, 1, advice=_READ))
     if workers.produce_seconds:
-        chain.append(
-            Stage("produce", "produce", items, measured.produce_seconds, workers.producers, advice=_MORE_PRODUCERS)
-        )
+        chain.append(Stage("produce", "produce", items, measured.produce_seconds, graph.producers, advice=more))
     for number, (area, timer, fill) in enumerate(zip(graph.areas, measured.timers, measured.fills, strict=True)):
         puts, threads = measured.puts[number], 1 if number else graph.producers
         work, scale = timer.parts[area.put].working(), puts / timer.counted / 1e9
         for scope, title in ({} if number else source.stages).items():
             own = sum(work.pop(node) for node in list(work) if node[0].startswith(scope))
-            chain.append(Stage(title, title, puts, own * scale, threads, advice=_MORE_PRODUCERS))
+            chain.append(Stage(title, title, puts, own * scale, threads, advice=more))
         name, rest = f"put in {fill.name}", sum(work.values()) * scale
         if measured.copy_seconds and setup.areas[number] is setup.first_on_gpu:
             name, rest = f"copy to {fill.name}", rest + measured.copy_seconds * puts

@@ -115,14 +115,18 @@ class _Chain:
             with self._elsewhere():
                 if (item := self._supply.next_item()) is None:
                     return
-                self._measured.produce_seconds += self._pause(self._produce_delays)
+                paused = self._pause(self._produce_delays)
+            with self._lock:
+                self._measured.produce_seconds += paused
             self._note_put(0, run(item.key, *item.feeds)[0].array())
 
     def _move(self, area: int, run: Run) -> None:
         """From the area before into this one."""
         while (key := self._supply.next_key(area - 1)) is not None:
             taken, put = run(key) if self._graph.areas[area - 1].take.wanted else run()
-            self._note(area - 1, taken.array())
+            waited = self._note(area - 1, taken.array())
+            if area - 1 == self._setup.ordering and taken.array()[2]:  # others were there, and every consumer waited
+                self._meter.key_wait_seconds += waited * self._setup.workers.consumers
             self._note_put(area, put.array())
 
     def _count_taken(self, key: int) -> None:
@@ -239,6 +243,9 @@ class _Chain:
             feeders.stop()
             with self._lock:
                 self._is_stopped = True
+        meter.blocked_seconds += (setup.workers.producers - self._graph.producers) * meter.seconds
+        for fill in self._measured.fills:
+            fill.add(meter.seconds, fill.size)
         measured = self._measured
         measured.read_seconds, measured.copy_seconds = self._supply.read_seconds, self._copies.median_seconds
         measured.puts = [sum(feeder.runs) for feeder in feeders.all]

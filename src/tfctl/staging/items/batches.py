@@ -82,7 +82,7 @@ class Batches:
             values = builder.constant(column, spec.dtype, name=spec.name)
             records = records.zip(Dataset.slices(builder, values, spec.dtype, spec.shape))
         keys = Dataset.range(builder, range(self.total or 0))
-        return keys.zip(self._passes.of(records).batches(self.batch_size))
+        return keys.zip(self._passes.of(records, self._source.total or 0).batches(self.batch_size))
 
     def add_values(self, builder: Builder, key: str, read: Sequence[str]) -> tuple[list[str], list[str]]:
         rows = self._source.rows

@@ -17,7 +17,7 @@ from tfctl.notation import listing, show_size
 from tfctl.records.layout import Field
 from tfctl.records.sources.datasets import Dataset
 from tfctl.records.steps import mapping
-from tfctl.records.steps.step import Step
+from tfctl.records.steps.step import GRAPH, Step
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.capi import TensorFlowError
@@ -72,6 +72,13 @@ class Mapped:
         key = self._alone.placeholder("key", "int64", ())
         self._specs, fed = self._add_fields(self._alone, key, ())
         self._feeds = [key, *fed]
+        try:
+            self._graph = Graph(self._alone.graph_def)
+        except TfctlError as failure:
+            reason = failure.findings[0].message.partition(";")[0]
+            raise usage(
+                f"the steps do not work on '{how.field.name}': {reason}", "", "--map", "dtype-mismatch"
+            ) from None
         self.dtypes = [spec.dtype for spec in self._specs]
         self._record_bytes = sum(
             math.prod(size or 1 for size in spec.shape or ()) * dtypes.size(spec.dtype)
@@ -103,6 +110,11 @@ class Mapped:
         taker = steps[0].graph.input if steps and steps[0].graph else None
         if not how.field.is_image or (taker and taker.dtype == "string"):
             return steps, None
+        if how.target and how.target.dtype in ("bool", "uint16"):
+            message = f"{how.target.name} takes {how.target.dtype}, and the pictures are decoded to 8 bits"
+            raise usage(
+                message, "Feed a tensor further on, or one picture at a time with run.", "--feed", "dtype-mismatch"
+            )
         layout = (layout_for(how.target.shape, _ANY_PICTURE) if how.target else None) or _ANY_PICTURE
         first = (layout_for(taker.shape, _ANY_PICTURE) if taker else None) or layout
         decoding = mapping.Decoding(first.channels if first.channels in (1, 4) else 3)
@@ -125,14 +137,25 @@ class Mapped:
         self.stages = steps.stages
         if steps.has_turned and len(result.shape or ()) == 3 and target and len(target.shape or ()) < 3:
             result = mapping.add_transpose(builder, result, CHANNELS_FIRST)  # the input does not ask for the move
-        if (
-            target
-            and self._steps[-1:]
-            and self._steps[-1].kind == "resize"
-            and dtypes.is_float(result.dtype) > dtypes.is_float(target.dtype)
-        ):
-            return replace(result, name=builder.op("Round", result.name, T=Type(result.dtype)))
-        return result
+        return self._as_integers(builder, result, target) if target and not dtypes.is_float(target.dtype) else result
+
+    def _as_integers(self, builder: Builder, batch: TensorSpec, target: TensorSpec) -> TensorSpec:
+        """As in `run`: resized pixels are rounded, and picture files go from -128 to 127 for an input of int8."""
+        kinds = [step.kind for step in self._steps]
+        if GRAPH in kinds:
+            return batch
+        if "standardize" in kinds:
+            raise self._steps[kinds.index("standardize")].misfit(
+                f"it gives fractions, and {target.name} takes {target.dtype}"
+            )
+        if "resize" in kinds and dtypes.is_float(batch.dtype):
+            batch = replace(batch, name=builder.op("Round", batch.name, T=Type(batch.dtype)))
+        if self._decoding and target.dtype == "int8":
+            values = builder.cast(batch.name, "float32", source=batch.dtype)
+            return TensorSpec(
+                builder.op("Sub", values, builder.constant(128, "float32"), T=Type("float32")), "float32", batch.shape
+            )
+        return batch
 
     def _add_fields(self, builder: Builder, key: str, read: Sequence[str]) -> tuple[list[TensorSpec], list[str]]:
         rows, fed = self._batches.add_values(builder, key, read)
@@ -181,7 +204,7 @@ class Mapped:
         read = {name: () for name in self.names if name in self._batches.fields}
         if failure := self._batches.misfit(items, {**read, **parts}, others):
             return failure
-        with Session(Graph(self._alone.graph_def)) as session:
+        with Session(self._graph) as session:
             for item in (item for item in items if self._fails(session, item.key, item.feeds)):
                 for position in range(len(item.numbers)):
                     if problem := self._fails(

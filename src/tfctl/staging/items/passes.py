@@ -75,13 +75,16 @@ class Passes:
     shuffle: int = 0
     seed: int = 0
 
-    def of(self, dataset: Dataset) -> Dataset:
-        return dataset.passes(self.epochs, self.shuffle, self.seed)
+    def of(self, dataset: Dataset, records: int) -> Dataset:
+        """tf.data takes the memory for a whole buffer at once, however few records there are."""
+        return dataset.passes(self.epochs, min(self.shuffle, records), self.seed)
 
     def _positions(self, records: int) -> Iterator[Array]:
         """Counted on through all the passes."""
         builder = Builder()
-        start, (element,) = self.of(Dataset.range(builder, range(records))).batches(_POSITIONS_AT_ONCE).iterate()
+        start, (element,) = (
+            self.of(Dataset.range(builder, range(records)), records).batches(_POSITIONS_AT_ONCE).iterate()
+        )
         with Session(Graph(builder.graph_def)) as session:
             session.run([], targets=[start])
             next_positions = Call(session, [element])

@@ -1,0 +1,1 @@
+"""`tfctl pipeline -- COMMAND`: the datasets inside a user's own program."""

@@ -1,0 +1,1 @@
+"""`pipeline --tune`: trying changes on a copy of a dataset."""
