@@ -105,6 +105,11 @@ def pipelines() -> Iterator[Case]:
         own = tfctl(f"pipeline {name}.pb --steps {steps} --json", at_rate(steps, "steps_per_second"))
         peer = script(f"iterate {name}.pb {steps}", at_rate(steps))
         yield Case("pipeline, steps", f"{steps:,} batches of {name}", own, "Python loop", peer, 0.9)
+    rate = at_rate(5000)
+    own = tfctl(
+        f"pipeline -- {sys.executable} {HERE / 'peers.py'} train 5000", lambda printed: rate(printed.split()[0])
+    )
+    yield Case("pipeline, a program", "5,000 steps of 1 ms", own, "the program alone", script("train 5000", rate), 0.98)
 
 
 def staging() -> Iterator[Case]:

@@ -159,5 +159,21 @@ def cifar_input(path, unit):
     print(count / (time.perf_counter() - started))
 
 
+def train(steps):
+    """A loop whose step takes about 1 ms. Prints steps per second, after the first 2 s."""
+    import tensorflow as tf
+
+    weights = tf.random.normal([384, 384])
+    step = tf.function(lambda batch: tf.reduce_sum(batch @ weights))
+    batches = iter(tf.data.Dataset.from_tensors(tf.ones([256, 384])).repeat().prefetch(2))
+    until = time.perf_counter() + 2
+    while time.perf_counter() < until:
+        step(next(batches))
+    started = time.perf_counter()
+    for _ in range(int(steps)):
+        step(next(batches))
+    print(int(steps) / (time.perf_counter() - started))
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -42,6 +42,10 @@ def iterate(dataset):
     return v1.data.make_one_shot_iterator(dataset).get_next()
 
 
+def inspect_dataset(make):
+    return tfctl("inspect", built(lambda: iterate(make(tf.data.Dataset.range(9)))))
+
+
 def untuned():
     options = tf.data.Options()
     options.autotune.enabled = False
@@ -344,6 +348,11 @@ SCENARIOS = {
     "no-overlap": lambda: tfctl("pipeline", built(put_and_get), "--step", "put", "--step", "get"),
     "unused-feed": lambda: tfctl("run", CLASSIFIER, "--feed", "x=ones", "--feed", "probs=ones", "--fetch", "logits"),
     "chosen-pipeline": lambda: tfctl("pipeline", GRAPHS / "two_pipelines.pbtxt", "--files", SHAPES),
+    "split-leak": lambda: inspect_dataset(lambda numbers: numbers.shuffle(9).skip(2)),
+    "frozen-cache": lambda: inspect_dataset(lambda numbers: numbers.shuffle(9).cache()),
+    "endless-cache": lambda: inspect_dataset(lambda numbers: numbers.repeat().cache()),
+    "unseeded-shard": lambda: inspect_dataset(lambda numbers: numbers.shuffle(9).shard(2, 0)),
+    "large-buffer": lambda: tfctl("pipeline", built(lambda: iterate(tf.data.Dataset.range(10**12).cache()))),
     "no-data": lambda: tfctl("pipeline", built(lambda: iterate(tf.data.Dataset.range(0)))),
     "not-measured": lambda: tfctl("pipeline", built(untuned)),
     # Records and checkpoints

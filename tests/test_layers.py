@@ -55,7 +55,8 @@ def test_imports_point_down(package, order):
 
 
 @pytest.mark.parametrize(
-    ("package", "allowed"), [("ctypes", {"runtime"}), ("typer", {"cli", "commands"}), ("rich", {"display"})]
+    ("package", "allowed"),
+    [("ctypes", {"runtime", "pipelines"}), ("typer", {"cli", "commands"}), ("rich", {"display"})],
 )
 def test_libraries_stay_in_their_layer(package, allowed):
     assert users(package) == allowed

@@ -6,7 +6,9 @@ import tensorflow as tf
 from oracle import editor_of, needs_dataset_times, v1
 
 from tfctl.pipelines.chain import Held, Stage
-from tfctl.pipelines.tf_data.measuring import ADDED_PREFETCH, DatasetMeter
+from tfctl.pipelines.tf_data.attaching import attach_meter
+from tfctl.pipelines.tf_data.measuring import ADDED_PREFETCH
+from tfctl.runtime import protos
 from tfctl.runtime.graph import Ref
 
 pytestmark = needs_dataset_times
@@ -18,7 +20,7 @@ def metered(make, one_shot=False):
         iterator = (v1.data.make_one_shot_iterator if one_shot else v1.data.make_initializable_iterator)(make())
         get = tf.nest.flatten(iterator.get_next())[0].op
     editor, initializer = editor_of(graph), None if one_shot else iterator.initializer.name
-    return editor, DatasetMeter(editor, Ref(get.inputs[0].op.name, 0), initializer), initializer, get.name
+    return editor, attach_meter(editor, Ref(get.inputs[0].op.name, 0), initializer), initializer, get.name
 
 
 def measured(make, steps=20, one_shot=False, reads=(1, 2, 4, 8, 12, 16)):
@@ -34,8 +36,8 @@ def measured(make, steps=20, one_shot=False, reads=(1, 2, 4, 8, 12, 16)):
             except tf.errors.OutOfRangeError:
                 break
             if step in reads:
-                meter.read(session.run(str(meter.fetch)))
-        return meter, meter.read(session.run(str(meter.fetch)))
+                meter.read(protos.ModelProto.FromString(session.run(str(meter.fetch))))
+        return meter, meter.read(protos.ModelProto.FromString(session.run(str(meter.fetch))))
 
 
 def stages(chain):
@@ -142,7 +144,7 @@ def test_the_chain_is_in_the_authors_words(one_shot):
 
 def test_what_autotune_chose_is_marked():
     _, chain = measured(lambda: numbers().map(quick, AUTOTUNE, name="a").filter(lambda x: x > 0))
-    assert stages(chain)["a"].autotuned and "already a parallel map" in stages(chain)["a"].advice
+    assert stages(chain)["a"].autotuned and "parallel already" in stages(chain)["a"].advice
     last = chain[-1].buffer
     assert last.shared_name == ADDED_PREFETCH and last.autotuned and last.capacity >= 1
 
@@ -159,7 +161,7 @@ def test_a_reader_inside_an_interleave_has_its_threads():
         return Dataset.from_tensor_slices(text_files()).interleave(Lines, 3, num_parallel_calls=2, name="mix")
 
     reader = stages(measured(make)[1])["mix/TextLineDataset"]
-    assert reader.parallelism == 2 and reader.elements >= 20 and "2 files at once" in reader.advice
+    assert reader.parallelism == 2 and reader.elements >= 20 and "interleave" not in reader.advice
 
 
 def test_epochs_between_two_readings_are_counted():

@@ -28,7 +28,7 @@ from tfctl.runtime.example_messages import record_class
 
 _MOST_SECONDS = 30
 #: What TensorFlow's message has if a record is at fault, for each kind of fault.
-_PICTURE, _PARSING, _RAW = r"(?i)jpe?g|png|image|gif|bmp", r"Feature:|Key:|(?i:pars)", r"DecodeRaw|reshape"
+_PICTURE, _PARSING, _RAW = r"(?i)jpe?g|png|image|gif|bmp", r"Feature:|Key:|(?i:pars)", r"DecodeRaw|shape"
 _USUAL_DTYPES = ("uint8", "float16", "float32", "float64")
 
 
@@ -131,7 +131,7 @@ class _Search:
                 yield (
                     damage.findings[0]
                     if is_damage
-                    else error("wrong-format", f"{label(path)} is not a TFRecord file", "", path)
+                    else error("corrupt", f"{label(path)} is not a TFRecord file", "", path)
                 )
         elif op.startswith(("ReadFile", "WholeFile")) and self._pictures:
             with open(path, "rb") as file:

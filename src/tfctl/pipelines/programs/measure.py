@@ -55,8 +55,8 @@ class _Program:
         self.listening = Listening(self._heard, self._tune if tunes else None)
         #: When it was asked to stop, and when that was last said.
         self.stopped = self._told = self._checked = 0.0
-        self.tuning: list[Tuning] | None = [] if tunes else None
-        self.is_tuning = False
+        self._tunes = tunes
+        self.tuning: list[Tuning] | None = None
         self._said: dict[str, Finding] = {}
 
     def datasets(self) -> list[SeenDataset]:
@@ -88,7 +88,7 @@ class _Program:
         self._checked = now
         if process.still_seconds > _STALL_SECONDS and (place := _place_of_stall(process)):
             self._say_once(
-                note("stalled", f"no dataset has given an element for {_STALL_SECONDS} s: {place}", "", place)
+                note("no-data", f"no dataset has given an element for {_STALL_SECONDS} s: {place}", "", place)
             )
         for dataset in process.datasets.values():
             for finding in dataset.meter.large_buffers:
@@ -118,7 +118,6 @@ class _Program:
         first = next((each for each in self.datasets() if each.has_figures), None)
         if first is None or first not in process.datasets.values() or process.failure:
             return
-        self.is_tuning = True
         pause = (first.seconds - first.waited) / max(1, first.measured_steps)
         with scratch_folder() as folder:
             editor = Editor.on_copy(first.index)
@@ -129,6 +128,10 @@ class _Program:
 
     def findings(self) -> Iterator[Finding]:
         yield from self._said.values()
+        if self._tunes and self.tuning is None:
+            yield warning(
+                "not-measured", "--tune tried nothing: it needs the stages' times, and a program that ends well"
+            )
         for dataset in self.datasets():
             yield from dataset.meter.faults
             yield from (each for each in dataset.meter.large_buffers if each.code + each.where not in self._said)

@@ -89,7 +89,7 @@ class Advisor:
         if stage.elements and stage.seconds < _SMALL_SECONDS * stage.elements and self.batch_after(place):
             return "Its calls are many and small. Batch before it, if its function works on a whole batch."
         is_python, cores = self._datasets.calls_python(place), os.cpu_count() or 1
-        if not is_parallel:
+        if not is_parallel or (stage.parallelism, stage.autotuned) == (1, False):
             return f"It runs one call at a time. Give it {AUTOTUNE}."
         if not stage.autotuned and stage.parallelism < cores:
             return f"It runs {count(stage.parallelism, 'call')} at once, on {count(cores, 'core')}. Give it {AUTOTUNE}."

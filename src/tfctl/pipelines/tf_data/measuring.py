@@ -24,6 +24,7 @@ from tfctl.runtime.graph import Ref
 
 ADDED_PREFETCH = "automatic_prefetch"
 _AUTOTUNE = -1
+_INSTANT = ("TensorSliceDataset", "TensorDataset", "RangeDataset")
 #: The NodeClass of an interleave with threads. The old kind has no parallelism, but a thread for each of its cycle.
 _ASYNC_INTERLEAVE_MANY = 2
 
@@ -164,7 +165,7 @@ class DatasetMeter:
         if self.why_not:
             return [not_measured(self._name, self.why_not)]
         # A short list, as of file names, is always gone at once, and takes no time worth knowing.
-        stages = [link for link in self._chain if isinstance(link, Stage) and link.op != "TensorSliceDataset"]
+        stages = [link for link in self._chain if isinstance(link, Stage) and link.op not in _INSTANT]
         untimed = [stage.name for stage in stages if not stage.seconds]
         if not untimed:
             return []
