@@ -7,7 +7,7 @@ import pytest
 from driving import ROOT
 
 LAYERS = [
-    *("__main__", "cli", "commands", "display", "importing"),
+    *("__main__", "cli", "commands", "display", "importing", "evaluating"),
     *("staging", "pipelines", "watching", "inspecting", "running", "converting", "comparing"),
     *("execution", "buffers", "records", "graphs", "checkpoints", "memory", "process"),
     *("runtime", "files", "flags", "notation", "findings", "__init__"),

@@ -25,7 +25,8 @@ _SECTIONS = {
     "Main commands": {
         "import": ("importing", "Check that a graph imports, or join it to another."),
         "stage": ("stage", "Run records or test items through a staging area and a model."),
-        "read-records": ("read_records", "Look at, check and export TFRecords and fixed-length records."),
+        "eval": ("evaluate", "Score a model on pictures, records or a table."),
+        "read-records": ("read_records", "Look at, check and export records, tables and pictures."),
         "pipeline": ("pipeline", "See why a program's or a graph's input is slow, wrong or stuck."),
     },
     "Graphs and checkpoints": {
@@ -43,6 +44,7 @@ _SECTIONS = {
     "Scripts": {"warm": ("warm", "Load TensorFlow once for every tfctl in a script or shell.")},
 }
 VERBS = {verb: entry for section in _SECTIONS.values() for verb, entry in section.items()}
+_LIST_FLAGS = {"read-records": "--against", "diff": "--records"}
 _ABOUT = """Import, inspect, run and stage TensorFlow graphs, and read their records and checkpoints.
 
 Every command takes --json, --strict, --timeout and --verbose.
@@ -130,6 +132,15 @@ def _verb_first(arguments: list[str]) -> list[str]:
     return arguments[at : at + 1] + arguments[:at] + arguments[at + 1 :]
 
 
+def _with_lists_spread(arguments: list[str]) -> list[str]:
+    """A flag that takes a set of data takes all the names that follow it, as a shell's pattern gives them."""
+    flag, spread = _LIST_FLAGS.get(arguments[0] if arguments else ""), list[str]()
+    for word in arguments:
+        is_further = len(spread) > 1 and spread[-2] == flag and not word.startswith("-")
+        spread += [str(flag), word] if is_further else [word]
+    return spread
+
+
 def _parse(arguments: list[str], job: Job) -> None:
     verb = arguments[0] if arguments else ""
     app = build_app(job, [verb] if verb in VERBS else tuple(VERBS), with_flags=verb not in ("-h", "--help"))
@@ -209,7 +220,7 @@ def _answer(job: Job, status: int, report: object, findings: list[Finding]) -> i
 
 
 def main(argv: Sequence[str], link: Link | None = None) -> int:
-    arguments = _verb_first(list(argv))
+    arguments = _with_lists_spread(_verb_first(list(argv)))
     job = Job(link or Link(), arguments)
     activity.listeners[:] = [job.link.set_doing]
     try:

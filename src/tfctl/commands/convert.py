@@ -23,9 +23,13 @@ def command(job: Job, options: ConvertOptions) -> object:
       tfctl convert saved_model/ --freeze -o frozen.pb
       tfctl convert model.pb --inputs features --outputs probs -o head.pbtxt
       tfctl convert model.meta --freeze --set is_training=false -o frozen.pb
+      tfctl convert model/ --decode image --normalize 0,255 \\
+          --to saved-model -o served/1
       tfctl convert old.pb --fix --to saved-model -o serving/1
     """
     check_saving(job, options, options.output)
+    if not options.decode:
+        job.refuse("--map --normalize", "without --decode")
     if options.keep_functions:
         job.refuse("--inline", "with --keep-functions")
     from tfctl.runtime import wheel

@@ -8,12 +8,14 @@ LIFTS = ("overwrite",)
 
 
 def command(job: Job, options: ReadOptions) -> object:
-    """TFRecord files are recognised and verified. Other files are read with TensorFlow's FixedLengthRecordReader, with
-    a warning when the layout does not fit.
+    """TFRecords, tables and folders of pictures are recognised. Other files are read with TensorFlow's
+    FixedLengthRecordReader, with a warning when the layout does not fit.
 
     \b
     Examples:
       tfctl read-records train.tfrecord --stats -o train.jsonl
+      tfctl read-records pictures/ --verify -o pictures.tfrecord
+      tfctl read-records test.csv --against train.csv
       tfctl read-records t10k-images-idx3-ubyte.gz --preview digits.png
       tfctl read-records data.bin --field label:uint8 --field x:float32:8 \\
           --stats -o data.npz

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tfctl.checkpoints.index import Checkpoint, open_checkpoint
@@ -9,16 +10,18 @@ from tfctl.checkpoints.locating import names_checkpoint
 from tfctl.checkpoints.object_graph import RECORD_KEY
 from tfctl.comparing import around
 from tfctl.comparing.locate.search import FirstDifference
-from tfctl.comparing.options import DiffOptions
-from tfctl.comparing.outputs import compare_outputs
+from tfctl.comparing.options import DiffOptions, TrialOptions
+from tfctl.comparing.outputs import OutputVerdict, compare_outputs
 from tfctl.comparing.structure import compare_structure
-from tfctl.comparing.trial import OutputDifference
+from tfctl.comparing.trial import OutputDifference, places_of
 from tfctl.comparing.variables import NO_VARIABLES, VariableDifferences, compare_checkpoints, compare_variables
 from tfctl.execution.blame.repro import Repro
-from tfctl.findings import NOT_IN_JSON, Finding, bad_file, error
+from tfctl.findings import NOT_IN_JSON, Finding, bad_file, error, usage
 from tfctl.graphs.analysis.differences import NO_DIFFERENCES, Changed, Differences
 from tfctl.graphs.formats.companions import own_checkpoint
-from tfctl.graphs.loading import LoadOptions, load_model, load_models
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
+from tfctl.graphs.loading import LoadOptions, expect_checkpoint, load_model, load_models
 from tfctl.notation import count, listing
 from tfctl.process.context import Context
 
@@ -63,6 +66,8 @@ def _checkpoint(path: str, other: str, loading: LoadOptions, context: Context) -
 
 
 def _diff_checkpoints(request: DiffOptions, context: Context) -> DiffReport:
+    if request.checkpoints:
+        raise usage("--checkpoint cannot be used when a checkpoint is compared", "", "--checkpoint")
     if request.run:
         path = request.a if names_checkpoint(request.a) else request.b
         message = f"{path} is a checkpoint, which has no graph to run"
@@ -78,10 +83,30 @@ def _diff_checkpoints(request: DiffOptions, context: Context) -> DiffReport:
     )
 
 
-def diff(request: DiffOptions, context: Context) -> DiffReport:
+def _with_checkpoints(models: Sequence[Model], paths: Sequence[str], context: Context) -> list[Model]:
+    takers = [model for model in models if model.index.has_op(traits.VARIABLES)]
+    if len(paths) == 1 and len(takers) == 2:
+        takers = [model for model in takers if own_checkpoint(model) is None]
+    if paths and len(takers) != len(paths):
+        message = f"--checkpoint is given {count(len(paths), 'time')}, and it is not clear which model each is for"
+        raise usage(message, "Give it once for each model that has variables, in their order.", "--checkpoint")
+    for model, path in zip(takers, paths, strict=False):
+        expect_checkpoint(path, context)
+        model.checkpoint = path
+    return list(models)
+
+
+def diff(
+    request: DiffOptions,
+    context: Context,
+    compare: Callable[[Sequence[Model], TrialOptions, Context], OutputVerdict] = compare_outputs,
+) -> DiffReport:
     if names_checkpoint(request.a) or names_checkpoint(request.b):
         return _diff_checkpoints(request, context)
-    a, b = load_models([request.a, request.b], request.loading, context)
+    places_of(request.trial)  # a driver starts before the process gives up its rights
+    a, b = _with_checkpoints(
+        load_models([request.a, request.b], request.loading, context), request.checkpoints, context
+    )
     structure = compare_structure(a, b)
     nodes = structure.nodes
     report = DiffReport(
@@ -93,7 +118,7 @@ def diff(request: DiffOptions, context: Context) -> DiffReport:
         expanded=structure.expanded if nodes else [],
     )
     if request.run:
-        return replace(report, **vars(compare_outputs((a, b), request.trial, context)))
+        return replace(report, **vars(compare((a, b), request.trial, context)))
     variables = compare_variables(a, b, context)
     signatures, assets = around.compare_signatures(a, b), around.compare_assets(a, b)
     parts = {

@@ -11,7 +11,7 @@ from tfctl.comparing.locate.search import FirstDifference, locate
 from tfctl.comparing.mismatch import likely_reason
 from tfctl.comparing.options import TrialOptions
 from tfctl.comparing.signatures import key_differences, trials_of
-from tfctl.comparing.trial import OutputDifference, Trial
+from tfctl.comparing.trial import OutputDifference, Trial, other_dtypes
 from tfctl.execution.blame.repro import Repro, ReproFolder
 from tfctl.findings import Finding, TfctlError, error
 from tfctl.graphs.formats.model import Model
@@ -71,7 +71,7 @@ def _in_signature(name: str | None, findings: Sequence[Finding]) -> list[Finding
     return [replace(each, message=f"in the signature {name}, {each.message}") for each in findings]
 
 
-def _other_interface(differences: Sequence[str]) -> list[Finding]:
+def other_interface(differences: Sequence[str]) -> list[Finding]:
     if not differences:
         return []
     message = f"a program could not use B in place of A: {listing(dict.fromkeys(differences), 6)}"
@@ -94,8 +94,8 @@ def compare_outputs(models: Sequence[Model], request: TrialOptions, context: Con
             if len(requests) == 1:
                 raise
             raise TfctlError(failure.status, *total.findings, *_in_signature(own.signature, failure.findings)) from None
-        differences += [*trial.pairing.unpaired, *trial.other_dtypes()]
+        differences += [*trial.pairing.unpaired, *other_dtypes(trial.pairing)]
         findings = _in_signature(own.signature, verdict.findings) if len(requests) > 1 else verdict.findings
         searched = total if total.first_difference else verdict
         total = replace(searched, outputs=total.outputs + verdict.outputs, findings=total.findings + findings)
-    return total if request.values_only else replace(total, findings=total.findings + _other_interface(differences))
+    return total if request.values_only else replace(total, findings=total.findings + other_interface(differences))

@@ -34,8 +34,7 @@ from tfctl.graphs.passes.for_runs.seed_random_ops import seed_random_ops
 from tfctl.graphs.passes.inline import inlined
 from tfctl.notation import Shape, compatible, listing, show_shape
 from tfctl.process.context import Context
-from tfctl.runtime import dtypes
-from tfctl.runtime.devices import LOCAL_CPU
+from tfctl.runtime import devices, dtypes
 from tfctl.runtime.graph import Ref, TensorSpec
 
 #: For each round, the value of each output.
@@ -43,6 +42,13 @@ Results = list[dict[str, Array]]
 
 
 _TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Parted:
+    record: int
+    path: str
+    max_abs_diff: float
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,9 @@ class OutputDifference:
     #: Where it is a signature's output.
     signature: str | None = None
     key: str | None = None
+    #: On records: the share with the same best class, and those on which the models part most.
+    agreement: float | None = None
+    records: list[Parted] | None = None
 
 
 def _sizes(array: Array) -> Array:
@@ -75,9 +84,40 @@ def _joint_shape(name: str, a: Shape, b: Shape) -> Shape:
     return tuple(mine or theirs or None for mine, theirs in zip(a, b, strict=True))
 
 
+def tolerances(a: Array, b: Array, given: TrialOptions) -> tuple[float, float]:
+    """Absolute and relative. By default integers get none, and a tiny output is judged by its own size."""
+    rtol = _TOLERANCE if is_fractional(a) or is_fractional(b) else 0.0
+    atol = rtol * min(1.0, float(max(_sizes(a).max(initial=0.0), _sizes(b).max(initial=0.0))))
+    return atol if given.atol is None else given.atol, rtol if given.rtol is None else given.rtol
+
+
+def compare(name: str, a: Array, b: Array, given: TrialOptions) -> OutputDifference:
+    if a.shape != b.shape or object in (a.dtype, b.dtype):
+        is_equal = a.shape == b.shape and a.dtype == b.dtype and bool((a == b).all())
+        return OutputDifference(name=name, max_abs_diff=None, close=is_equal, shape_a=a.shape, shape_b=b.shape)
+    gaps, (atol, rtol) = distances(a, b), tolerances(a, b, given)
+    is_close = bool((gaps <= atol + rtol * _sizes(b)).all())
+    largest = float(gaps.max(initial=0.0))
+    return OutputDifference(name=name, max_abs_diff=largest, close=is_close, shape_a=a.shape, shape_b=b.shape)
+
+
+def other_dtypes(pairing: Pairing) -> Iterator[str]:
+    """In words, each input and output whose dtype differs."""
+    for role, pairs in (("input", pairing.inputs), ("output", pairing.outputs)):
+        for name, pair in pairs.items():
+            found = [dtypes.name(m.index.type_of(ref)) for m, ref in zip(pairing.models, pair, strict=True) if ref]
+            if found[0] != found[-1]:
+                yield f"the {role} {pairing.label(name)} is {found[0]} in A and {found[-1]} in B"
+
+
+def places_of(request: TrialOptions) -> list[devices.Place]:
+    """For each side."""
+    return [devices.resolve((request.devices or ["cpu"])[side]) for side in (0, -1)]
+
+
 class Trial:
     def __init__(self, models: Sequence[Model], request: TrialOptions, context: Context) -> None:
-        self.request, self._context = request, context
+        self.request, self._context, self._places = request, context, places_of(request)
         self.pairing = pairing = Pairing(models, request.signature, request.feeds, request.fetches)
         context.findings += pairing.findings
         #: For each side, the spec of each input that it has.
@@ -178,7 +218,7 @@ class Trial:
         model = self.pairing.models[side]
         if inline:
             model = inlined(model, self._needed(side))
-        plan = make_plan(model, self._feeds(side), self.outputs(side, self.pairing.outputs), LOCAL_CPU)
+        plan = make_plan(model, self._feeds(side), self.outputs(side, self.pairing.outputs), self._places[side])
         self.permit(plan)
         if seed is not None:
             seed_random_ops(plan.editor, seed=seed, override=True)
@@ -193,8 +233,8 @@ class Trial:
         specs, given = self._specs[side], self.pairing.given
         made_up = {name for name in specs if name not in given or given[name].has_made_up_shape}
         with (
-            explaining_fed_failures(plan, LOCAL_CPU, values, specs, made_up=made_up),
-            Runner(plan, LOCAL_CPU, values=values) as runner,
+            explaining_fed_failures(plan, self._places[side], values, specs, made_up=made_up),
+            Runner(plan, self._places[side], values=values) as runner,
         ):
             yield partial(self._run_round, runner, side)
 
@@ -206,29 +246,10 @@ class Trial:
             return list(map(run, rounds))
 
     def tolerances(self, a: Array, b: Array) -> tuple[float, float]:
-        """Absolute and relative. By default integers get none, and a tiny output is judged by its own size."""
-        given, rtol = self.request, _TOLERANCE if is_fractional(a) or is_fractional(b) else 0.0
-        atol = rtol * min(1.0, float(max(_sizes(a).max(initial=0.0), _sizes(b).max(initial=0.0))))
-        return atol if given.atol is None else given.atol, rtol if given.rtol is None else given.rtol
+        return tolerances(a, b, self.request)
 
     def compare(self, name: str, a: Array, b: Array) -> OutputDifference:
-        if a.shape != b.shape or object in (a.dtype, b.dtype):
-            is_equal = a.shape == b.shape and a.dtype == b.dtype and bool((a == b).all())
-            return OutputDifference(name=name, max_abs_diff=None, close=is_equal, shape_a=a.shape, shape_b=b.shape)
-        gaps, (atol, rtol) = distances(a, b), self.tolerances(a, b)
-        is_close = bool((gaps <= atol + rtol * _sizes(b)).all())
-        largest = float(gaps.max(initial=0.0))
-        return OutputDifference(name=name, max_abs_diff=largest, close=is_close, shape_a=a.shape, shape_b=b.shape)
-
-    def other_dtypes(self) -> Iterator[str]:
-        """In words, each input and output whose dtype differs."""
-        for role, pairs in (("input", self.pairing.inputs), ("output", self.pairing.outputs)):
-            for name, pair in pairs.items():
-                found = [
-                    dtypes.name(m.index.type_of(ref)) for m, ref in zip(self.pairing.models, pair, strict=True) if ref
-                ]
-                if found[0] != found[-1]:
-                    yield f"the {role} {self.pairing.label(name)} is {found[0]} in A and {found[-1]} in B"
+        return compare(name, a, b, self.request)
 
     def differ(self, first: Results, second: Results, names: Sequence[str]) -> bool:
         rounds = zip(first, second, strict=True)

@@ -191,6 +191,10 @@ def convert(request: ConvertOptions, context: Context) -> ConvertReport:
     output = context.files.writes(model_output(request.output, is_saved_model=request.to_saved_model))
     mended = run_passes(model.edit(), [*MENDS, partial(mend_shape_notes, path=model.label)]) if request.fix else []
     result = make_result(model, request, context)
+    if request.decode:
+        from tfctl.converting.decoding import with_decoding
+
+        result = with_decoding(result, request, context)
     changes = [change for change in mended if change.node in result.index.nodes or "@" in change.node] + result.changes
     if request.checkpoint and result.is_whole:
         raise restores_nothing(model)

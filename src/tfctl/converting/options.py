@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfctl.execution.options import RestoreOptions
 from tfctl.flags import (
@@ -16,6 +16,10 @@ from tfctl.flags import (
 )
 from tfctl.graphs.loading import LoadOptions
 from tfctl.notation import Assignment
+from tfctl.records.steps.step import Step, map_option
+
+if TYPE_CHECKING:
+    from tfctl.execution.feeds.normalization import Normalization
 
 
 class NamedTensor(NamedTuple):
@@ -65,6 +69,9 @@ class ConvertOptions(SaveOptions, SideOptions):
         "Keep only what these need. NAME=TENSOR also renames one. Default: the signature's.",
         default=(),
     )
+    decode: Sequence[str] = option("--decode", "INPUT", "Make this input take JPEG or PNG files.", default=())
+    steps: Sequence[Step] = map_option("each decoded picture", "Options")
+    normalization: Normalization | None = option("--normalize", "MEAN,STD", "Give the decoded input (v - MEAN) / STD.")
     keep_functions: bool = switch("--keep-functions", "Freeze without inlining.")
     inline: bool = switch("--inline", "Replace calls by the nodes of their functions.")
     fix: bool = switch(

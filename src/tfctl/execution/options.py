@@ -11,12 +11,17 @@ from tfctl.flags import (
     ListedName,
     group,
     option,
+    switch,
 )
 from tfctl.graphs.loading import LoadOptions
 from tfctl.notation import Assignment
+from tfctl.records.steps.step import Step, map_option
 
 if TYPE_CHECKING:
     from tfctl.execution.feeds.normalization import Normalization
+
+
+_INPUT = "From records to inputs"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,3 +55,18 @@ class ModelOptions(DenyOption, RestoreOptions):
     fetches: Sequence[str] = ()
     normalization: Normalization | None = None
     loading: LoadOptions = group(LoadOptions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    """How records become a model's input, in `eval` and `diff`."""
+
+    steps: Sequence[Step] = map_option("each picture", _INPUT)
+    normalization: Normalization | None = option(
+        "--normalize", "MEAN,STD", "Feed float inputs (v - MEAN) / STD. For each channel: 124:116:104,58:57:57.", _INPUT
+    )
+    channels_last: bool = switch("--channels-last", "Turn CxHxW records into HxWxC.", _INPUT)
+    cast: bool = switch("--cast", "Cast records to the input's dtype even where a value changes.", _INPUT)
+    batch_size: int | None = option(
+        "--batch-size", "N", "Records in a run. Default: by their size.", _INPUT, least=1, most=2**31
+    )

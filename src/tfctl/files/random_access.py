@@ -47,9 +47,10 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 class Input:
     """A file whose first bytes have been read. A pipe stays open, since it cannot be opened again."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, may_be_folder: bool = False) -> None:
         self.path, self.name = path, label(path)
-        file = open_input(path)
+        self.is_folder = may_be_folder and os.path.isdir(path)
+        file = open_input(os.devnull if self.is_folder else path)
         with reading(path):
             self.head = file.read(HEAD_BYTES)
             status = os.fstat(file.fileno())

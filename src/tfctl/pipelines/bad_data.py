@@ -20,8 +20,8 @@ from tfctl.graphs.ir.attributes import attribute, text_attribute
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.notation import count, listing, show_shape
 from tfctl.pipelines.files import paths_of
+from tfctl.records.checking.pictures import PictureCheck
 from tfctl.records.options import RecordOptions
-from tfctl.records.picture_checks import PictureCheck
 from tfctl.records.sources.table import open_source
 from tfctl.runtime import activity, constants, dtypes, protos
 from tfctl.runtime.example_messages import record_class

@@ -23,7 +23,9 @@ from tfctl.runtime.example_messages import DTYPE_OF_LIST, record_class
 #: A feature of that name gives the shape of the one without it.
 SHAPE_SUFFIX = "/shape"
 MOST_FEATURES = 100_000
-_IMAGE = re.compile(rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.S)
+_IMAGE = re.compile(
+    rb"(?P<jpeg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)|(?P<bmp>BM....\0{4})", re.S
+)
 IMAGE_FORMATS = tuple(_IMAGE.groupindex)
 
 
@@ -52,7 +54,7 @@ class FoundFeature:
     records: int
     #: Whether it is a feature list of a SequenceExample. Its first dimension is then the steps.
     sequence: bool
-    #: For strings: "text", "binary", or the format of an image.
+    #: For strings: "text", "binary", "tensor" for a serialized one, or the format of an image.
     content: str | None
     #: The position of the first record that has it in another length than the first record does, or not at all.
     first_odd: int | None = field(metadata=NOT_IN_JSON)
@@ -94,9 +96,20 @@ def _entries(payload: bytes) -> Iterator[tuple[Key, Sequence[Any]]]:
                 yield Key("steps", name, DTYPE_OF_LIST[kind]), [len(each) for each in lists]
 
 
+def is_picture_file(data: bytes) -> bool:
+    return _IMAGE.match(data) is not None
+
+
+def _is_tensor(value: bytes) -> bool:
+    tensor = protos.parse(protos.TensorProto, value) if value.startswith(b"\x08") else None
+    return tensor is not None and tensor.HasField("tensor_shape") and bool(tensor.tensor_content)
+
+
 def _content(value: bytes) -> str:
     if image := _IMAGE.match(value):
         return str(image.lastgroup)
+    if _is_tensor(value):
+        return "tensor"
     try:
         return "binary" if "\0" in value.decode() else "text"
     except UnicodeDecodeError:
@@ -126,7 +139,8 @@ class _Tally:
         elif self.key.dtype == "string":
             for value in values:
                 self.min_size, self.max_size = min(self.min_size, len(value)), max(self.max_size, len(value))
-                if self.content == "text":
+                # One damaged file at the start does not make a feature of pictures a binary one.
+                if self.content == "text" or (self.content == "binary" and is_picture_file(value)):
                     self.content = _content(value)
 
 

@@ -112,7 +112,7 @@ class RecordOptions:
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(DeviceOptions):
     files: Sequence[str] = argument(
-        "FILE...", "TFRecords or fixed-length records, plain or compressed; - is standard input."
+        "FILE...", "TFRecords, fixed-length records, CSV, Parquet, .npz or folders of pictures; - is standard input."
     )
     records: RecordOptions = group(RecordOptions)
     container: str = option("--container", "NAME", "The reader's resource container.", LAYOUT, "")
@@ -120,6 +120,8 @@ class ReadOptions(DeviceOptions):
     head: int = option("--head", "N", "Records to show.", OUTPUT, 5, least=0, most=100_000)
     checksum: bool = switch("--checksum", "Show the SHA-256 of the records joined.", OUTPUT)
     stats: bool = switch("--stats", "Show range, mean, deviation and label counts.", OUTPUT)
+    verify: bool = switch("--verify", "Parse every record and decode every picture, and list what is wrong.", OUTPUT)
+    against: Sequence[str] = option("--against", "DATA...", "Exit 1 if any record is in this set too.", OUTPUT, ())
     preview: str | None = option("--preview", "FILE.png", "Draw a contact sheet of images, or a line plot.", OUTPUT)
     output: str | None = option(
         "--output -o",

@@ -17,6 +17,7 @@ _CHANNELS = (1, 3, 4)
 _MOST_IMAGES, _MOST_ROWS, _MOST_LINES, _MOST_POINTS = 64, 8, 8, 4096
 _MOST_KEPT_BYTES = 256 * MIB
 _MOST_CAPTIONS = 2
+_HOW_TO_DECODE = "Say what bytes hold with --field NAME:DTYPE:SHAPE, or --field NAME:tensor for a serialized tensor."
 
 
 def as_images(values: Array) -> Array | None:
@@ -91,7 +92,7 @@ class Sample:
         self._sides = [side for side in (_named(fields, "height"), _named(fields, "width")) if side]
         pictures = [field for field in fields if _is_picture(field, len(self._sides) == 2)]
         if not self._numeric and not pictures:
-            raise usage("--preview needs a numeric field, or one of images", "", "--preview")
+            raise usage("--preview needs a numeric field, or one of images", _HOW_TO_DECODE, "--preview")
         #: The field that is drawn, unless the kind is "series".
         self.main = max(pictures or self._numeric, key=lambda field: (field.is_image, field.is_numeric, _size(field)))
         self.lines: list[str] = []
@@ -138,7 +139,8 @@ class Sample:
             entry = np.frombuffer(data, np.uint8)
         if len(sides) == 2 and min(sides) > 0 and entry.ndim == 1:
             channels, spare = divmod(entry.size, math.prod(sides))
-            if channels in _CHANNELS and not spare:
+            # Four bytes for a pixel are as likely to be a float32 as to be four channels.
+            if channels in (_CHANNELS if self.main.is_numeric else (1, 3)) and not spare:
                 return entry.reshape(sides if channels == 1 else [*sides, channels])
         images = as_images(entry[np.newaxis])
         return None if images is None else np.asarray(images[0])
@@ -146,7 +148,11 @@ class Sample:
     def pictures(self) -> list[Array | bytes | None]:
         """For each record kept: its pixels, or the bytes of its image file, or None."""
         sides = [[int(entry) for entry in self._kept[side.name] if entry is not None] for side in self._sides]
-        return [self._picture(entry, [side[n] for side in sides]) for n, entry in enumerate(self.first_records())]
+        found = [self._picture(entry, [side[n] for side in sides]) for n, entry in enumerate(self.first_records())]
+        if found and all(picture is None for picture in found):
+            message = f"--preview: '{self.main.name}' is neither picture files nor pixels of its height and width"
+            raise usage(message, _HOW_TO_DECODE, "--preview")
+        return found
 
     def captions(self) -> dict[str, list[Array | None]]:
         """The values that say most about each picture: labels if there are any, and else its last scalars."""

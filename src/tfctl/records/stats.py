@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tfctl.files.npy import Array, storable
 from tfctl.records.layout import Field
 from tfctl.records.moments import ColumnStats, Moments
+from tfctl.records.sinks.sink import bytes_as_text
 from tfctl.records.sources.source import Block
 from tfctl.runtime.tensor_report import exact_sum
 
-#: A scalar integer field with at most this many different values counts as a label.
-MOST_CLASSES = 256
+#: A field of one integer or string is counted if it has at most so many different values, or its name tells of classes.
+MOST_CLASSES, _MOST_NAMED_CLASSES = 256, 100_000
+_CLASS_NAME = re.compile("label|class|categor|target|species|synset", re.IGNORECASE)
 _MOST_COLUMNS = 4096
 _MOST_CHANNELS = 4
 
@@ -65,17 +69,28 @@ class _Tally:
         self._axis = _column_axis(field)
         self._columns = 1 if self._axis is None else field.value_shape[self._axis]
         self._moments = Moments(self._columns)
-        is_label = field.is_integer and field.value_shape in ((), (1,))
-        self._classes = Counter[int]() if is_label else None
+        is_label = (field.is_integer or field.dtype == "string") and field.value_shape in ((), (1,))
+        self._classes = Counter[Any]() if is_label else None
+        self._most_classes = _MOST_NAMED_CLASSES if _CLASS_NAME.search(field.name) else MOST_CLASSES
+
+    def _count(self, values: Array) -> None:
+        if self._classes is not None:
+            found, counts = np.unique(values, return_counts=True)
+            self._classes.update(dict(zip(found[: self._most_classes + 1].tolist(), counts.tolist(), strict=False)))
+            if len(self._classes) > self._most_classes:
+                self._classes = None
 
     def add(self, values: Array) -> None:
-        if not self._field.is_numeric:
+        if not self._field.is_numeric and self._classes is None:
             return
         if self._field.is_ragged:
             entries = [entry.reshape(-1) for entry in values if entry is not None]
-            values = np.concatenate([np.empty(0, self._field.dtype), *entries])
+            values = np.concatenate([np.empty(0, self._field.dtype if self._field.is_numeric else object), *entries])
         elif self._axis is not None:
             values = np.moveaxis(values, 1 + self._axis, -1)
+        if not self._field.is_numeric:
+            self._count(values)
+            return
         values = _real_numbers(values)
         self._moments.add(values.reshape(-1, self._columns))
         is_float = values.dtype.kind == "f"
@@ -89,16 +104,14 @@ class _Tally:
         low, high = values.min().item(), values.max().item()
         self._low = low if self._low is None else min(self._low, low)
         self._high = high if self._high is None else max(self._high, high)
-        if self._classes is not None:
-            found, counts = np.unique(values, return_counts=True)
-            self._classes.update(dict(zip(found[: MOST_CLASSES + 1].tolist(), counts.tolist(), strict=False)))
-            if len(self._classes) > MOST_CLASSES:
-                self._classes = None
+        self._count(values)
 
     def result(self) -> FieldStats:
         histogram = None
-        if self._classes is not None:
-            histogram = {str(value): records for value, records in sorted(self._classes.items())}
+        is_unique_text = not self._field.is_numeric and max((self._classes or {0: 0}).values()) <= 1  # such as paths
+        if self._classes is not None and not is_unique_text:
+            as_text = str if self._field.is_numeric else bytes_as_text
+            histogram = {as_text(value): records for value, records in sorted(self._classes.items())}
         mean = self._sum / self._values if self._values else None
         return FieldStats(
             min=self._low,

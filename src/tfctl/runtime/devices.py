@@ -191,6 +191,17 @@ def resolve(device: str = "cpu", target: str = "", gpu: GpuOptions | None = None
     return Place(choose_device(device, names, target), target.rstrip("/"), tuple(names), gpu)
 
 
+def resolve_all(devices: Sequence[str], target: str) -> list[Place]:
+    """`all` is every GPU, or with none the first CPU of each worker."""
+    if "all" not in devices:
+        return list({place.device: place for place in (resolve(each, target) for each in devices or ["cpu"])}.values())
+    names = [each.name for each in (remote_devices(target) if target else local_devices())]
+    chosen = [name for name in names if ":GPU:" in name] or [name for name in names if name.endswith(":CPU:0")]
+    return resolve_all(
+        [*(name for name in chosen if "/job:ps/" not in name), *(each for each in devices if each != "all")], target
+    )
+
+
 def choose_device(device: str, names: Sequence[str], target: str) -> str:
     wanted = parse_device(device)
     choices = [DeviceName(type="GPU"), DeviceName(type="CPU")] if wanted.type == "AUTO" else [wanted]

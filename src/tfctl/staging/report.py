@@ -46,6 +46,16 @@ class Confusion:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ClassScore:
+    name: str
+    #: Those with this label.
+    records: int
+    #: None where the model never gave the class, or no record has it.
+    precision: float | None
+    recall: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Accuracy:
     #: The output that was compared with the labels.
     scored: str
@@ -53,6 +63,8 @@ class Accuracy:
     total: int
     #: From 0 to 1. None if there were no records.
     score: float | None
+    top5: float | None
+    classes: list[ClassScore]
     #: The first record numbers.
     misclassified: list[int]
     #: The commonest first.

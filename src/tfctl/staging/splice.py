@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tfctl.execution.feeds.adapting import Adapting, adapt
 from tfctl.execution.feeds.values import Feeding, to_arrays
 from tfctl.execution.resolving import resolve
 from tfctl.execution.runner import Host
@@ -21,7 +21,6 @@ from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Ref, TensorSpec
-from tfctl.staging.adapting import adapt
 from tfctl.staging.options import StagedModel
 
 if TYPE_CHECKING:
@@ -90,7 +89,7 @@ class Splice:
         return [(part, self._specs[ref]) for ref, part in self._parts.items()]
 
     def _adapt(self, builder: Builder, part: TensorSpec, target: TensorSpec, batch: int, is_turned: bool) -> str:
-        how = replace(self.options, channels_last=False) if is_turned else self.options
+        how = Adapting(self.options.normalization, self.options.channels_last and not is_turned, self.options.cast)
         tensor, has_batch = adapt(builder, part, target, batch, how)
         self.takes_batches |= has_batch
         if has_batch and target.shape and target.shape[0] not in (None, batch):

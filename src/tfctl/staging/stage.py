@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from tfctl.files.joined_arrays import Joiner
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def _open_batches(options: StageOptions) -> Iterator[Batches]:
+def _open_batches(options: StageOptions, context: Context) -> Iterator[Batches]:
     from tfctl.records.sources.table import open_source
     from tfctl.staging.items.batches import Batches
     from tfctl.staging.items.passes import Passes
@@ -46,6 +45,7 @@ def _open_batches(options: StageOptions) -> Iterator[Batches]:
     saves_records = options.output is not None and options.model.graph is None
     is_kept = options.output is not None or options.model.accuracy
     with open_source(options.files, records, parse_all=saves_records, whole=is_kept, rereads=rereads) as source:
+        context.files.reads(path for path, _ in source.files)
         if saves_records and (ragged := [field.name for field in source.fields if field.is_ragged]):
             message = f"-o cannot join {listing(ragged)}: not every record has the same number of values"
             raise usage(message, "The read-records command pads such features when it exports them.", "-o")
@@ -54,57 +54,15 @@ def _open_batches(options: StageOptions) -> Iterator[Batches]:
         )
 
 
-def _with_model(
-    setup: StageSetup, path: str, options: StageOptions, batches: Batches | None, context: Context
-) -> StageSetup:
-    from tfctl.execution.feeds.unused import refuse_unused_feeds
-    from tfctl.execution.permissions import permit
-    from tfctl.graphs.analysis.shapes import Specs
-    from tfctl.staging.outputs.scoring import Scorer, class_count, scored_output
-    from tfctl.staging.splice import Splice
+def _assembled(setup: StageSetup, options: StageOptions, batches: Batches | None, context: Context) -> StageSetup:
+    from tfctl.staging.assembling import with_model, with_steps
 
-    asked, saves_labels = options.model, options.records.labels is not None and options.output is not None
-    label = batches.label_name() if batches and (asked.accuracy or saves_labels) else ""
-    model = load_model(path, asked.loading, context, asked.checkpoint)
-    splice = Splice(model, asked, setup.place, label, batches.likely_feed if batches else "record")
-    refuse_unused_feeds(splice.plan)
-    permit(splice.plan, context, deny_ops=asked.deny_ops)
-    if not asked.accuracy:
-        return replace(setup, splice=splice)
-    specs = Specs(splice.plan.model)
-    number = 0 if asked.fetches else scored_output(splice.names, [specs[ref] for ref, _ in splice.fetches])
-    classes = class_count(splice.plan.model, splice.fetches[number][0], splice.names[number])
-    return replace(setup, splice=splice, new_scorer=partial(Scorer, splice.names[number], number, classes))
-
-
-def _with_steps(setup: StageSetup, options: StageOptions, batches: Batches, context: Context) -> StageSetup:
-    """Picture files are decoded for an input of numbers, with or without --map."""
-    splice = setup.splice
-    inputs = splice.inputs if splice else []
-    to_decode = [part for part, target in inputs if batches.field(part).is_image and target.dtype != "string"]
-    if not (options.steps or to_decode):
-        return setup
-
-    from tfctl.converting.as_step import with_graphs
-    from tfctl.staging.items.mapped import FieldSteps, Mapped, mapped_field
-
-    fed = [part for part, _ in inputs]
-    field = mapped_field(batches, to_decode or fed)
-    how = FieldSteps(
-        field=field,
-        steps=with_graphs(options.steps, context, options.model.deny_ops),
-        seed=options.workers.seed,
-        channels_last=options.model.channels_last,
-        target=next((target for part, target in inputs if batches.field(part) == field), None),
-    )
-    if splice is None:
-        used = [
-            name for name, each in batches.fields.items() if options.output or each == field or name.endswith("label")
-        ]
-    else:
-        used = [*fed, *filter(None, [splice.label])]
-        splice.turned = [part for part in fed if batches.field(part) == field]
-    return replace(setup, source=Mapped(batches, how, used))
+    if (asked := options.model).graph is not None:
+        saves_labels = options.records.labels is not None and options.output is not None
+        label = batches.label_name() if batches and (asked.accuracy or saves_labels) else ""
+        model = load_model(asked.graph, asked.loading, context, asked.checkpoint)
+        setup = with_model(setup, model, asked, label, batches.likely_feed if batches else "record", context)
+    return with_steps(setup, batches, options.steps, options.output is not None, context) if batches else setup
 
 
 def _areas(options: StageOptions, place: Place) -> list[Area]:
@@ -173,7 +131,7 @@ def stage(
     output = context.files.file(options.output, ARRAYS)
     trace_file = context.files.file(options.trace, TRACE, evidence=True)
     graph_file = context.files.file(options.emit_graph, PIPELINE, evidence=True)
-    with _open_batches(options) if options.files else nullcontext() as batches:
+    with _open_batches(options, context) if options.files else nullcontext() as batches:
         source: ItemSource = batches or Generated(
             options.tensors, Keys(options.keys, options.items, options.workers.seed)
         )
@@ -181,14 +139,16 @@ def stage(
         areas = _areas(options, place)
         setup = StageSetup(areas=areas, source=source, workers=options.workers, place=place, shared=shared)
         _check_chain(setup)
-        if options.model.graph is not None:
-            setup = _with_model(setup, options.model.graph, options, batches, context)
-        if batches:
-            setup = _with_steps(setup, options, batches, context)
+        if options.model.graph is not None or options.steps:
+            setup = _assembled(setup, options, batches, context)
         if graph_file:
             from tfctl.staging.emitting import emit
 
             emit(setup, graph_file, context)
+        if options.records.salvage:
+            from tfctl.staging.assembling import salvaged
+
+            setup = salvaged(setup, context)
         meter = Meter()
         with gauge(meter), tracing(trace_file) as trace:
             report = sweep(setup, options.sweep, meter) if options.sweep else _run(options, setup, meter, output, trace)

@@ -66,6 +66,12 @@ def _show_outputs(report: DiffReport) -> None:
     ]
     first = 0 if len({output.signature for output in report.outputs}) > 1 else 2
     table("Outputs", columns[first:], (row[first:] for row in rows))
+    for output in (each for each in report.outputs if each.records is not None):
+        name = output.key or output.name
+        if output.agreement is not None:
+            say(f"  {name}: the best class is the same for {output.agreement:.2%} of the records")
+        parted = ([each.record, each.path, show_number(each.max_abs_diff)] for each in (output.records or [])[:5])
+        table(f"Where {name} differs most", [">record", "file", ">difference"], [] if output.close else parted)
     if report.first_difference:
         show_first_difference(report.first_difference)
     show_repro(report.repro)

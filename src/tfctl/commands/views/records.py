@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tfctl.commands.views.devices import unless_default
 from tfctl.display.console import bar, facts, show_number, show_seconds, table
-from tfctl.notation import MIB, count, show_shape, show_size
+from tfctl.notation import MIB, count, listing, show_shape, show_size
 from tfctl.records.layout import Field, Layout
 from tfctl.records.suggestions import Suggestions
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _MOST_FEATURE_COLUMNS = 4
 _MOST_FEATURES = 50
 _MOST_TEXT = 60
+_FORMATS = {"csv": "CSV", "parquet": "Parquet", "npz": "NumPy arrays", "pictures": "a folder of pictures"}
 _MOST_COLUMN_ROWS = 16
 _DUMPED_BYTES = 16
 #: Significant digits. Six would show Unix times that are minutes apart as one number.
@@ -64,7 +65,7 @@ def _type(field: Field) -> str:
     text = field.dtype
     if field.big_endian and field.bytes > math.prod(field.shape):
         text += " big-endian"
-    if field.shape:
+    if field.shape and not (field.width_varies and not field.value_shape):
         text += f", {show_shape(field.shape)}"
     return f"{field.name} ({text})"
 
@@ -135,7 +136,7 @@ def _show_head_by_feature(report: RecordsReport) -> None:
 
 
 def _show_head(report: RecordsReport) -> None:
-    if report.features and len(report.fields) > _MOST_FEATURE_COLUMNS:
+    if (report.features or report.input_format in _FORMATS) and len(report.fields) > _MOST_FEATURE_COLUMNS:
         _show_head_by_feature(report)
         return
     rows = []
@@ -167,6 +168,7 @@ def _show_stats(stats: dict[str, FieldStats], fields: tuple[Field, ...]) -> None
             kind = "channel" if len(field.value_shape) == 3 else "column"
             rows = [[str(number), *_figures(column, field)] for number, column in enumerate(figures.columns)]
             table(f"{kind.capitalize()}s of {name}", [f">{kind}", *titles], rows, most=_MOST_COLUMN_ROWS)
+    for name, figures in stats.items():
         if figures.histogram:
             top = max(figures.histogram.values())
             rows = [[value, f"{n:,}", bar(n / top, 30)] for value, n in figures.histogram.items()]
@@ -179,14 +181,24 @@ def show_records(report: RecordsReport | Suggestions) -> None:
     is_tfrecord = report.input_format == "tfrecord"
     facts(
         ("read", _amount(report)),
-        ("layout", _tfrecord_layout(report) if is_tfrecord else _layout(report.layout)),
+        (
+            "layout",
+            _tfrecord_layout(report) if is_tfrecord else _FORMATS.get(report.input_format) or _layout(report.layout),
+        ),
+        ("classes", listing(report.classes or (), 12)),
         ("fields", "" if is_tfrecord else ", ".join(map(_type, report.fields))),
         ("sample rate", report.sample_rate and f"{report.sample_rate:,} Hz"),
         ("device", unless_default(report.device)),
         ("sha256", report.sha256),
+        ("verified", "" if report.bad_records != [] else "every record parses and decodes"),
+        (
+            "shared",
+            report.overlap
+            and f"{count(report.overlap.records, 'record')}, by {listing(report.overlap.by) or 'their bytes'}",
+        ),
         ("export", report.output and f"as {report.output_format}"),
     )
-    if len(report.files) > 1 and is_tfrecord:
+    if len(report.files) > 1 and report.input_format != "fixed-length":
         table("Files", ["path", ">records"], ((file.path, f"{file.records:,}") for file in report.files), most=20)
     elif len(report.files) > 1:
         rows = ((file.path, f"{file.records:,}", file.trailing_bytes) for file in report.files)
@@ -196,3 +208,7 @@ def show_records(report: RecordsReport | Suggestions) -> None:
     _show_head(report)
     if report.stats:
         _show_stats(report.stats, report.fields)
+    bad = ([each.path, each.record, each.field, each.problem] for each in report.bad_records or ())
+    table("Bad records", ["file", ">record", "field", "problem"], bad, most=20)
+    shared = (list(vars(each).values()) for each in (report.overlap.examples if report.overlap else ()))
+    table("Shared records", ["file", ">record", "also in", ">record"], shared, most=10)

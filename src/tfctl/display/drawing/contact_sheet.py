@@ -70,7 +70,7 @@ def _decoded_tile(data: bytes) -> Any:
         return None
 
 
-def _tiles(pictures: list[Array | bytes | None]) -> list[Any]:
+def tiles_of(pictures: list[Array | bytes | None]) -> list[Any]:
     import numpy as np
     from PIL import Image
 
@@ -103,7 +103,7 @@ def save_contact_sheet(sample: Sample, title: str, output: FileOutput) -> None:
 
     if output.suffix == ".svg":
         raise usage("a contact sheet cannot be saved as .svg", "Use .png.", output.path)
-    tiles, captions = _tiles(sample.pictures()), sample.captions()
+    tiles, captions = tiles_of(sample.pictures()), sample.captions()
     tile_width = max([_TILE, *(tile.width for tile in tiles if tile)])
     tile_height = max((tile.height for tile in tiles if tile), default=_TILE)
     cell_width = tile_width + _GAP

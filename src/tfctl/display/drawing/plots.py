@@ -25,7 +25,7 @@ _MOST_STEPS = 120
 
 
 @contextmanager
-def _figure(output: FileOutput, title: str, height: float = 4.5) -> Iterator[Any]:
+def figure_in(output: FileOutput, title: str, height: float = 4.5) -> Iterator[Any]:
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -44,7 +44,7 @@ def _figure(output: FileOutput, title: str, height: float = 4.5) -> Iterator[Any
 
 
 def _plot_rows(sample: Sample, title: str, output: FileOutput) -> None:
-    with _figure(output, f"{title}: {sample.extent}") as figure:
+    with figure_in(output, f"{title}: {sample.extent}") as figure:
         axes = figure.subplots()
         for number, row in zip(sample.numbers, sample.first_records(), strict=True):
             if row is not None:
@@ -57,7 +57,7 @@ def _plot_rows(sample: Sample, title: str, output: FileOutput) -> None:
 def _plot_series(sample: Sample, title: str, output: FileOutput) -> None:
     import numpy as np
 
-    with _figure(output, f"{title}: {sample.records:,} records", max(4.0, 1.6 * len(sample.lines))) as figure:
+    with figure_in(output, f"{title}: {sample.records:,} records", max(4.0, 1.6 * len(sample.lines))) as figure:
         position = np.arange(len(sample.low)) * sample.per_point
         rows = figure.subplots(len(sample.lines), sharex=True, squeeze=False)[:, 0]
         for number, (axes, name) in enumerate(zip(rows, sample.lines, strict=True)):
@@ -105,7 +105,7 @@ def _plot_fill(axes: Any, buffer: FillHistory, holds_before: bool) -> None:
 
 def _plot_fills(buffers: Sequence[FillHistory], title: str, output: FileOutput, *, holds_before: bool) -> None:
     """A level that `holds_before` stands for the time up to it, and otherwise for the time after."""
-    with _figure(output, title, max(3.5, 1.8 * len(buffers))) as figure:
+    with figure_in(output, title, max(3.5, 1.8 * len(buffers))) as figure:
         rows = figure.subplots(max(1, len(buffers)), sharex=True, squeeze=False)[:, 0]
         for axes, buffer in zip(rows, buffers, strict=False):
             _plot_fill(axes, buffer, holds_before)
@@ -119,7 +119,7 @@ def save_occupancy(report: StageReport, output: FileOutput) -> None:
 
 
 def save_sweep(report: StageReport, output: FileOutput) -> None:
-    with _figure(output, "Throughput by capacity: the median run, the slowest and the fastest") as figure:
+    with figure_in(output, "Throughput by capacity: the median run, the slowest and the fastest") as figure:
         axes, rows = figure.subplots(), report.sweep or []
         colours = ["C2" if row.capacity == report.recommended_capacity else "C0" for row in rows]
         speeds = [row.items_per_second or 0 for row in rows]

@@ -105,7 +105,7 @@ def own_prefix(path: str) -> str | None:
 def own_checkpoint(model: Model) -> Checkpoint | None:
     from tfctl.checkpoints.index import open_checkpoint
 
-    prefix = own_prefix(model.location) if model.meta else None
+    prefix = model.checkpoint or (own_prefix(model.location) if model.meta else None)
     return open_checkpoint(prefix) if prefix else None
 
 

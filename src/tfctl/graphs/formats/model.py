@@ -71,6 +71,8 @@ class Model:
     matches_by_position: bool = False
     #: The file that holds the graph, beside which its variables and assets are. By default it is the label.
     location: str = ""
+    #: What stands for its own checkpoint, where a command takes one for each of two models.
+    checkpoint: str = ""
     #: How the flags for this model begin, where a command takes two: -- or --into-.
     flag_prefix: str = "--"
 

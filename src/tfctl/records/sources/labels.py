@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -19,9 +18,8 @@ from tfctl.notation import MIB, count
 from tfctl.records import presets
 from tfctl.records.layout import Field
 from tfctl.records.sources import label_text
-from tfctl.records.sources.source import Block, Source
+from tfctl.records.sources.source import LABEL, Source
 
-LABEL = "label"
 _TEXT_NAME = re.compile(r"\.(txt|csv|tsv)(\.gz)?$", re.IGNORECASE)
 #: Fewer lines than this could be one-byte labels by chance.
 _CONVINCING_LINES = 4
@@ -142,9 +140,4 @@ def with_labels(source: Source, file: Input, stack: ExitStack) -> Source:
         message = f"the records already have a field '{LABEL}', so --labels cannot add one"
         raise usage(message, "Leave out --labels, or give that field another name.", "--labels")
 
-    def blocks() -> Iterator[Block]:
-        for block in source.blocks():
-            yield replace(block, added={**block.added, LABEL: labels.values(block.index, len(block))})
-
-    fields, added = [*source.fields, labels.field], [*source.added, labels.field]
-    return replace(source, fields=fields, added=added, blocks=blocks, is_opaque=False)
+    return source.with_column(labels.field, lambda block: labels.values(block.index, len(block)))

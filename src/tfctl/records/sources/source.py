@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from tfctl.files.inputs import label
 from tfctl.files.npy import Array
 from tfctl.findings import Finding
 from tfctl.records.layout import Field, Layout
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 #: The strings of a TFRecord file are `bytes` in an array of objects. The column of a field that `is_ragged` is a 1-D
 #: array of objects: None where the record lacks it, and else an array of one or more dimensions. `Rectangular` pads it.
 Columns = dict[str, Array]
+LABEL = "label"
 
 
 def objects(values: Sequence[object]) -> Array:
@@ -155,6 +157,8 @@ class Summary:
     suggested_record_bytes: list[int] = field(default_factory=list)
     #: Of a WAV file, in Hz.
     sample_rate: int | None = None
+    #: Of a folder of pictures, in the order of their labels.
+    classes: Sequence[str] | None = None
     seconds: float
 
 
@@ -192,6 +196,47 @@ class Source:
     is_opaque: bool = False
     is_verified: bool = False
     gap: Gap | None = None
+    #: For a folder of pictures, what each label stands for.
+    classes: Sequence[str] = ()
+    #: Whether each record is a file of its own.
+    is_folder: bool = False
+
+    @property
+    def has_rows(self) -> bool:
+        """A table or a folder has only columns, and no bytes that are the record."""
+        return self.rows.dtype == "string" or self.rows.record_bytes > 0
+
+    def name_record(self, index: int) -> tuple[str, str]:
+        """In words, and its file."""
+        path, number = self.locate(index)
+        return label(path) if self.is_folder else f"{label(path)}: record {number}", path
+
+    def label_field(self) -> Field | None:
+        """Many TFRecord files call it `image/class/label`."""
+        named = [each for each in self.fields if each.name == LABEL]
+        named = named or [each for each in self.fields if each.name.endswith("/" + LABEL)]
+        return named[0] if len(named) == 1 else None
+
+    def with_column(self, added: Field, make: Callable[[Block], Array]) -> Source:
+        """It takes the place of any added column of that name."""
+
+        def blocks() -> Iterator[Block]:
+            for block in self.blocks():
+                others = {name: column for name, column in block.added.items() if name != added.name}
+                yield replace(block, added={**others, added.name: make(block)})
+
+        fields, columns = ([each for each in own if each.name != added.name] for own in (self.fields, self.added))
+        return replace(self, fields=[*fields, added], added=[*columns, added], blocks=blocks, is_opaque=False)
+
+    def with_only(self, names: Collection[str]) -> Source:
+        """Without the other added columns."""
+
+        def blocks() -> Iterator[Block]:
+            for block in self.blocks():
+                yield replace(block, added={name: column for name, column in block.added.items() if name in names})
+
+        fields = [each for each in self.fields if each.name in names or each not in self.added]
+        return replace(self, fields=fields, added=[each for each in self.added if each.name in names], blocks=blocks)
 
     def locate(self, index: int) -> tuple[str, int]:
         """The path of a record's file, and its number there. `index` counts through all the files."""

@@ -54,7 +54,7 @@ class _TFRecordFiles:
         options, layout = opening.options, opening.options.layout
         self._declared = [replace(field, big_endian=bool(layout.big_endian)) for field in layout.fields]
         self.files = [TFRecordFile(file, layout.encoding, options.salvage) for file in inputs]
-        self._parse_all = opening.parse_all
+        self._parse_all, self._salvages = opening.parse_all, options.salvage
         self.record_bytes = self._bytes = 0
         started = time.perf_counter()
         self._verify(*options.span(None), opening.counts_all)
@@ -205,7 +205,8 @@ class _TFRecordFiles:
             what = "not a feature" if key is PAYLOAD else "part of a feature list"
             raise usage(f"'{field.name}' is {what}, so it cannot be fed on its own", whole, "--feed", "dtype-mismatch")
         feature = next(f for f in self.schema.features if (f.name, f.dtype, f.sequence) == (*key[1:], False))
-        if feature.first_odd is not None:
+        is_only_absent = self._salvages and feature.min_length == feature.max_length  # such records are left out
+        if feature.first_odd is not None and not is_only_absent:
             message = f"'{field.name}' is absent or of another length in {self._name_record(feature.first_odd)}"
             if feature.records < self.schema.records:
                 message = (

@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfctl.buffers.spec import MAX_ITEM_BYTES, ItemTensor
-from tfctl.files.inputs import label
 from tfctl.files.npy import Array
 from tfctl.findings import Exit, Finding, TfctlError, bad_file, error, usage
 from tfctl.notation import did_you_mean, listing, show_size
 from tfctl.records.layout import Field
 from tfctl.records.sources.datasets import Dataset
 from tfctl.records.sources.graph_decoding import column_spec
-from tfctl.records.sources.labels import LABEL
-from tfctl.records.sources.source import Source, objects, stored_bytes
+from tfctl.records.sources.source import LABEL, Source, objects, stored_bytes
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.graph import TensorSpec
@@ -39,6 +37,8 @@ class Batches:
 
     def __init__(self, source: Source, batch_size: int, passes: Passes, most: int | None = None) -> None:
         """There are at `most` so many batches."""
+        self._ragged = [field.name for field in source.added if field.is_ragged]
+        source = source.with_only([field.name for field in source.added if not field.is_ragged])
         self._source, self.batch_size, self._passes, self._most, rows = source, batch_size, passes, most, source.rows
         records = None if source.total is None else source.total * passes.epochs
         self.total = None if records is None else -(-records // batch_size)
@@ -56,7 +56,7 @@ class Batches:
         self._overhead = self.dtypes.count("string") * dtypes.size("string") + sum(each.bytes for each in source.added)
         self.most_records = batch_size if records is None else min(batch_size, records)
         self.largest_item = self.most_records * (rows.record_bytes + self._overhead)
-        self.largest_is_exact = rows.dtype != "string"
+        self.largest_is_exact = "string" not in self.dtypes
         if self.largest_is_exact and self.largest_item > MAX_ITEM_BYTES:
             message = f"a batch would take {show_size(self.largest_item)}; the limit is {show_size(MAX_ITEM_BYTES)}"
             raise usage(message, "", "--batch-size", "too-large")
@@ -101,6 +101,8 @@ class Batches:
     def field(self, part: str) -> Field:
         if part in self.fields:
             return self.fields[part]
+        if part in self._ragged:
+            raise usage(f"'{part}' has no one length, so it cannot be fed", "", "--feed", "shape-mismatch")
         if part:
             raise usage(f"a record has no field '{part}'", did_you_mean(part, self.fields), "--feed", "unknown-name")
         if self._source.rows.main_field is None:
@@ -125,17 +127,20 @@ class Batches:
         return [*self._source.rows.decode(taken[0]).values(), *taken[1:]]
 
     def label_name(self) -> str:
-        """The field that `--accuracy` compares with. Many TFRecord files call it `image/class/label`."""
-        names = [LABEL] if LABEL in self.fields else [name for name in self.fields if name.endswith("/" + LABEL)]
-        if len(names) != 1:
+        """The field that `--accuracy` compares with."""
+        if (field := self._source.label_field()) is None:
             message = f"--accuracy needs a field '{LABEL}', and the records have {listing(self.fields) or 'none'}"
             raise usage(message, "Join a file of labels with --labels FILE.", "--accuracy", "unknown-name")
-        return names[0]
+        return field.name
 
     def name_record(self, item: Item, position: int) -> tuple[str, str]:
         """In words, and its file."""
-        path, number = self._source.locate(int(item.numbers[position]))
-        return f"{label(path)}: record {number}", path
+        return self._source.name_record(int(item.numbers[position]))
+
+    def column(self, item: Item, name: str) -> Array:
+        """Only if it is inside the records are those decoded."""
+        added = [field.name for field in self._source.added]
+        return item.feeds[1 + added.index(name)] if name in added else self._source.rows.decode(item.feeds[0])[name]
 
     def _wrong_example(self, item: Item, features: Sequence[Feature]) -> TfctlError | None:
         from tfctl.execution.feeds.examples import first_misfit
@@ -149,7 +154,7 @@ class Batches:
     def _wrong_value(self, item: Item, field: Field, target: TensorSpec) -> TfctlError | None:
         if not field.is_numeric or field.dtype == target.dtype:
             return None
-        values = self.decode(item.feeds)[self.names.index(field.name)]
+        values = self.column(item, field.name)
         lost = dtypes.changed_by_cast(values, target.dtype)
         if not lost.any():
             return None

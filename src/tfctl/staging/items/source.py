@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+import numpy as np
 
 from tfctl.buffers.spec import ItemTensor
 from tfctl.files.npy import Array
@@ -26,6 +29,11 @@ class Item:
     feeds: tuple[Array, ...] = ()
     #: If it is a batch, each record's number within all the files.
     numbers: Sequence[int] | Array = ()
+
+    def part(self, positions: list[int]) -> Item:
+        """Some records of a batch."""
+        size, numbers = self.bytes * len(positions) // len(self.numbers), np.asarray(self.numbers)
+        return Item(self.key, size, tuple(each[positions] for each in self.feeds), numbers[positions])
 
 
 class ItemSource(Protocol):
@@ -74,3 +82,10 @@ class ItemSource(Protocol):
 
         `parts` are those fed, each with what is parsed from it, and `casts` those that must fit an input's dtype.
         """
+
+
+def with_items(source: ItemSource, items: Callable[[], Iterator[Item]]) -> ItemSource:
+    """The same source with other batches, which are keyed by their position."""
+    other: Any = copy(source)
+    other.total, other.items = None, lambda: (replace(item, key=key) for key, item in enumerate(items()))
+    return cast(ItemSource, other)

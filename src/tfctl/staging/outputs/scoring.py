@@ -1,4 +1,4 @@
-"""`--accuracy`: comparing what a model gave with the records' labels, batch by batch and in any order."""
+"""Accuracy: comparing what a model gave with the records' labels, batch by batch and in any order."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +18,9 @@ from tfctl.graphs.passes.inline import inlined
 from tfctl.notation import count, listing, show_shape
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import Ref, TensorSpec
-from tfctl.staging.report import Accuracy, Confusion
+from tfctl.staging.report import Accuracy, ClassScore, Confusion
 
-_MOST_MISCLASSIFIED, _MOST_CONFUSIONS = 1000, 10
+_MOST_MISCLASSIFIED, _MOST_CONFUSIONS, _TOP = 1000, 10, 5
 _FETCH_HINT = (
     "Name an output with --fetch that gives each record a class id, a score for each class, or one probability."
 )
@@ -31,7 +32,7 @@ _LABEL_HINT = "A label is a class id, or a one-hot row, which may be smoothed."
 
 
 def _refusal(message: str, hint: str, code: str = "shape-mismatch") -> TfctlError:
-    return usage(f"--accuracy: {message}", hint, "--accuracy", code)
+    return usage(f"cannot score: {message}", hint, "--accuracy", code)
 
 
 def _numbers_or_text(array: Array) -> Array:
@@ -105,6 +106,15 @@ def class_count(model: Model, fetch: Ref, name: str) -> int | None:
     return shape[1] if shape and len(shape) == 2 else None
 
 
+class Scored(NamedTuple):
+    """Of one batch: each record's class by its label and by the model, the places of the wrong ones, and the scores."""
+
+    labels: Array
+    answers: Array
+    wrong: Array
+    scores: Array
+
+
 class Scorer:
     def __init__(self, fetch: str, number: int, classes: int | None) -> None:
         self._fetch = fetch
@@ -112,6 +122,12 @@ class Scorer:
         #: Its place among the fetches.
         self.number = number
         self._total = self._without_class = 0
+        #: By label.
+        self._right = Counter[int | bytes]()
+        #: None unless there are scores for more than five classes.
+        self._in_top_five: int | None = None
+        #: Of the labels 0, 1 and so on, if they are known.
+        self.class_names: Sequence[str] = ()
         #: The first record numbers of wrong answers.
         self._wrong: list[int] = []
         #: By label and answer.
@@ -161,7 +177,7 @@ class Scorer:
             return self._from_one_float(rows[:, 0], labels) if rows.dtype.kind == "f" else rows[:, 0]
         return np.asarray(rows.argmax(axis=1))
 
-    def add(self, numbers: Array, fetched: Array, labels: Array, takes_batches: bool) -> None:
+    def add(self, numbers: Array, fetched: Array, labels: Array, takes_batches: bool) -> Scored:
         """`numbers` and `labels` have an entry for each record of a batch."""
         records = len(labels)
         label_rows = _numbers_or_text(labels).reshape(records, -1)
@@ -174,12 +190,46 @@ class Scorer:
         has_nan: Array = np.asarray(np.isnan(rows).any(axis=1)) if rows.dtype.kind == "f" else np.zeros(records, bool)
         wrong = np.flatnonzero((answers != ids) | has_nan)
         self._total += records
+        self._right.update(np.delete(ids, wrong).tolist())
+        if rows.shape[1] > _TOP:  # a tie counts for the label, as in tf.math.in_top_k
+            better = (rows > np.take_along_axis(rows, ids[:, None], axis=1)).sum(axis=1)
+            self._in_top_five = (self._in_top_five or 0) + int(np.count_nonzero((better < _TOP) & ~has_nan))
         self._without_class += int(np.count_nonzero(has_nan))
         for label, answer, is_nan in zip(*(each[wrong].tolist() for each in (ids, answers, has_nan)), strict=True):
             self._confusions[label, None if is_nan else answer] += 1
         self._wrong += numbers[wrong].tolist()
         if len(self._wrong) > 2 * _MOST_MISCLASSIFIED:
             self._wrong = sorted(self._wrong)[:_MOST_MISCLASSIFIED]
+        return Scored(ids, answers, wrong, rows)
+
+    def class_count(self, fetched: Array, records: int) -> int | None:
+        """None where the model gives a class, and does not show among how many it chose."""
+        width = fetched.size // records
+        return width if width > 1 else self._classes or (2 if fetched.dtype.kind == "f" else None)
+
+    def name_of(self, value: int | bytes | None) -> str:
+        is_named = isinstance(value, int) and 0 <= value < len(self.class_names) and self.class_names[value]
+        return is_named or ("NaN" if value is None else str(_shown(value)))
+
+    def matrix(self) -> Counter[tuple[int | bytes, int | bytes | None]]:
+        """The records by label and answer."""
+        return self._confusions + Counter({(label, label): records for label, records in self._right.items()})
+
+    def _by_class(self) -> list[ClassScore]:
+        labelled, answered = Counter[int | bytes](), Counter[int | bytes]()
+        for (label, answer), records in self.matrix().items():
+            labelled[label] += records
+            if answer is not None:
+                answered[answer] += records
+        return [
+            ClassScore(
+                name=self.name_of(each),
+                records=labelled[each],
+                precision=self._right[each] / answered[each] if answered[each] else None,
+                recall=self._right[each] / labelled[each] if labelled[each] else None,
+            )
+            for each in sorted({*labelled, *answered})
+        ]
 
     def report(self) -> Accuracy:
         correct = self._total - self._confusions.total()
@@ -190,6 +240,8 @@ class Scorer:
             correct=correct,
             total=self._total,
             score=correct / self._total if self._total else None,
+            top5=None if self._in_top_five is None else self._in_top_five / self._total,
+            classes=self._by_class(),
             misclassified=sorted(self._wrong)[:_MOST_MISCLASSIFIED],
             confusions=[
                 Confusion(label=_shown(label), predicted=_shown(answer), count=self._confusions[label, answer])

@@ -1,9 +1,10 @@
-"""The nodes that turn a part of an item into a model's input: its channels, dtype, range and shape."""
+"""The nodes that turn a field of records into a model's input: its channels, dtype, range and shape."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tfctl.execution.feeds.fitting import CHANNELS_LAST, Fit, fit_shape
 from tfctl.execution.feeds.normalization import Normalization
@@ -15,7 +16,13 @@ from tfctl.records.sources.graph_decoding import add_exact_cast
 from tfctl.runtime import dtypes
 from tfctl.runtime.builder import Builder, Type
 from tfctl.runtime.graph import TensorSpec
-from tfctl.staging.options import StagedModel
+
+
+@dataclass(frozen=True)
+class Adapting:
+    normalization: Normalization | None = None
+    channels_last: bool = False
+    cast: bool = False
 
 
 def _fit(record: Sequence[int], target: TensorSpec, batch: int) -> tuple[Fit, bool]:
@@ -67,7 +74,7 @@ def _check_kinds(part: TensorSpec, target: TensorSpec) -> None:
         raise usage(message, hint, target.name, "dtype-mismatch")
 
 
-def adapt(builder: Builder, part: TensorSpec, target: TensorSpec, batch: int, how: StagedModel) -> tuple[str, bool]:
+def adapt(builder: Builder, part: TensorSpec, target: TensorSpec, batch: int, how: Adapting) -> tuple[str, bool]:
     """The tensor for `target`, and whether it has a batch axis."""
     _check_kinds(part, target)
     tensor, shape = part.name, [size or 1 for size in part.shape or ()]

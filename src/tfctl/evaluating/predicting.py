@@ -1,0 +1,178 @@
+"""Running a model over some records, on one device or on several, with each batch's results handed on in order."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from tfctl.buffers.spec import BufferSpec
+from tfctl.evaluating.matching import Matched, match_inputs
+from tfctl.execution.options import DataOptions, ModelOptions
+from tfctl.files.npy import Array, storable
+from tfctl.findings import Exit, Finding, TfctlError, error, usage
+from tfctl.graphs.formats.model import Model
+from tfctl.notation import MIB
+from tfctl.process.context import Context
+from tfctl.records.layout import Field
+from tfctl.records.sources.source import Source
+from tfctl.runtime.devices import Place
+from tfctl.staging.assembling import with_model, with_steps
+from tfctl.staging.drivers.threads import run_all
+from tfctl.staging.graph import PipelineGraph
+from tfctl.staging.items.batches import Batches
+from tfctl.staging.items.passes import Passes
+from tfctl.staging.items.salvaging import only_sound
+from tfctl.staging.items.source import Item, with_items
+from tfctl.staging.meter import Meter
+from tfctl.staging.options import StagedModel, Workers
+from tfctl.staging.run_once import run_once
+from tfctl.staging.setup import Area, StageSetup
+from tfctl.staging.splice import Splice
+
+#: Of a batch, as float32 inputs.
+_BATCH_BYTES, _MOST_RECORDS, _MOST_THREADS = 8 * MIB, 256, 8
+_ABOUT_A_RECORD = ("bad-record", "feature-mismatch", "dtype-mismatch")
+#: Gets a batch, with the model's outputs and then its labels.
+Receive = Callable[[Item, list[Array]], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    request: ModelOptions
+    data: DataOptions
+    places: Sequence[Place]
+    #: The field that is fetched with the outputs. An output is then chosen for the score.
+    label: str | None = None
+    #: The field that no input may take.
+    hidden: Field | None = None
+    salvages: bool = False
+
+
+def _batch_size(matched: Matched) -> int:
+    """An input that fixes it has the last word."""
+    firsts = {spec.shape[0] for spec in matched.inputs if spec.shape and len(spec.shape) > 1} - {None}
+    record = sum(4 * math.prod(size or 64 for size in (spec.shape or ())[1:]) for spec in matched.inputs)
+    return min(filter(None, firsts), default=max(1, min(_MOST_RECORDS, _BATCH_BYTES // max(1, record))))
+
+
+class Predictor:
+    def __init__(self, model: Model, source: Source, task: Task, context: Context) -> None:
+        if random := [step.text for step in task.data.steps if step.is_random]:
+            raise usage(f"--map {random[0]} is random, and a score must not be", "Leave it out, or use crop.", "--map")
+        self._model, self._task, self._context = model, task, context
+        self.matched = matched = match_inputs(
+            model, task.request, source, [task.label, task.hidden.name if task.hidden else None]
+        )
+        wanted = {value.text.partition(".")[2] for _, value in matched.feeds} | {
+            task.label or "",
+            *["path"] * source.is_folder,
+        }
+        self._source = matched.source if "" in wanted - {task.label or ""} else matched.source.with_only(wanted)
+        size = task.data.batch_size or _batch_size(matched)
+        try:
+            self._assemble(size)
+        except TfctlError as failure:
+            if task.data.batch_size or size == 1 or failure.findings[0].code != "shape-mismatch":
+                raise
+            self._assemble(1)  # the input may have no batch axis
+
+    def _assemble(self, batch_size: int) -> None:
+        request, data = self._task.request, self._task.data
+        self.batches = Batches(self._source, batch_size, Passes())
+        given = {name: getattr(request, name) for name in ("checkpoint", "signature", "init", "deny_ops", "fetches")}
+        asked = StagedModel(
+            **given,
+            feeds=self.matched.feeds,
+            normalization=data.normalization,
+            channels_last=data.channels_last,
+            cast=data.cast,
+            accuracy=self._task.label is not None,
+        )
+        threads = max(1, min(_MOST_THREADS, (os.cpu_count() or 1) // len(self._task.places)))
+        self._setups = []
+        for place in self._task.places:
+            area = Area(BufferSpec(capacity=2 * threads), place)
+            setup = StageSetup(areas=[area], source=self.batches, workers=Workers(consumers=threads), place=place)
+            setup = with_model(
+                setup, self._model, asked, self._task.label or "", self.batches.likely_feed, self._context
+            )
+            setup = with_steps(setup, self.batches, data.steps, False, self._context)
+            if setup.source.stages:
+                setup = replace(setup, workers=replace(setup.workers, producers=threads))
+            self._setups.append(setup)
+        self.setup = self._setups[0]
+        PipelineGraph(self.setup)  # it refuses records that do not fit
+
+    @property
+    def splice(self) -> Splice:
+        assert self.setup.splice
+        return self.setup.splice
+
+    def _gap(self, items: Sequence[Item]) -> TfctlError | None:
+        """A table's empty cell is a NaN, which most models would turn into an answer like any other."""
+        fields = [self.batches.fields.get(name) for name in (*self.matched.used, self._task.label or "")]
+        for field in (each for each in fields if each and each in self._source.added and "float" in each.dtype):
+            for item in items:
+                if (gaps := np.isnan(storable(self.batches.column(item, field.name)))).any():
+                    place, path = self.batches.name_record(item, int(gaps.nonzero()[0][0]))
+                    return TfctlError(
+                        Exit.BAD_FILE, error("bad-record", f"{place}: '{field.name}' is missing or NaN", "", path)
+                    )
+        return None
+
+    def _items(self) -> Iterator[Item]:
+        source, splice = self.setup.source, self.splice
+        if self._task.salvages:
+            misfit = partial(source.misfit, parts=splice.parsed_from, casts=splice.casts)
+            source = only_sound(source, lambda items: self._gap(items) or misfit(items), self._context.findings)
+        for item in source.items():
+            if failure := self._gap([item]):
+                raise failure
+            yield item
+
+    def run(self, receive: Receive) -> tuple[float, list[Finding]]:
+        """The seconds without the set-up. One thread at a time calls `receive`."""
+        items, reading, receiving = self._items(), threading.Lock(), threading.Lock()
+        done: dict[int, tuple[Item, list[Array]]] = {}
+        meters, findings, begun, received = [Meter() for _ in self._setups], list[Finding](), 0, 0
+
+        def run_on(setup: StageSetup, meter: Meter) -> None:
+            own: dict[int, Item] = {}
+
+            def share() -> Iterator[Item]:
+                nonlocal begun
+                for key in range(2**62):
+                    with reading:
+                        if (item := next(items, None)) is None:
+                            return
+                        own[key], begun = item, begun + 1
+                    yield item
+
+            def deliver(key: int, arrays: list[Array]) -> None:
+                nonlocal received
+                with receiving:
+                    item = own.pop(key)
+                    done[item.key] = item, arrays
+                    while received in done:
+                        receive(*done.pop(received))
+                        received += 1
+
+            report = run_once(replace(setup, source=with_items(setup.source, share), new_scorer=None), meter, deliver)
+            findings.extend(report.findings)
+
+        try:
+            run_all([partial(run_on, *each) for each in zip(self._setups, meters, strict=True)])
+        except TfctlError as failure:
+            first = failure.findings[0]
+            if first.code not in _ABOUT_A_RECORD or failure.status == Exit.USAGE or self._task.salvages:
+                raise
+            advice = "To go on without such records, add: --salvage"
+            raise TfctlError(Exit.BAD_FILE, first.with_hint([*first.hint_lines, advice])) from None
+        assert begun == received, "a batch was lost"
+        return max(meter.seconds for meter in meters), findings

@@ -1,0 +1,1 @@
+"""`read-records --verify` and `--against`: what is wrong with the records themselves."""

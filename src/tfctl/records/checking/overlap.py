@@ -1,0 +1,103 @@
+"""`--against`: the records that two sets share."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tfctl.files.npy import Array
+from tfctl.findings import usage
+from tfctl.notation import listing
+from tfctl.records.checking import fingerprints
+from tfctl.records.layout import Field
+from tfctl.records.sources.source import Block, Source
+from tfctl.records.steps.mapping import is_picture
+
+_MOST_EXAMPLES = 100
+
+
+@dataclass(frozen=True)
+class Shared:
+    path: str
+    record: int
+    against_path: str
+    against_record: int
+
+
+@dataclass(frozen=True)
+class Overlap:
+    #: Those of the first set that are in the other.
+    records: int
+    #: The fields that were compared. With none, it was the records' bytes.
+    by: list[str]
+    examples: list[Shared]
+
+
+def _pictures(source: Source) -> list[Field]:
+    """A mask beside a photograph is no picture of its own."""
+    files = [each for each in source.fields if each.is_image]
+    found = files or [
+        each for each in source.fields if each.is_numeric and is_picture(each.shape) and min(each.shape[-2:]) > 2
+    ]
+    return [max(found, key=lambda each: each.bytes)] if found else []
+
+
+def _compared_fields(first: Source, second: Source) -> list[list[Field]]:
+    pictures = [_pictures(first), _pictures(second)]
+    if all(pictures) and pictures[0][0].is_image == pictures[1][0].is_image:
+        return pictures
+    if first.is_opaque and second.is_opaque:
+        return [[], []]
+    # A record is in both sets whichever of them has its label.
+    named = [{each.name: each for each in source.fields if each != source.label_field()} for source in (first, second)]
+    common = sorted(named[0].keys() & named[1].keys())
+    if not common or any(pictures):
+        has = [
+            listing(f"{each.name} ({'picture files' if each.is_image else each.dtype})" for each in own.values())
+            for own in named
+        ]
+        raise usage(
+            f"--against: the sets cannot be compared, since one has {has[0]} and the other {has[1]}", "", "--against"
+        )
+    return [[own[name] for name in common] for own in named]
+
+
+def _printer(fields: list[Field]) -> Callable[[Block], Array]:
+    if fields:
+        return partial(fingerprints.of_fields, fields=fields)
+    return lambda block: fingerprints.of_bytes(map(bytes, block.rows))
+
+
+class OverlapSearch:
+    """It keeps 16 bytes for each record of the first set, and none of the other."""
+
+    def __init__(self, first: Source, other: Source) -> None:
+        self._first, self._other = first, other
+        self._fields = _compared_fields(first, other)
+        self._prints, self._numbers = array.array("Q"), array.array("q")
+
+    def add(self, block: Block) -> None:
+        """Of the first set."""
+        self._prints.frombytes(_printer(self._fields[0])(block).tobytes())
+        self._numbers.extend(range(block.index, block.index + len(block)))
+
+    def result(self) -> Overlap:
+        own = np.frombuffer(self._prints, np.uint64)
+        known = np.unique(own)
+        partners = np.full(len(known), -1)
+        for block in self._other.blocks() if len(known) else ():
+            prints = _printer(self._fields[1])(block)
+            places = np.searchsorted(known, prints).clip(max=len(known) - 1)
+            found = np.flatnonzero((known[places] == prints) & (partners[places] < 0))
+            partners[places[found]] = block.index + found
+        partners = partners[np.searchsorted(known, own)]
+        shared = np.flatnonzero(partners >= 0)
+        examples = [
+            Shared(*self._first.locate(self._numbers[each]), *self._other.locate(int(partners[each])))
+            for each in shared[:_MOST_EXAMPLES]
+        ]
+        return Overlap(len(shared), [field.name for field in self._fields[0]], examples)
