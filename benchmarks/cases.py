@@ -132,4 +132,19 @@ def staging() -> Iterator[Case]:
         yield Case("stage, steps", "200MB, two epochs", own, f"tf.data, each {unit}", peer, target)
 
 
-CASES = [case for group in (starting, importing, models, searches, records, pipelines, staging) for case in group()]
+def scoring() -> Iterator[Case]:
+    for model, data, records, side in (
+        ("small_model", "small_jpegs", 12_000, 32),
+        ("mobilenet", "large_jpegs", 480, 224),
+    ):
+        own, peer = f"eval {model} {data}.tfrecord --normalize 0,255", f"score {model} {data}.tfrecord {side}"
+        what = f"{records:,} JPEGs, {model}"
+        if side < 100:
+            yield Case("eval", what, tfctl(own), "tf.data", script(peer), 3)
+        rated = tfctl(own + " --json", at_rate(records, "records_per_second"))
+        yield Case("eval, scoring", what, rated, "tf.data", script(peer, at_rate(records)), 1)
+
+
+CASES = [
+    case for group in (starting, importing, models, searches, records, pipelines, staging, scoring) for case in group()
+]

@@ -107,6 +107,24 @@ def graphs():
         tf.io.write_file(name, tf.raw_ops.DatasetToGraphV2(input_dataset=variant))
 
 
+def jpeg_records(path, records, side):
+    generator = np.random.default_rng(0)
+    with tf.io.TFRecordWriter(path) as writer:
+        for number in range(records):
+            pixels = tf.cast(tf.image.resize(generator.integers(0, 256, (8, 8, 3)), (side, side)), tf.uint8)
+            example = tf.train.Example()
+            example.features.feature["image"].bytes_list.value.append(tf.io.encode_jpeg(pixels).numpy())
+            example.features.feature["label"].int64_list.value.append(number % 10)
+            writer.write(example.SerializeToString())
+
+
+def scored_files():
+    jpeg_records("small_jpegs.tfrecord", 12_000, 40)
+    jpeg_records("large_jpegs.tfrecord", 480, 300)
+    layers = [keras.Input((32, 32, 3)), keras.layers.Flatten(), keras.layers.Dense(64, "relu"), keras.layers.Dense(10)]
+    keras.Sequential(layers).export("small_model", verbose=False)
+
+
 def record_files():
     both = 3073 * 16
     for name, megabytes in (("100MB", 100), ("200MB", 200), ("2GB", 2000)):
@@ -121,4 +139,5 @@ def record_files():
 if __name__ == "__main__":
     graphs()
     record_files()
+    scored_files()
     Path("done").touch()

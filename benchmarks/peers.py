@@ -175,5 +175,34 @@ def train(steps):
     print(int(steps) / (time.perf_counter() - started))
 
 
+def score(model_path, path, side):
+    """A tuned script for the score of `eval`. Prints records per second, without loading and tracing."""
+    import tensorflow as tf
+
+    model = tf.saved_model.load(model_path).signatures["serving_default"]
+    wanted = {"image": tf.io.FixedLenFeature([], tf.string), "label": tf.io.FixedLenFeature([], tf.int64)}
+
+    def decode(record):
+        return tf.image.resize(tf.io.decode_jpeg(record["image"], 3), [int(side)] * 2) / 255, record["label"]
+
+    @tf.function(reduce_retracing=True)
+    def correct(images, labels):
+        (scores,) = model(images).values()
+        return tf.math.count_nonzero(tf.argmax(scores, 1) == labels), tf.size(labels)
+
+    records = (
+        tf.data.TFRecordDataset(path, buffer_size=2**22)
+        .batch(256)
+        .map(lambda batch: tf.io.parse_example(batch, wanted))
+    )
+    batches = (
+        records.unbatch().map(decode, tf.data.AUTOTUNE).batch(256 if int(side) < 100 else 16).prefetch(tf.data.AUTOTUNE)
+    )
+    correct(*next(iter(batches)))
+    started = time.perf_counter()
+    count = sum(int(correct(*batch)[1]) for batch in batches)
+    print(count / (time.perf_counter() - started))
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -353,6 +353,9 @@ SCENARIOS = {
     "endless-cache": lambda: inspect_dataset(lambda numbers: numbers.repeat().cache()),
     "unseeded-shard": lambda: inspect_dataset(lambda numbers: numbers.shuffle(9).shard(2, 0)),
     "large-buffer": lambda: tfctl("pipeline", built(lambda: iterate(tf.data.Dataset.range(10**12).cache()))),
+    "overlap": lambda: tfctl("read-records", write("t.csv", "a\n1"), "--against", "t.csv"),
+    "schema-drift": lambda: tfctl("read-records", write("t.csv", "a\n1"), write("u.csv", "b\n1")),
+    "class-order": lambda: tfctl("read-records", write("t.csv", "label\n" + "0\n" * 4 + "1\n" * 4), "--verify"),
     "no-data": lambda: tfctl("pipeline", built(lambda: iterate(tf.data.Dataset.range(0)))),
     "not-measured": lambda: tfctl("pipeline", built(untuned)),
     # Records and checkpoints

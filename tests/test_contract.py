@@ -52,6 +52,7 @@ SAMPLES = {
         "--accuracy",
     ),
     "pipeline": ("pipeline", GRAPHS / "two_pipelines.pbtxt", "--step", "read", "--files", SHAPES),
+    "eval": ("eval", CLASSIFIER, SHAPES, *SHAPE_FIELDS, "--normalize", "0,-1"),
     "script": ("stage", "--script", "-"),
     "read-records": ("read-records", SHAPES, *SHAPE_FIELDS, "--stats"),
     "checkpoint": ("checkpoint", TRAINED, "--tensor", "bias"),

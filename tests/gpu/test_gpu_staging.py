@@ -169,3 +169,9 @@ def test_the_headline_on_a_gpu(gpu):
     assert report["device"].endswith("GPU:0") and report["copy_seconds"] > 0
     assert "copy to near" in [stage["name"] for stage in report["stages"]]
     assert (np.load("gpu.npy") == np.load("cpu.npy")).all()
+
+
+def test_two_gpus_share_a_score(two_gpus):
+    flags = ("eval", CLASSIFIER, SHAPES, *SHAPE_FIELDS, "--normalize", "0,-255", "--batch-size", 2)
+    report = two_gpus.cli(*flags, "--device", "all")
+    assert report["devices"] == [GPU + "0", GPU + "1"] and report["accuracy"] == cli(*flags)["accuracy"]

@@ -388,3 +388,32 @@ def test_an_endless_watch_says_its_findings_first():
     process.terminate()
     err = process.communicate(timeout=600)[1]
     assert b"endless" in first_sample and b"[private-queue]" in err
+
+
+SCORING = ("eval", CLASSIFIER, SHAPES, *SHAPE_FIELDS, "--normalize", "0,-255", "--batch-size", 2)
+
+
+def test_each_worker_scores_a_part():
+    report = spawn_json(*SCORING, "--target", TARGET, "--device", "all")
+    assert len(report["devices"]) == 2 and report["accuracy"] == cli(*SCORING)["accuracy"]
+
+
+def test_a_worker_that_dies_is_no_smaller_total():
+    serve = (
+        "import sys, tensorflow as tf; cluster = {'worker': ['127.0.0.1:2230', '127.0.0.1:2231']}; "
+        "server = tf.distribute.Server(cluster, 'worker', int(sys.argv[1])); print(flush=True); server.join()"
+    )
+    workers = [subprocess.Popen([sys.executable, "-c", serve, task], stdout=subprocess.PIPE) for task in "01"]
+    try:
+        assert all(worker.stdout.readline() for worker in workers)
+        flags = ("--target", "grpc://127.0.0.1:2230", "--device", "all", "--batch-size", "1", "--normalize", "0,255")
+        command = [*TFCTL, "eval", CLASSIFIER, "-", *SHAPE_FIELDS, *flags]
+        with subprocess.Popen(command, env=ENV, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as scoring:
+            scoring.stdin.write(SHAPES.read_bytes() * 200)  # returns once it reads, which is after it has connected
+            time.sleep(2)
+            workers[1].kill()
+            assert (scoring.communicate(timeout=100)[0], scoring.returncode) == (b"", 6)
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.communicate()

@@ -97,7 +97,8 @@ class _Evaluation:
         namer = Namer(columns)
         for name, array in zip(splice.names, arrays, strict=False):
             has_rows = splice.takes_batches or records > 1
-            columns[namer.claim(name.removesuffix(":0"))] = np.atleast_1d(array) if has_rows else array[None]
+            rows = np.atleast_1d(array) if has_rows else array[None]
+            columns[namer.claim(name.removesuffix(":0"))] = rows.ravel() if rows.size == len(rows) else rows
         self.records += records
         return columns
 

@@ -40,7 +40,7 @@ class _Output:
         self._alike = self._with_classes = 0
         #: The largest differences, each with minus its record's number.
         self._parted: list[tuple[float, int]] = []
-        self._first_row: bytes | None = None
+        self._first_row: Array | None = None
         self.varies = False
 
     def add(self, numbers: Array, a: Array, b: Array) -> None:
@@ -50,8 +50,9 @@ class _Output:
             self.varies = True
             return
         a, b = (each.reshape(len(numbers), -1) for each in (a, b))
-        self._first_row = self._first_row or pickle.dumps(a[0].tolist())
-        self.varies = self.varies or any(pickle.dumps(row) != self._first_row for row in a.tolist())
+        if not self.varies:
+            first = self._first_row = a[0] if self._first_row is None else self._first_row
+            self.varies = not all(compare("", row, first, TrialOptions()).close for row in a)
         if object in (a.dtype, b.dtype):
             gaps = (a != b).any(axis=1).astype(float)
         else:

@@ -23,7 +23,7 @@ def show_evaluation(report: EvalReport) -> None:
     facts(
         ("accuracy", accuracy and f"{_share(accuracy.score)} ({accuracy.correct:,} of {accuracy.total:,})"),
         ("top 5", accuracy and _share(accuracy.top5)),
-        ("mean error", errors and f"{show_number(errors.mae)} absolute, {show_number(errors.rmse)} root square"),
+        ("error", errors and f"MAE {show_number(errors.mae)}, RMSE {show_number(errors.rmse)}"),
         ("scored", report.scored and f"{report.scored} against {report.label}"),
         *((f"input {name}", words) for name, words in report.inputs.items()),
         ("speed", f"{count(report.records, 'record')}, {report.records_per_second:,.0f} a second"),

@@ -63,7 +63,9 @@ def _plot_worst(figure: Any, report: EvalReport) -> None:
         axes = figure.subplots()
         axes.axis("off")
         if rows:
-            axes.table(rows, colLabels=["record", "label", "predicted"], loc="center", edges="horizontal").scale(1, 1.6)
+            axes.table(
+                rows, colLabels=["record", "label", "predicted"], loc="center", cellLoc="center", edges="horizontal"
+            ).scale(1, 1.6)
         return
     cells = figure.subplots(3, 4).ravel()
     for axes in cells:
@@ -73,7 +75,7 @@ def _plot_worst(figure: Any, report: EvalReport) -> None:
     ):
         if tile:
             axes.imshow(tile.convert("RGB"))
-        axes.set_title(f"{place}\n{label}, not {answer}", fontsize=8)
+        axes.set_title(f"{place}\n{label} taken for {answer}", fontsize=8)
 
 
 def save_score(report: EvalReport, output: FileOutput) -> None:

@@ -142,10 +142,10 @@ class Batches:
         added = [field.name for field in self._source.added]
         return item.feeds[1 + added.index(name)] if name in added else self._source.rows.decode(item.feeds[0])[name]
 
-    def _wrong_example(self, item: Item, features: Sequence[Feature]) -> TfctlError | None:
+    def _wrong_example(self, item: Item, features: Sequence[Feature], records: Array) -> TfctlError | None:
         from tfctl.execution.feeds.examples import first_misfit
 
-        if not (misfit := first_misfit(features, item.feeds[0])):
+        if not (misfit := first_misfit(features, records)):
             return None
         record, path = self.name_record(item, misfit.index)
         hint = "The inspect command lists the model's features, and read-records those of the file."
@@ -170,8 +170,12 @@ class Batches:
         )
         features = [each for field, parsed in stored for each in self._source.rows.parsed_features(field, parsed)]
         for item in items:
-            if features and (failure := self._wrong_example(item, features)):
+            if features and (failure := self._wrong_example(item, features, item.feeds[0])):
                 return failure
+            for part, parsed in parts.items():
+                is_column = parsed and (field := self.field(part)) in self._source.added
+                if is_column and (failure := self._wrong_example(item, parsed, self.column(item, field.name))):
+                    return failure
             for part, target in casts:
                 if failure := self._wrong_value(item, self.field(part), target):
                     return failure
