@@ -16,6 +16,7 @@ from tfctl.graphs.formats.opening import open_model
 from tfctl.pipelines.tf_data.memory import machine_memory
 
 Dataset = tf.data.Dataset
+SIZE = tf.Variable(1, dtype=tf.int64)
 
 
 def saved(dataset):
@@ -49,6 +50,10 @@ def keyed(x):
         (lambda d: Dataset.list_files("*").shard(2, 0), ["unseeded-shard"]),
         (lambda d: d.shuffle(9, seed=5).shard(2, 0), []),
         (lambda d: d.shard(2, 0).shuffle(9), []),
+        (lambda d: d.flat_map(lambda x: Dataset.from_tensors(noisy(x))).cache(), ["frozen-cache"]),
+        (lambda d: Dataset.zip(d, Dataset.random(1, rerandomize_each_iteration=True)).cache(), ["frozen-cache"]),
+        (lambda d: Dataset.sample_from_datasets([d.repeat(), d.repeat()]).cache(), ["endless-cache"]),
+        (lambda d: d.shuffle(9).cache().skip(3), ["frozen-cache", "split-leak"]),
     ],
 )
 def test_the_order_of_the_stages(make, codes):
@@ -130,6 +135,7 @@ def test_the_cheap_half_of_a_fused_pair_is_not_blamed_alone(option, make):
         (lambda d: d.map(heavy), True),
         (lambda d: d.map(noisy).map(heavy, -1), False),
         (lambda d: d.map(heavy).cache(), False),
+        (lambda d: d.map(lambda x, size=SIZE: heavy(x + size), -1), False),
         (lambda d: d.shuffle(9).map(heavy), False),
     ],
 )
@@ -144,6 +150,7 @@ def test_a_cache_is_advised_only_where_it_is_right(make, is_advised):
     [
         (lambda d: d.map(lambda row: row * 2).map(tf.sin).batch(256), ["batch-first"]),
         (lambda d: d.map(lambda row: row - tf.reduce_mean(row)).batch(256), []),
+        (lambda d: d.map(lambda row: tf.where(tf.reduce_any(row > 9), 0.0, row)).batch(256), []),
         (lambda d: d.map(lambda row: row * tf.random.uniform([]), -1).batch(256), []),
     ],
 )
@@ -152,7 +159,7 @@ def test_only_a_change_that_gives_the_same_elements_is_listed(make, changes):
         lambda row: tf.cast(row, "float32")
     )
     report = spawn_json("pipeline", saved(make(rows.cache().repeat().shuffle(50))), "--tune")
-    assert [each["change"] for each in report["tuning"]] == changes
+    assert sorted({each["change"] for each in report["tuning"]}) == changes
 
 
 def jpeg():

@@ -143,3 +143,25 @@ def test_a_signal_reaches_the_program_and_there_is_still_a_report():
         process.send_signal(signal.SIGINT)
         report = json.loads(process.communicate(timeout=60)[0])
     assert (process.returncode, report["ended"]) == (130, "stopped") and report["steps"] and os.path.exists("saved")
+
+
+def test_a_dataset_that_is_built_again_is_one_unless_its_settings_differ():
+    report = measured("""
+        for size, again in ((30, False), (40, False), (50, True)):
+            data = tf.data.Dataset.from_tensor_slices(np.arange(size))
+            list(data.shuffle(9, reshuffle_each_iteration=again).skip(5))
+    """)
+    assert sorted(each["steps"] for each in report["datasets"]) == [45, 60] and "split-leak" in report.codes
+
+
+def test_a_strategy_is_not_measured_by_its_plumbing():
+    report = measured(
+        """
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+        list(strategy.experimental_distribute_dataset(tf.data.Dataset.range(64).batch(4)))
+    """,
+        status=1,
+    )
+    assert "distribution strategy" in report.said("not-measured")

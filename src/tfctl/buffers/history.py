@@ -54,7 +54,7 @@ class FillHistory:
     def fullness(self) -> float:
         """From 0 to 1, on average. An unbounded buffer is never full."""
         room = self.capacity - self.reserve
-        return max(0.0, self.mean_size - self.reserve) / room if room > 0 else 0.0
+        return min(1.0, max(0.0, self.mean_size - self.reserve) / room) if room > 0 else 0.0
 
     def restart_mean(self) -> None:
         """Every buffer is empty at first, which says nothing of the pipeline."""

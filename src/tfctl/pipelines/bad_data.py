@@ -91,7 +91,14 @@ class _Search:
             return error("bad-record", f"{record} {fault}", "", path) if fault else None
         parsed = protos.parse(record_class(), data)
         held = parsed.context.feature if parsed else {}
-        if re.search(_PARSING, self._failure) and (misfit := first_misfit(self._features, [data])):
+        misfit = first_misfit(self._features, [data]) if re.search(_PARSING, self._failure) else None
+        # The pipeline may skip some records, so the fault has to be the one that TensorFlow tells of.
+        is_missing = "could not be found" in self._failure
+        if (
+            misfit
+            and misfit.message.endswith("is missing") == is_missing
+            and (misfit.feature or "example input") in self._failure
+        ):
             hint = f"Its features are {listing(sorted(held), 12)}." if held and misfit.feature not in held else ""
             return error(
                 "feature-mismatch", f"{record}: {misfit.message.replace('the model', 'the parser')}", hint, path

@@ -215,4 +215,4 @@ def _run_pipeline(
 
     meter = max(pipeline.meters.values(), key=lambda each: sum(stage.seconds for stage in each.stages.values()))
     tuning = tune(meter, plan.editor.graph, run_trial, request.pause_seconds, context.findings)
-    return replace(report, tuning=tuning)
+    return report.tuned(tuning)

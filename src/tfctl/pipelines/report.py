@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tfctl.buffers.history import FillHistory
 from tfctl.buffers.observing.explanation import Blocked
@@ -74,3 +74,10 @@ class PipelineReport(DatasetReport):
     step: Sequence[str] = field(default=(), metadata=NOT_IN_JSON)
     #: Whether anything was there to wait for the input.
     has_model: bool = field(default=True, metadata=NOT_IN_JSON)
+
+    def tuned(self, tuning: list[Tuning] | None) -> PipelineReport:
+        """What was measured takes the place of the verdict's advice."""
+        advice = next((stage.advice for stage in self.stages if stage.name == self.bottleneck), "")
+        return (
+            self if tuning is None else replace(self, tuning=tuning, verdict=self.verdict.removesuffix(advice).rstrip())
+        )

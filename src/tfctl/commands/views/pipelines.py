@@ -53,7 +53,7 @@ def _bytes(buffer: FillHistory) -> str:
 def _rows(link: Stage | FillHistory, name: str, file: str) -> Iterator[list[object]]:
     tuned = " (AUTOTUNE)" if link.autotuned else ""
     if not isinstance(link, Stage):
-        size = f"{link.mean_size:,.1f}".removesuffix(".0")
+        size = f"{min(link.mean_size, link.capacity or link.mean_size):,.1f}".removesuffix(".0")
         yield [name, "", "", f"{_level(link.mean_size, link, 8)} {size}{_of(link)}{tuned}"]
         if _bytes(link):
             yield ["", "", "", _bytes(link)]

@@ -10,7 +10,7 @@ from tfctl.graphs.analysis.datasets import SHUFFLES, Datasets, kind_of_op
 from tfctl.graphs.analysis.strings import Place
 from tfctl.graphs.ir.attributes import attribute
 
-_NO_GLOBAL_SEED, _LARGE_SEED = 87654321, 2**22
+_NO_GLOBAL_SEED, _LARGE_SEED = 87654321, 10**8
 
 
 def _is(*kinds: str) -> Callable[[Place], bool]:
@@ -25,7 +25,7 @@ class _Order:
 
     def split_leak(self, skip: Place) -> Iterator[Finding]:
         """A take alone may be a peek, so only the skip tells of a split. After a repeat, it resumes a run."""
-        before = self._datasets.upstream(skip, _is("CacheDataset", "RepeatDataset"))
+        before = self._datasets.upstream(skip, _is("RepeatDataset"))
         shuffles = [each for each in before if _is("ShuffleDataset")(each) and self._datasets.reshuffles(each)]
         if shuffles and self._datasets.setting(skip, "count") != 0:
             shuffle, split = self._label(shuffles[0]), self._label(skip)
@@ -48,7 +48,7 @@ class _Order:
             )
             yield warning("endless-cache", message, "Put the cache before the repeat.", name)
             return
-        drawing = [each for each in before if not datasets.inner(each) and datasets.draws(each)]
+        drawing = sorted(filter(datasets.draws, before), key=lambda each: bool(datasets.inner(each)))
         if drawing:
             message = f"{name} keeps the first epoch's draws of {self._label(drawing[0])}, so every epoch gets the same"
             yield warning("frozen-cache", message, "Put the cache before that stage.", name)

@@ -103,6 +103,8 @@ class Datasets:
 
     def draws(self, stage: Place) -> bool:
         """Whether its function is random. Keras 3 keeps the seed of its stateless ops in a variable."""
+        if kind_of_op(stage.op) == "RandomDataset":
+            return bool(attribute(stage.node, "rerandomize_each_iteration").b)
         ops = self.ops_of(stage)
         has_state = not ops.isdisjoint(traits.VARIABLE_WRITES | {"RngReadAndSkip"})
         return not ops.isdisjoint(traits.RANDOM) or (has_state and not ops.isdisjoint(traits.SEEDED_RANDOM))
@@ -138,6 +140,12 @@ class Datasets:
             return 0 if given == 0 else math.inf
         if kind == "TakeDataset" and count != -1:
             return count if given is None or count is None else min(count, given)
+        if kind == "DirectedInterleaveDataset":  # its first input chooses among the others
+            stops = attribute(stage.node, "stop_on_empty_dataset").b
+            is_endless = (all if stops else any)(length == math.inf for length in lengths[1:])
+            return math.inf if is_endless and given == math.inf else None
+        if kind == "RandomDataset":
+            return math.inf
         if kind in ("ZipDataset", "ConcatenateDataset"):
             known = [length for length in lengths if length is not None]
             if kind == "ConcatenateDataset" and math.inf in known:

@@ -24,9 +24,10 @@ from typing import Any
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _MAKERS = re.compile(r"(?!reduce_|register_|save_|initialize_)\w+_dataset(_v\d)?|dummy_\w+")
+_PASSING = re.compile(r"error_handler|wrapper|wrapped|new_func|<\w+>")
 _LIBRARIES = re.compile(r"[/\\](site|dist)-packages[/\\]|__autograph_generated|^<frozen")
 _OWN_PLACES = (_FOLDER, os.path.dirname(os.__file__))
-_LARGEST_CONSTANT, _LARGEST_LIST, _MOST_DATASETS, _MOST_WATCHED = 4096, 200_000, 64, 8
+_LARGEST_CONSTANT, _LARGEST_LIST, _MOST_ALIKE, _MOST_WATCHED = 4096, 200_000, 4, 8
 
 
 def _frames(frame: Any) -> Iterator[Any]:
@@ -56,25 +57,26 @@ class _Call:
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.function, self.arguments, self.keywords = function, arguments, keywords
         self.lines, self.name = _lines(sys._getframe()), function.__name__
-        for frame in _frames(sys._getframe()):
+        #: Whether a library made it on its own, as Keras's `fit` does.
+        self.is_inside = False
+        for frame in _frames(sys._getframe()):  # the outermost of these is what the user called
             if (frame.f_code.co_filename, frame.f_lineno) in self.lines[:1]:
                 break
-            if frame.f_globals.get("__name__", "").startswith("tensorflow.python.data"):  # the outermost is the method
-                word = frame.f_code.co_name
+            word, module = frame.f_code.co_name, frame.f_globals.get("__name__", "")
+            if re.match(r"tensorflow\.python\.data|(tf_)?keras|tensorflow_datasets", module) and not _PASSING.fullmatch(
+                word
+            ):
                 self.name = type(frame.f_locals.get("self")).__name__ if word == "__init__" else word
+                self.is_inside = word.startswith("make_") or not module.startswith("tensorflow.")
+        earlier = [each.tfctl_call for each in self.inputs() if hasattr(each, "tfctl_call")]
+        switches = [each for each in self.inputs() if isinstance(each, bool)]
+        #: The same for a dataset that the same lines build again, and for one that is made from the same source.
+        self.key: int = hash((self.name, self.lines, *switches, *(each.key for each in earlier)))
+        self.origin: object = earlier[0].origin if earlier else object()
 
     def inputs(self) -> list[Any]:
         values = (*self.arguments, *self.keywords.values())
         return [each for value in values for each in (value if isinstance(value, (list, tuple)) else [value])]
-
-    def key(self, tf: Any, by_data: bool) -> tuple[Any, ...]:
-        """The same for a dataset that the same lines build again, from data of the same shape or the same files."""
-        earlier = [each.tfctl_call.key(tf, by_data) for each in self.inputs() if hasattr(each, "tfctl_call")]
-        if earlier or not by_data:
-            return (self.name, self.lines, *earlier)
-        tensors = [each for each in self.inputs() if tf.is_tensor(each)]
-        names = [each.numpy() for each in tensors if each.dtype == tf.string and each.shape.num_elements() < 9]
-        return self.name, self.lines, str([each.shape for each in tensors]), str(names)[:999]
 
 
 class _Watched:
@@ -93,7 +95,9 @@ class _Hook:
 
         self._connection, self._process = Client(os.path.join(_FOLDER, "socket")), os.getpid()
         self._lock, self._numbers = threading.RLock(), itertools.count()
-        self._datasets: dict[tuple[Any, ...], int] = {}
+        #: By key: the number, the origin and the latest variant of each dataset.
+        self._datasets: dict[int, list[list[Any]]] = {}
+        self._described = 0
         self._watched: list[_Watched] = []
         #: For each dataset, what its placeholders stand for and what keeps its Python alive, if it is to be tuned.
         self._kept: dict[int, tuple[dict[str, Any], Any]] | None = {} if self._connection.recv() else None
@@ -125,9 +129,14 @@ class _Hook:
         if call is None:
             self._send("unseen", why="it is built or read inside a tf.function", lines=_lines(sys._getframe()))
             return None
-        key = call.key(tf, by_data=len(self._datasets) < _MOST_DATASETS)
-        if key in self._datasets:
-            return self._datasets[key]
+        if "MultiDevice" in call.name or "PerDevice" in call.name:  # a strategy's own plumbing
+            return None
+        # A training and a validation set may come from the same lines. One that is built anew replaces the last.
+        alike = self._datasets.setdefault(call.key, [])
+        for known in sorted(alike, key=lambda each: each[1] is not call.origin):
+            if known[1] is call.origin or known[2]() is None or len(alike) >= _MOST_ALIKE:
+                known[1:] = call.origin, weakref.ref(variant)
+                return int(known[0])
         sources: dict[str, Any] = {}
         given: dict[str, Any] = {}
         built: dict[int, Any] = {}
@@ -146,7 +155,7 @@ class _Hook:
                 keywords = {word: build(each) for word, each in call.keywords.items()}
                 keywords["name"] = call.name.strip("_") if value.dtype == tf.variant else None
                 result = call.function(*build(call.arguments), **keywords)
-                sources[result.op.name] = call.lines[:1]
+                sources[result.op.name] = call.lines[:1], call.is_inside
                 return result
             if _is_small(tf, value):
                 return tf.constant(value.numpy(), value.dtype)
@@ -156,9 +165,11 @@ class _Hook:
 
         with tf.Graph().as_default() as graph:
             last = build(variant).op.name
-        number = self._datasets[key] = len(self._datasets)
+        number, self._described = self._described, self._described + 1
+        alike.append([number, call.origin, weakref.ref(variant)])
         if self._kept is not None:
-            self._kept[number] = (given, call)
+            self._kept[number] = (dict(given), call)
+        given.clear()  # `build` refers to itself, and would keep the data until the next collection
         data = graph.as_graph_def().SerializeToString()
         self._send(
             "dataset", number=number, graph=data, last=last, sources=sources, folder=os.getcwd(), version=tf.__version__
@@ -219,7 +230,7 @@ class _Hook:
     def _keep_looking(self) -> None:
         """More often for a new dataset, since tf.data forgets a stage that has ended."""
         while not self._is_ending:
-            time.sleep(0.01 if time.time() < self.new_until else 0.1)
+            time.sleep(0.025 if time.time() < self.new_until else 0.1)
             self.safely(lambda: None if self._is_ending else self._look_around())
 
     def _end(self) -> None:

@@ -6,7 +6,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
 from tfctl.files.scratch import scratch_folder
@@ -41,6 +41,18 @@ def _place_of_stall(process: Process) -> str:
         if process.main_at and any(each.is_waited_for for each in process.datasets.values())
         else ""
     )
+
+
+@contextmanager
+def _in_folder(folder: str) -> Iterator[None]:
+    """The program's paths are relative to its own, if that is still there."""
+    here = os.getcwd()
+    with suppress(OSError):
+        os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(here)
 
 
 def _end_program() -> None:
@@ -153,8 +165,8 @@ class _Program:
         first = (
             datasets[0] if datasets else DatasetReport.of([], Verdict(None, "No dataset was measured."), 0, 0.0, 0.0)
         )
-        return PipelineReport(
-            **vars(first), ended=ended, datasets=datasets, tuning=self.tuning, findings=list(self.findings())
+        return PipelineReport(**vars(first), ended=ended, datasets=datasets, findings=list(self.findings())).tuned(
+            self.tuning
         )
 
     def where_it_stands(self) -> list[str]:
@@ -169,13 +181,12 @@ class _Program:
 
     def bad_data(self) -> Iterator[Finding]:
         for process in (each for each in self.listening.processes if each.failure):
-            latest = sorted(process.datasets.values(), key=lambda each: -each.moved)
-            found = (
-                find_bad_data(each.index, each.index.nodes, process.failure)
-                for each in latest
-                if each.folder == os.getcwd()
-            )
-            yield from filter(None, [next(filter(None, found), None)])
+            for dataset in sorted(process.datasets.values(), key=lambda each: -each.moved):
+                with _in_folder(dataset.folder):
+                    finding = find_bad_data(dataset.index, dataset.index.nodes, process.failure)
+                if finding:
+                    yield finding
+                    break
 
     def why_nothing(self) -> Finding:
         if self.listening.processes:

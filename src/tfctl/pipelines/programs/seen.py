@@ -19,7 +19,7 @@ from tfctl.pipelines.verdict import Verdict, judge
 from tfctl.runtime import protos
 from tfctl.runtime.graph import Ref
 
-_FEWEST_STEPS = 3
+_FEWEST_STEPS = 10
 
 
 def show_line(lines: Sequence[tuple[str, int]], folder: str = "") -> str:
@@ -38,6 +38,7 @@ class _Pass:
     unmeasured: int = 0
     seconds: float = 0.0
     waited: float = 0.0
+    paid_once: float = 0.0
     is_waiting: bool = False
     #: When it was last looked at, when its measured steps began, and the time between its steps since.
     looked: float = 0.0
@@ -47,7 +48,7 @@ class _Pass:
     def timed_in_python(self, look: Mapping[str, Any], is_first: bool) -> None:
         """The first step of all fills the buffers. Those of later epochs are paid again and again."""
         once = look["first_wait"] if is_first else 0.0
-        self.steps, self.unmeasured = look["steps"], int(is_first)
+        self.steps, self.unmeasured, self.paid_once = look["steps"], int(is_first), once
         self.seconds, self.waited = look["last"] - look["made"] - once, look["waited"] - once
 
     def timed_by_tf_data(self, look: Mapping[str, Any], model: protos.ModelProto, is_first: bool) -> None:
@@ -70,10 +71,11 @@ class SeenDataset:
     ) -> None:
         self.number, self.folder, self.version = number, folder, version
         self.index = GraphIndex(protos.GraphDef.FromString(graph))
-        lines = {node: show_line(found, folder) for node, found in sources.items()}
+        lines = {node: show_line(found, folder) for node, (found, _) in sources.items()}
         self.source = lines.get(last) or None
         datasets = Datasets(self.index, self.index.nodes)
         self.meter = DatasetMeter(datasets, Place(self.index, Ref(last, 0)), self.source or last, lines)
+        self.meter.advisor.inside_libraries = {node for node, (_, is_inside) in sources.items() if is_inside}
         self._passes: dict[int, _Pass] = {}
         self._chain, self._histories, self._followed = Chain(), Histories(), -1
         self._origin = self.moved = time.time()
@@ -131,6 +133,10 @@ class SeenDataset:
         verdict = judge(chain, self.steps, seconds, input_wait, has_model=True)
         if self.steps and (self.steps < _FEWEST_STEPS or not seconds):
             verdict = Verdict(None, "It was read too briefly to judge.")
+        if (once := sum(one.paid_once for one in self._passes.values())) > max(1.0, seconds / 4):
+            verdict = verdict._replace(
+                text=f"The first element took {once:.1f} s, which is left out. After it: {verdict.text}"
+            )
         return DatasetReport.of(
             chain, verdict, self.steps, self.measured_steps / seconds if seconds else 0.0, input_wait, self.source
         )

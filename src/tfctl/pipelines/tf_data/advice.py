@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Collection
+from itertools import takewhile
 
 from tfctl.graphs.analysis.datasets import Datasets, kind_of_op
 from tfctl.graphs.analysis.strings import Place
@@ -17,6 +19,15 @@ from tfctl.runtime import protos
 AUTOTUNE = "num_parallel_calls=tf.data.AUTOTUNE"
 #: A call that takes less is mostly the cost of calling.
 _SMALL_SECONDS = 50e-6
+#: On a batch these fail, or move values, or give each row what it got alone. None mixes rows only for rare values.
+_ROW_BY_ROW = traits.ops(
+    "Abs Add AddV2 AsString Assert Bitcast Bucketize Cast Ceil ClipByValue ConcatV2 Const Cos DecodeCSV DecodeRaw Div "
+    "DivNoNan EnsureShape Equal Exp ExpandDims Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Identity IsFinite "
+    "IsNan Less LessEqual Log Log1p LogicalAnd LogicalNot LogicalOr LookupTableFindV2 Maximum Minimum Mul Neg NoOp "
+    "NotEqual OneHot Pack ParseExampleV2 PartitionedCall Pow RealDiv Relu Reshape Round Rsqrt SelectV2 Sigmoid Sign "
+    "Sin Sqrt Square SquaredDifference Squeeze StaticRegexReplace StringLower StringStrip StringToHashBucketFast "
+    "StringToNumber Sub Tanh"
+)
 _BY_KIND = {
     "BatchDataset": "Copying takes its time. Make its elements smaller, for example by casting them after it.",
     "PaddedBatchDataset": "Pad less: group elements of like length with bucket_by_sequence_length.",
@@ -33,6 +44,9 @@ class Advisor:
 
     def __init__(self, datasets: Datasets, stages: list[Place]) -> None:
         self._datasets = datasets
+        #: In a program, the nodes that a library made, which the user cannot edit.
+        self.inside_libraries: Collection[str] = ()
+        self._last = stages[-1]
         self._next = {source: stage for stage in stages for source in (*datasets.inputs(stage), *datasets.inner(stage))}
 
     def downstream(self, stage: Place) -> list[Place]:
@@ -56,10 +70,7 @@ class Advisor:
         for each in (stage, *self.downstream(stage)):
             if kind_of_op(each.op) != "MapDataset":
                 return [*run, each] if run and kind_of_op(each.op) == "BatchDataset" else []
-            ops = self._datasets.ops_of(each)
-            if self._datasets.draws(each) or ops & (
-                traits.PYTHON | traits.PICTURE_DECODERS | traits.SEEDED_RANDOM | {"ReadFile"}
-            ):
+            if self._datasets.ops_of(each) - _ROW_BY_ROW or each.ref.node in self.inside_libraries:
                 break
             run.append(each)
         return []
@@ -70,6 +81,8 @@ class Advisor:
         before = [stage, *datasets.upstream(stage)]
         if stage.scope.function or datasets.length(stage) == math.inf or any(map(datasets.draws, before)):
             return False
+        if any(op.startswith(("Resource", "ReadVariable")) for each in before for op in datasets.ops_of(each)):
+            return False  # the variable may change between epochs
         if any(kind_of_op(each.op) == "CacheDataset" for each in later):
             return False
         return not any(map(datasets.reshuffles, before)) or any(map(datasets.reshuffles, later))
@@ -99,6 +112,11 @@ class Advisor:
             )
         return f"It is parallel already. {cache or 'Make its function cheaper.'}"
 
+    def _library_part(self, place: Place) -> list[Place]:
+        """It and the stages after it that a library made."""
+        stages = [each for each in (place, *self.downstream(place)) if not each.scope.function]
+        return list(takewhile(lambda each: each.ref.node in self.inside_libraries, stages))
+
     def _has_own_threads(self, place: Place) -> bool:
         stages = [place, *self._next.values()]
         return any(options_of(each).threading_options.private_threadpool_size for each in stages)
@@ -106,6 +124,13 @@ class Advisor:
     def advice(self, place: Place, stage: Stage, is_parallel: bool, cache_bytes: float | None) -> str:
         """`is_parallel` is for a stage that has threads of its own, however few."""
         kind, cache = kind_of_op(place.op), self._cache(place, cache_bytes)
+        if inside := self._library_part(place):
+            cache = (
+                self._cache(inside[-1], cache_bytes).replace("after it", "after that call")
+                if inside[-1] != self._last
+                else ""
+            )
+            return f"That call makes this stage itself. {cache or 'To change it, build the dataset yourself.'}"
         if place.op == "GeneratorDataset" or self.is_generator(place):
             return f"A generator has one thread. Have it yield only names, and do the work in a map with {AUTOTUNE}."
         if stage.op in traits.RECORD_DATASETS:

@@ -197,9 +197,11 @@ class DatasetMeter:
             capacity = (size if size > 0 else round(length or 0)) * len(tally.latest)
             held = sum(node.buffered_elements for node in tally.latest) if tally.is_running else 0
             spec = BufferSpec(shared_name=name, kind="shuffle", capacity=capacity)
-            return Held(
-                spec, max(0, min(held, capacity or held)), element_bytes, min(capacity, length or capacity) or None
-            )
+            held = max(0, min(held, capacity or held))
+            # Once it gives an element it is as full as it gets, though its input may be shorter than its buffer.
+            seen = min(capacity, held + tally.seen.elements, elements[source]) if tally.seen.elements else None
+            earlier = self._buffers[stage].full_size if stage in self._buffers else None
+            return Held(spec, held, element_bytes, min(capacity, length) if length else earlier or seen)
         if kind == "CacheDataset" and self._is_in_memory(stage):
             is_full = source in self.tallies.of and not self.tallies.of[source].is_running and tally.is_running
             held = (

@@ -158,7 +158,9 @@ def _for_stage(meter: DatasetMeter, stage: Place) -> Iterator[Change]:
         for first in dict.fromkeys((0, run.index(stage))):
             edit = partial(Copy.batch_first, maps=[each.ref.node for each in run[first:-1]], batch=run[-1].ref.node)
             size = meter.datasets.setting(run[-1], "batch_size") or "N"
-            yield Change("batch-first", run[first], run[-1], edit, f".batch({size}).map(...)")
+            parses = any("ParseExampleV2" in meter.datasets.ops_of(each) for each in run[first:-1])
+            line = f".batch({size}).map(...)" + (", with tf.io.parse_example" if parses else "")
+            yield Change("batch-first", run[first], run[-1], edit, line)
     has_threads = measured.autotuned or measured.parallelism > 1
     if kind in ("MapDataset", "InterleaveDataset") and not has_threads:
         yield Change(
@@ -182,7 +184,11 @@ def _for_stage(meter: DatasetMeter, stage: Place) -> Iterator[Change]:
 
 def changes_for(meter: DatasetMeter) -> list[Change]:
     """For the slowest stages first."""
-    stages = {place: stage for place, stage in meter.stages.items() if not place.scope.function}
+    stages = {
+        place: stage
+        for place, stage in meter.stages.items()
+        if not (place.scope.function or place.ref.node in meter.advisor.inside_libraries)
+    }
     total = sum(stage.seconds for stage in meter.stages.values())
     slow = [
         place

@@ -47,6 +47,8 @@ class _Tuner:
     def __init__(self, meter: DatasetMeter, graph: GraphIndex, run: Callable[[Trial], Outcome], pause: float) -> None:
         self._meter, self._graph, self._run, self._pause = meter, graph, run, pause
         self._last = meter.last.ref.node
+        #: Of the change that was last compared.
+        self.draws_in_python = False
 
     def _copies(self, change: Change) -> tuple[Copy, Copy]:
         unchanged, changed = Copy(self._graph, self._last), Copy(self._graph, self._last)
@@ -64,13 +66,17 @@ class _Tuner:
     def gives_the_same(self, change: Change) -> bool:
         """Random draws cannot be compared. Only threads or a buffer are tried with those, and can change no more."""
         datasets, end = self._meter.datasets, change.end.ref.node
+        self.draws_in_python = False
         size = self._meter.memory.element_bytes(change.end) or 1
         keep = max(_FEWEST_COMPARED, int(min(_MOST_COMPARED, _COMPARED_BYTES / size, self._per_second(change))))
         unchanged, changed = (self._run(copy.trial(end, keep=keep)) for copy in self._copies(change))
         if unchanged.failure:
             raise _CannotRunError(unchanged.failure)
         is_random = any(map(datasets.draws, [change.end, *datasets.upstream(change.end)]))
-        if is_random and change.kind == "batch-first":
+        if datasets.calls_python(change.end) and not is_random:  # NumPy's draws show only in the elements
+            again = self._run(Copy(self._graph, self._last).trial(end, keep=keep))
+            is_random = self.draws_in_python = not _same_elements(unchanged.kept, again.kept, only_shapes=False)
+        if is_random and change.kind in ("batch-first", "cache"):
             return False
         return not changed.failure and _same_elements(unchanged.kept, changed.kept, only_shapes=is_random)
 
@@ -119,7 +125,12 @@ def tune(
             activity.announce(f"trying {change.kind} at {meter.label(change.stage)}")
             if tuner.gives_the_same(change) and (gain := tuner.gain(change)):
                 name, source = meter.name_and_source(change.stage)
-                found.append(Tuning(change=change.kind, stage=name, source=source, gain=gain, line=change.line))
+                caution = (
+                    "; its Python gives other values each time, so it must be safe in threads" * tuner.draws_in_python
+                )
+                found.append(
+                    Tuning(change=change.kind, stage=name, source=source, gain=gain, line=change.line + caution)
+                )
             waiting.pop(0)
     except TimeoutError:
         why_not = "a copy of the dataset gave no element in time"
