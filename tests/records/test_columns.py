@@ -34,7 +34,7 @@ def rows_of(*arguments):
         TABLE.replace("\n", "\r\n").encode("utf-16"),
         TABLE.replace("\n", "\r").encode(),
         (TABLE + ",,\n\n,,").encode(),
-        gzip.compress(TABLE.rstrip().encode()),
+        gzip.compress(TABLE.rstrip().encode(), mtime=0),
         "name;count;size\nMüller, A;1;1,5\nB;20;-0,25\n".encode(),
         "sep=|\nname|count|size\nMüller, A|1|1.5\nB|20|-0.25\n".encode(),
         "name\tcount \t size\nMüller, A\t 1\t+1.5\nB\t20 \t-2.5e-1\n".encode(),
