@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 from data_sets import CLASSES, classifier, pictures, save_folder, save_model, save_records
-from driving import CLASSIFIER, SHAPE_FIELDS, SHAPES, TRAINED, cli, write
+from driving import CLASSIFIER, SHAPE_FIELDS, SHAPES, TRAINED, cli, spawn_json, write
 from PIL import Image
 
 NORMALIZED = ("--normalize", "128,64")
@@ -153,3 +153,36 @@ def test_a_model_is_made_to_take_picture_files(batch):
     assert "image" in cli("convert", "model", "--decode", "imag", "--freeze", "-o", "f.pb", status=2).said(
         "unknown-name"
     )
+
+
+@pytest.mark.parametrize("cells", [("01234", "99999"), ("TRUE", "FALSE"), ("1.50", "2.25")])
+def test_a_string_feature_gets_a_cell_as_it_is_written(cells):
+    def compute(examples):
+        parsed = tf.io.parse_example(examples, {"code": tf.io.FixedLenFeature([], tf.string, "")})
+        return {"class": tf.cast(parsed["code"] == cells[0], tf.int64)}
+
+    save_model("model", compute, tf.TensorSpec([None], tf.string, "examples"))
+    data = write("d.csv", f"code,label\n{cells[0]},1\n{cells[1]},0\n")
+    assert cli("eval", "model", data, "--strict")["accuracy"]["correct"] == 2
+    cli("read-records", write("other.csv", "CODE,label\nx,1\ny,0\n"), "-o", "other.tfrecord")
+    assert "parses code" in cli("eval", "model", "other.tfrecord", status=2).said("missing-feed")
+
+
+def test_a_fixed_batch_is_filled_up_and_an_index_is_no_feature():
+    save_model("model", lambda x: {"y": tf.reshape(x, [8, 2]) * 2}, tf.TensorSpec([8, 2], tf.float32, "x"))
+    rows = "".join(f"{n},{n % 2},0.5,{1 - n % 2}\n" for n in range(11))
+    report = cli("eval", "model", write("d.csv", ",a,b,label\n" + rows), "-o", "p.npz")
+    assert (report["accuracy"]["correct"], report["records"]) == (11, 11)
+    assert np.load("p.npz")["y"].tolist() == [[n % 2 * 2, 1] for n in range(11)]
+
+
+def test_proportions_are_no_classes():
+    save_model("model", lambda x: {"y": x + 0.25}, tf.TensorSpec([None, 3], tf.float32, "x"))
+    shares = np.random.default_rng(0).dirichlet([1, 1, 1], 20).astype(np.float32)
+    np.savez("d.npz", x=shares, label=shares)
+    assert cli("eval", "model", "d.npz")["error"]["mae"] == pytest.approx(0.25)
+
+
+def test_two_devices_get_through_many_batches():
+    flags = ["--device", "cpu:0", "--device", "cpu:1", "--batch-size", 1, "--normalize", "0,255", "--timeout", 100]
+    assert spawn_json("eval", CLASSIFIER, SHAPES, *SHAPE_FIELDS, *flags)["accuracy"]["correct"] == 60

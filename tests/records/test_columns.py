@@ -145,3 +145,22 @@ def test_classes_are_counted_whether_they_are_words_or_many():
 def test_a_serialized_tensor_is_recognised_and_is_no_picture():
     report = cli("read-records", save("t", [(tf.io.serialize_tensor(tf.ones([4, 4])).numpy(), [0])]))
     assert report["features"][0]["content"] == "tensor"
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("zip,n\n01234,1\n", {"zip": "01234", "n": 1}),
+        ("id,n\n9007199254740993,1\n,2\n", {"id": "9007199254740993", "n": 1}),
+        ("400,410,420\n0.5,0.25,1.5\n", {"400": 0.5, "410": 0.25, "420": 1.5}),
+        ("4,5,6\n1,2,3\n", {"0": 4, "1": 5, "2": 6}),
+    ],
+)
+def test_no_cell_changes_its_value_or_its_row(text, first):
+    cli("read-records", write("t.csv", text), "-o", "t.jsonl")
+    assert json.loads(Path("t.jsonl").read_text().splitlines()[0]) == first
+
+
+def test_a_stray_quote_does_not_merge_rows():
+    data = write("t.tsv", 'text\tlabel\n"so he said\t1\nplain\t0\nthe end"\t1\n')
+    assert "several rows" in cli("read-records", data, status=3).said("corrupt")

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfctl.evaluating import classes
 from tfctl.evaluating.exporting import Predictions
-from tfctl.evaluating.matching import describe_fields
+from tfctl.evaluating.matching import describe_fields, text_fields
 from tfctl.evaluating.options import EvalOptions
 from tfctl.evaluating.predicting import Predictor, Task
 from tfctl.evaluating.scores import Errors, Mistake, Score
@@ -145,7 +145,8 @@ def evaluate(
     places = devices.resolve_all(request.devices, request.target)
     model = load_model(request.graph, request.loading, context, request.checkpoint)
     with ExitStack() as stack:
-        source = stack.enter_context(open_source(request.files, request.records, whole=True))
+        as_text = text_fields(model, request)
+        source = stack.enter_context(open_source(request.files, request.records, whole=True, as_text=as_text))
         context.files.reads(path for path, _ in source.files)
         label = _label_of(source, request.label)
         if label is None and (draw or request.class_names or not export):

@@ -9,25 +9,27 @@ from functools import partial
 
 import numpy as np
 
+from tfctl.evaluating.classes import NUMBERED
 from tfctl.execution.feeds.fitting import fit_shape
 from tfctl.execution.obstacles import unfed
 from tfctl.execution.options import ModelOptions
 from tfctl.execution.resolving import resolve
 from tfctl.files.npy import Array, storable
-from tfctl.findings import TfctlError, bad_file, usage
-from tfctl.graphs.analysis.features import Feature, features_of, with_features
+from tfctl.findings import Finding, TfctlError, bad_file, usage, warning
+from tfctl.graphs.analysis.features import Feature, features_of, parsed_features, with_features
 from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
 from tfctl.notation import Assignment, Value, flag, listing, show_shape
 from tfctl.records.layout import Field
-from tfctl.records.sources.source import Block, Source, objects
+from tfctl.records.sources.source import ROW_NAMES, Block, Source, objects
 from tfctl.records.steps.mapping import is_picture
 from tfctl.runtime import dtypes
 from tfctl.runtime.example_messages import serialize
 from tfctl.runtime.graph import Ref, TensorSpec
 
 #: The names of the columns that tfctl makes of others.
-_JOINED, _EXAMPLES = "(columns)", "(examples)"
+JOINED, _EXAMPLES = "(columns)", "(examples)"
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Matched:
     chosen: dict[str, str] = field(default_factory=dict)
     #: The fields whose values reach the model as they are.
     used: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
 
 def describe_fields(fields: Sequence[Field]) -> str:
@@ -85,13 +88,17 @@ class _Matcher:
         self.result, self._labels = Matched(source, list(feeds)), labels
         #: Those that an input may take.
         self._fields = [
-            each for each in source.fields if each.name not in labels and not (source.is_folder and each.name == "path")
+            each
+            for each in source.fields
+            if each.name not in (*labels, ROW_NAMES) and not (source.is_folder and each.name == "path")
         ]
 
     def _unclear(self, name: str, spec: TensorSpec, reason: str = "") -> TfctlError:
+        source = self.result.source
         message = f"it is not clear what the input {name} ({spec.dtype} {show_shape(spec.shape)}) takes{reason}"
         hint = [
-            f"The records have {describe_fields(self.result.source.fields)}.",
+            f"The records have {describe_fields([each for each in source.fields if each.name != NUMBERED])}.",
+            *(f"{each.message}." for each in source.findings() if each.code == "dtype-mismatch"),
             f"Say it with {flag('--feed', f'{name}=record.FIELD')}",
         ]
         if not any(self._labels):
@@ -105,17 +112,18 @@ class _Matcher:
 
     def _take_examples(self, name: str, spec: TensorSpec) -> None:
         source, fields = self.result.source, {each.name: each for each in self.result.source.fields}
-        if source.rows.dtype == "string":
+        wanted, is_serialized = features_of(spec), source.rows.dtype == "string"
+        present = [each for each in wanted if each.name in fields]
+        absent = [each for each in wanted if each not in present and each.name not in self._labels]
+        # A serialized record that lacks a required feature is named when it is met.
+        if missing := [each.name for each in absent if not present or (each.required and not is_serialized)]:
+            raise self._unclear(name, spec, f": it parses {listing(missing)}, and no field has that name")
+        if defaults := listing(each.name for each in absent if not each.required):
+            message = f"the data has no {defaults}, so the model takes its default for every record"
+            self.result.findings.append(warning("feature-mismatch", message, "", name))
+        if is_serialized:
             self._take(name, spec, "", "the serialized records")
             return
-        wanted = features_of(spec)
-        present = [each for each in wanted if each.name in fields]
-        if missing := [
-            each.name
-            for each in wanted
-            if each.name not in fields and each.name not in self._labels and (each.required or not present)
-        ]:
-            raise self._unclear(name, spec, f": it parses {listing(missing)}, and no field has that name")
         if text := [each.name for each in present if each.dtype != "string" and not fields[each.name].is_numeric]:
             raise bad_file(
                 "dtype-mismatch", f"the model takes {listing(text)} as numbers, and not every cell there is one"
@@ -124,9 +132,7 @@ class _Matcher:
         self.result.source = source.with_column(
             Field(_EXAMPLES, "bytes", (width,), width_varies=True), partial(_examples, present)
         )
-        left = listing(each.name for each in wanted if each not in present)
-        words = f"Examples of {listing(each.name for each in present)}" + (f"; the data has no {left}" if left else "")
-        self._take(name, spec, _EXAMPLES, words)
+        self._take(name, spec, _EXAMPLES, f"Examples of {listing(each.name for each in present)}")
 
     def _take_alone(self, name: str, spec: TensorSpec) -> bool:
         fields = self._fields
@@ -148,9 +154,9 @@ class _Matcher:
             return True
         if self.result.source.rows.dtype == "string":  # an Example's features have no order
             raise self._unclear(name, spec, ": the features of an Example have no order to join them in")
-        self.result.source = self.result.source.with_column(Field(_JOINED, "float64", (size,)), partial(_joined, names))
-        self.result.used.append(_JOINED)
-        self._take(name, spec, _JOINED, f"{listing(names, 8)}, in that order")
+        self.result.source = self.result.source.with_column(Field(JOINED, "float64", (size,)), partial(_joined, names))
+        self.result.used.append(JOINED)
+        self._take(name, spec, JOINED, f"{listing(names, 8)}, in that order")
         return True
 
     def take_field(self, name: str, spec: TensorSpec, taken: Field) -> None:
@@ -166,6 +172,16 @@ class _Matcher:
             self.take_field(name, spec, named[0])
         elif not (is_alone and self._take_alone(name, spec)):
             raise self._unclear(name, spec)
+
+
+def text_fields(model: Model, request: ModelOptions) -> set[str]:
+    """The names under which the model takes strings. A table must hand those columns on as they are written."""
+    index, specs = model.index, Specs(model)
+    keyed = [(key, spec) for signature in model.signatures.values() for key, spec in signature.inputs.items()]
+    inputs = [*keyed, *((name, specs[Ref(name, 0)]) for name in index.with_op(traits.PLACEHOLDERS))]
+    strings = {word for key, spec in inputs if spec.dtype == "string" for word in (key, spec.name, key.split("/")[-1])}
+    fed = {value.text.partition("record.")[2] for name, value in request.feeds if name in strings}
+    return strings | fed | {each.name for each in parsed_features(index, None) if each.dtype == "string"}
 
 
 def match_inputs(model: Model, request: ModelOptions, source: Source, labels: Collection[str | None]) -> Matched:

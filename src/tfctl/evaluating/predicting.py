@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from tfctl.buffers.spec import BufferSpec
-from tfctl.evaluating.matching import Matched, match_inputs
+from tfctl.evaluating.matching import JOINED, Matched, match_inputs
 from tfctl.execution.options import DataOptions, ModelOptions
 from tfctl.files.npy import Array, storable
 from tfctl.findings import Exit, Finding, TfctlError, error, usage
@@ -54,11 +54,13 @@ class Task:
     salvages: bool = False
 
 
+def _fixed_batch(matched: Matched) -> int | None:
+    return min(filter(None, (spec.shape[0] for spec in matched.inputs if spec.shape and spec.shape[1:])), default=None)
+
+
 def _batch_size(matched: Matched) -> int:
-    """An input that fixes it has the last word."""
-    firsts = {spec.shape[0] for spec in matched.inputs if spec.shape and len(spec.shape) > 1} - {None}
     record = sum(4 * math.prod(size or 64 for size in (spec.shape or ())[1:]) for spec in matched.inputs)
-    return min(filter(None, firsts), default=max(1, min(_MOST_RECORDS, _BATCH_BYTES // max(1, record))))
+    return _fixed_batch(matched) or max(1, min(_MOST_RECORDS, _BATCH_BYTES // max(1, record)))
 
 
 class Predictor:
@@ -120,9 +122,10 @@ class Predictor:
         for field in (each for each in fields if each and each in self._source.added and "float" in each.dtype):
             for item in items:
                 if (gaps := np.isnan(storable(self.batches.column(item, field.name)))).any():
+                    what = "a cell" if field.name == JOINED else f"'{field.name}'"
                     place, path = self.batches.name_record(item, int(gaps.nonzero()[0][0]))
                     return TfctlError(
-                        Exit.BAD_FILE, error("bad-record", f"{place}: '{field.name}' is missing or NaN", "", path)
+                        Exit.BAD_FILE, error("bad-record", f"{place}: {what} is missing or NaN", "", path)
                     )
         return None
 
@@ -136,11 +139,21 @@ class Predictor:
                 raise failure
             yield item
 
+    @property
+    def _fixed_rows(self) -> int:
+        """0 unless the model takes only whole batches."""
+        return size if (size := self.batches.batch_size) == _fixed_batch(self.matched) else 0
+
+    def _filled_up(self, item: Item) -> Item:
+        """A short batch repeats its last record, whose further results are dropped."""
+        records = len(item.numbers)
+        return item.part([min(n, records - 1) for n in range(self._fixed_rows)]) if records < self._fixed_rows else item
+
     def run(self, receive: Receive) -> tuple[float, list[Finding]]:
         """The seconds without the set-up. One thread at a time calls `receive`."""
         items, reading, receiving = self._items(), threading.Lock(), threading.Lock()
         done: dict[int, tuple[Item, list[Array]]] = {}
-        meters, findings, begun, received = [Meter() for _ in self._setups], list[Finding](), 0, 0
+        meters, findings, begun, received = [Meter() for _ in self._setups], list(self.matched.findings), 0, 0
 
         def run_on(setup: StageSetup, meter: Meter) -> None:
             own: dict[int, Item] = {}
@@ -152,13 +165,14 @@ class Predictor:
                         if (item := next(items, None)) is None:
                             return
                         own[key], begun = item, begun + 1
-                    yield item
+                    yield self._filled_up(item)
 
             def deliver(key: int, arrays: list[Array]) -> None:
                 nonlocal received
                 with receiving:
                     item = own.pop(key)
-                    done[item.key] = item, arrays
+                    records, rows = len(item.numbers), self._fixed_rows
+                    done[item.key] = item, [each[:records] if each.shape[:1] == (rows,) else each for each in arrays]
                     while received in done:
                         receive(*done.pop(received))
                         received += 1

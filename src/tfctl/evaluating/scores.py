@@ -125,6 +125,9 @@ class Score:
         may_regress = Regressing.applies(output, labels)
         if may_regress:
             self.regressing.add(item, output, labels)
+            others = np.sort(storable(labels).reshape(len(item.numbers), -1))[:, :-1]
+            if not np.allclose(others, others[:, :1]):  # smoothing gives all other classes one share
+                self.classifying, self.reason = None, "the labels are not one-hot"
         try:
             return self.classifying.add(item, output, labels, takes_batches) if self.classifying else None
         except TfctlError as refusal:

@@ -14,6 +14,7 @@ from tfctl.comparing.outputs import OutputVerdict, other_interface
 from tfctl.comparing.pairing import Pairing
 from tfctl.comparing.signatures import key_differences
 from tfctl.comparing.trial import OutputDifference, Parted, compare, other_dtypes, places_of
+from tfctl.evaluating.matching import text_fields
 from tfctl.evaluating.predicting import Predictor, Task
 from tfctl.execution.options import ModelOptions
 from tfctl.files.npy import Array, storable
@@ -103,7 +104,11 @@ def compare_on_records(
     context.files.reads(request.files)
     pairing = Pairing(models, request.signature, request.feeds, request.fetches)
     outputs, records = [_Output(name, request) for name in pairing.outputs], 0
-    with open_source(request.files, request.records, whole=True, rereads=True) as source, temporary_file() as spool:
+    as_text = {name for model in models for name in text_fields(model, ModelOptions(feeds=request.feeds))}
+    with (
+        open_source(request.files, request.records, whole=True, rereads=True, as_text=as_text) as source,
+        temporary_file() as spool,
+    ):
         both = [_predictor(pairing, side, source, request, request.data.batch_size, context) for side in (0, 1)]
         size = min(each.batches.batch_size for each in both)
         both = [

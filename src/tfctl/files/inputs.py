@@ -44,6 +44,8 @@ def not_found(path: str) -> TfctlError:
     except (OSError, ValueError):
         close = []
     hint = f"Did you mean {os.path.join(folder, close[0])}?" if close else ""
+    if os.path.islink(path):
+        hint = f"It is a link to {os.readlink(path)}."
     if "://" in path:
         hint = "tfctl reads local files. Copy it here first, or pipe it in as -."
     return bad_file("not-found", f"{path} does not exist", hint, path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -87,6 +88,11 @@ class StageSetup:
         config = max(places, key=lambda place: place.is_gpu).config(private=not self.shared)
         if not self.place.target:
             config.device_count["CPU"] = max(1 if place.is_gpu else int(place.parts.index) + 1 for place in places)
+            if config.device_count["CPU"] > 1:
+                # A run over two devices leaves the calling thread for a pool, in which a blocked put holds a thread.
+                waiting = (self.workers.producers + self.workers.consumers) * len(self.areas)
+                config.inter_op_parallelism_threads = (os.cpu_count() or 1) + waiting
+                config.use_per_session_threads = True
         if self.splice:  # a model gets TensorFlow's usual optimisers
             config.ClearField("graph_options")
         return config

@@ -144,7 +144,10 @@ class Verifier:
             elif "float" in field.dtype:
                 self._check_numbers(block, field, block.columns[field.name])
         if self._label and not source.is_folder:
-            self._follow_labels(block.columns[self._label.name])
+            self._follow_labels(labels := block.columns[self._label.name])
+            for position, entry in enumerate(labels if self._label.is_ragged else ()):
+                if entry is None:
+                    self._note(block, position, self._label.name, "is missing")
 
     @cached_property
     def duplicates(self) -> int:

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 #: array of objects: None where the record lacks it, and else an array of one or more dimensions. `Rectangular` pads it.
 Columns = dict[str, Array]
 LABEL = "label"
+#: What pandas calls a first column with no name, which is its index of the rows.
+ROW_NAMES = "Unnamed: 0"
 
 
 def objects(values: Sequence[object]) -> Array:
@@ -259,6 +261,8 @@ class Opening:
     reader: Reader | None = None
     #: Whether even a pipe's records must be counted first, and be there to read again.
     rereads: bool = False
+    #: The columns of a text file that are wanted as they are written, even if they look like numbers.
+    as_text: Collection[str] = ()
 
     @property
     def counts_all(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -44,7 +44,7 @@ def _are_tables(name: str, signature: bytes, inputs: Sequence[Input], options: R
 def _open_tables(format: str, inputs: Sequence[Input], opening: Opening) -> Source:
     """Each format's `read_table` is imported only now, since pyarrow is slow to load."""
     reader = importlib.import_module(f"tfctl.records.sources.columns.from_{format}")
-    return open_columns(format, [reader.read_table(file) for file in inputs], opening)
+    return open_columns(format, [reader.read_table(file, opening) for file in inputs], opening)
 
 
 #: The first that recognises the files reads them.
@@ -79,6 +79,7 @@ def open_source(
     whole: bool = False,
     reader: Reader | None = None,
     rereads: bool = False,
+    as_text: Collection[str] = (),
 ) -> Iterator[Source]:
     """`whole` is for an export or a score. Without --salvage, data that does not fit its layout is then refused."""
     check_layout(options.layout)
@@ -88,7 +89,8 @@ def open_source(
         inputs = [stack.enter_context(closing(Input(path, may_be_folder=True))) for path in paths]
         chosen = next(each for each in FORMATS if each.recognises(inputs, options))
         source = chosen.open(
-            inputs, Opening(options=options, stack=stack, parse_all=parse_all, reader=reader, rereads=rereads)
+            inputs,
+            Opening(options=options, stack=stack, parse_all=parse_all, reader=reader, rereads=rereads, as_text=as_text),
         )
         if options.labels is not None:
             inputs.append(stack.enter_context(closing(Input(options.labels))))

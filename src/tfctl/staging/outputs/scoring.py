@@ -28,6 +28,7 @@ _SCORES_NAME = re.compile(r"prob|score|logi[ts]|softmax|pred|class|label", re.IG
 #: A row of wider integers is a list of ids.
 _INTEGER_SCORES = ("uint8", "int8", "uint16", "int16")
 _HAND_ON = {"Identity", "IdentityN", "Cast", "Reshape", "Squeeze", "ExpandDims"}
+_NAMES_HINT = "List the model's classes in their order for: tfctl eval --class-names FILE"
 _LABEL_HINT = "A label is a class id, or a one-hot row, which may be smoothed."
 
 
@@ -159,10 +160,9 @@ class Scorer:
     def _answers(self, rows: Array, labels: Array, label_width: int) -> Array:
         width = rows.shape[1]
         if rows.dtype.kind == "c" or (rows.dtype == object) != (labels.dtype == object):
+            hint = _NAMES_HINT if labels.dtype == object else _FETCH_HINT
             kinds = ["strings" if each.dtype == object else f"{each.dtype} numbers" for each in (rows, labels)]
-            raise _refusal(
-                f"{self._fetch} gives {kinds[0]}, and the labels are {kinds[1]}", _FETCH_HINT, "dtype-mismatch"
-            )
+            raise _refusal(f"{self._fetch} gives {kinds[0]}, and the labels are {kinds[1]}", hint, "dtype-mismatch")
         classes = self._classes if width == 1 else width
         is_list_of_ids = width > 1 and rows.dtype.kind in "iub" and rows.dtype.name not in _INTEGER_SCORES
         if width > 1 and (rows.dtype == object or label_width not in (1, width)):

@@ -34,7 +34,7 @@ _SUFFIXES = (
     ".ppm",
     ".pgm",
 )
-_LEFT_BY_SYSTEMS = ("__MACOSX", "@eaDir", "__pycache__")
+_LEFT_BY_SYSTEMS = ("__MACOSX", "@eaDir", "__pycache__", "Thumbs.db", "desktop.ini")
 _BLOCK_BYTES, _BLOCK_FILES = 4 * MIB, 256
 
 
@@ -45,20 +45,23 @@ def are_folders(inputs: Sequence[Input], options: RecordOptions) -> bool:
 
 
 def _entries(folder: str) -> tuple[list[str], list[str]]:
-    """The names of its subfolders, and of its pictures."""
+    """The names of its subfolders, and of its files."""
     with reading(folder), os.scandir(folder) as scan:
         entries = sorted((each.name, each.is_dir()) for each in scan)
     entries = [(name, is_folder) for name, is_folder in entries if name[0] != "." and name not in _LEFT_BY_SYSTEMS]
-    pictures = [name for name, is_folder in entries if not is_folder and name.lower().endswith(_SUFFIXES)]
-    return [name for name, is_folder in entries if is_folder], pictures
+    return [name for name, is_folder in entries if is_folder], [name for name, is_folder in entries if not is_folder]
 
 
-def _pictures_under(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+def _is_picture(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def _files_under(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     if (real := os.path.realpath(folder)) not in above:  # a link may lead back
-        folders, pictures = _entries(folder)
-        yield from (os.path.join(folder, name) for name in pictures)
+        folders, files = _entries(folder)
+        yield from (os.path.join(folder, name) for name in files)
         for name in folders:
-            yield from _pictures_under(os.path.join(folder, name), (*above, real))
+            yield from _files_under(os.path.join(folder, name), (*above, real))
 
 
 def _read(path: str) -> bytes:
@@ -79,7 +82,10 @@ def _parts(paths: Sequence[str], labels: Sequence[int], first: int) -> Iterator[
         first = last
 
 
-def _findings(folder: str, classes: Sequence[str], loose: Sequence[str]) -> Iterator[Finding]:
+def _findings(folder: str, classes: Sequence[str], loose: Sequence[str], others: Sequence[str]) -> Iterator[Finding]:
+    if others:
+        message = f"{count(len(others), 'file is', 'files are')} left out for want of a picture's suffix"
+        yield note("wrong-format", f"{message}: {listing(others, 3)}", "", folder)
     if classes and loose:
         message = f"{folder} has {count(len(loose), 'picture')} outside its classes' folders: {listing(loose, 3)}"
         yield warning("wrong-format", message, "Those have no label, and are left out.", folder)
@@ -94,9 +100,9 @@ def _table(folder: str, classes: Sequence[str], paths: list[str]) -> Table:
     if own != classes:
         message = f"{folder} has other classes than the folder before it: {listing(sorted({*own} ^ {*classes}))}"
         raise bad_file("schema-drift", message, "Give each the same subfolders, even if some are empty.", folder)
-    found = [
-        (path, number) for number, name in enumerate(classes) for path in _pictures_under(os.path.join(folder, name))
-    ]
+    files = [(path, number) for number, name in enumerate(classes) for path in _files_under(os.path.join(folder, name))]
+    found, loose = [each for each in files if _is_picture(each[0])], list(filter(_is_picture, loose))
+    others = [path for path, _ in files if not _is_picture(path)]
     names = [path for path, _ in found] if classes else [os.path.join(folder, name) for name in loose]
     if not names:
         hint = f"For files of records, name them: {os.path.join(folder, '*')}"
@@ -110,7 +116,7 @@ def _table(folder: str, classes: Sequence[str], paths: list[str]) -> Table:
         Field("path", "string", (max(len(os.fsencode(path)) for path in names),), width_varies=True),
     ]
     parts = partial(_parts, names, [number for _, number in found])
-    return Table(folder, fields, len(names), parts, sum(sizes), list(_findings(folder, classes, loose)))
+    return Table(folder, fields, len(names), parts, sum(sizes), list(_findings(folder, classes, loose, others)))
 
 
 def open_folders(inputs: Sequence[Input], opening: Opening) -> Source:

@@ -18,7 +18,7 @@ from tfctl.findings import bad_file
 from tfctl.notation import MIB, listing
 from tfctl.records.layout import Field
 from tfctl.records.sources.columns.joining import Table
-from tfctl.records.sources.source import Columns, objects
+from tfctl.records.sources.source import Columns, Opening, objects
 from tfctl.runtime import dtypes
 
 
@@ -63,7 +63,7 @@ def _members(file: Input) -> Iterator[dict[str, _Member]]:
         raise bad_file("corrupt", f"{file.name} is damaged, or no .npz file: {problem}", "", file.path) from None
 
 
-def read_table(file: Input) -> Table:
+def read_table(file: Input, opening: Opening) -> Table:
     with _members(file) as members:
         fields = {name: member.field(name) for name, member in members.items()}
         lengths = {name: member.shape[0] if member.shape else None for name, member in members.items()}

@@ -19,7 +19,7 @@ from tfctl.notation import MIB
 from tfctl.records.features import is_picture_file
 from tfctl.records.layout import Field
 from tfctl.records.sources.columns.joining import Table
-from tfctl.records.sources.source import Columns, objects
+from tfctl.records.sources.source import Columns, Opening, objects
 
 
 def _is_list(kind: Any) -> bool:
@@ -109,7 +109,7 @@ def _as_column(column: Any, of: Field) -> Array:
     )
 
 
-def read_table(file: Input) -> Table:
+def read_table(file: Input, opening: Opening) -> Table:
     if file.pipe:
         raise bad_file("wrong-format", "Parquet cannot be read from a pipe", "Save it to a file.", file.path)
 
