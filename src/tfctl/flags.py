@@ -75,7 +75,7 @@ def flags_of(options: type) -> list[str]:
 
 
 def graph_argument() -> Any:
-    kinds = "A GraphDef, MetaGraphDef, SavedModel or event file"
+    kinds = "A GraphDef, MetaGraphDef, SavedModel, event file or Keras model"
     return argument("GRAPH", f"{kinds}; binary, text or gzipped; - reads standard input.")
 
 

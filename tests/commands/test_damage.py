@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
-from driving import ENV, ROOT, cli, spawn_json
+import tf_keras
+from driving import ENV, ROOT, cli, spawn_json, write
 from oracle import SavedModel, graph_file, load, node, save, save_module, trained, v1
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 4))
@@ -111,11 +112,40 @@ def test_no_command_crashes(make, change):
             ["convert", path, "--fix", "--freeze", "-o", "out.pb"],
             ["diff", sound, path, *generator.choice([[], ["--run"]])],
         ]
+    assert not (crashes := other_outcomes(commands, range(7))), crashes
+
+
+def other_outcomes(commands, allowed):
     forked = [sys.executable, ROOT / "tests/forked.py"]
     done = subprocess.run(forked, input=json.dumps(commands), capture_output=True, text=True, env=ENV, check=True)
     outcomes = zip(commands, json.loads(done.stdout), strict=True)
-    crashes = [f"{' '.join(command)}: {status} {said}" for command, (status, said) in outcomes if not 0 <= status <= 6]
-    assert not crashes, "\n".join(crashes)
+    return "\n".join(
+        f"{' '.join(command)}: {status} {said}" for command, (status, said) in outcomes if status not in allowed
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", ["h5", "keras", "tflite"])
+def test_no_keras_or_tflite_file_crashes_a_command(suffix):
+    layers = tf_keras.layers
+    model = tf_keras.Sequential(
+        [layers.Input((4, 4, 1), name="x"), layers.Conv2D(2, 3), layers.Flatten(), layers.Dense(2)]
+    )
+    sound, generator = Path(f"sound.{suffix}"), random.Random(os.environ.get("FUZZ_SEED", "0"))
+    sound.write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert()) if suffix == "tflite" else model.save(
+        sound
+    )
+    data, changed, cut = sound.read_bytes(), [], []
+    for number in range(4 * ROUNDS):
+        copy = bytearray(data)
+        for _ in range(generator.randint(1, 3)):
+            copy[generator.randrange(len(data))] = generator.choice([0, 1, 127, 255, generator.randrange(256)])
+        changed.append(["inspect", write(f"changed{number}.{suffix}", copy)])
+        changed += [["run", changed[-1][1], "--feed", "x=ones"]] * (suffix == "tflite")
+        cut.append(
+            [("inspect", "run")[number % 2], write(f"cut{number}.{suffix}", data[: generator.randrange(len(data))])]
+        )
+    assert not (crashes := other_outcomes(changed, range(5)) + other_outcomes(cut, [3])), crashes
 
 
 def test_a_constant_of_another_dtype_than_it_says():

@@ -1,13 +1,23 @@
 """One run of one command: its common flags, its work, and how its report is shown."""
 
+import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from tfctl.display import console
 from tfctl.files.outputs import descriptor_of
 from tfctl.findings import Finding, usage
+from tfctl.flags import flags_of
 from tfctl.process.context import Context
 from tfctl.process.supervisor import Link
+
+
+def _waiting_for(what: str) -> AbstractContextManager[None]:
+    from tfctl.display.progress import live_lines
+
+    started = time.monotonic()
+    return live_lines(lambda: [f"{what}: {time.monotonic() - started:.0f} s"])
 
 
 class Job:
@@ -17,7 +27,9 @@ class Job:
         #: What follows `--`, if that was typed.
         self.command = arguments[len(own) + 1 :]
         urls = [argument for argument in arguments if "://" in argument]
-        self.context = Context(typed_urls=urls, owns_process=link.is_child, warn_now=self._warn_now)
+        self.context = Context(
+            typed_urls=urls, owns_process=link.is_child, warn_now=self._warn_now, waiting_for=_waiting_for
+        )
         self.work: Callable[[], object] | None = None
         self.view: Callable[[Any], None] | None = None
         #: The long name of each flag that was typed, in order.
@@ -34,6 +46,10 @@ class Job:
         names = flags.split() if isinstance(flags, str) else flags
         if given := [flag for flag in self.typed if flag in names]:
             raise usage(f"{', '.join(given)} cannot be used {reason}", hint, given[0])
+
+    def refuse_for_tflite(self, options: object, allowed: str) -> None:
+        others = [name for name in flags_of(type(options)) if name not in allowed.split()]
+        self.refuse(others, "with a TFLite model", "Use the model that it was converted from.")
 
     def needs_report(self, flags: str, outputs: Sequence[str | None]) -> None:
         """These flags only add to the report, which is left out if one of the `outputs` is standard output."""

@@ -34,7 +34,9 @@ class _CommonFlags:
         "--overwrite", "Replace an output that exists. So does TFCTL_OVERWRITE=1.", OUTPUT, envvar="TFCTL_OVERWRITE"
     )
     trust: bool = switch(
-        "--trust", "Let the model write files, open connections, and put outside files in a result.", LOADING
+        "--trust",
+        "Let the model write files, connect, run its Python code, and put outside files in a result.",
+        LOADING,
     )
     by_position: bool = switch(
         "--by-position", "Match variables to a checkpoint's of other names, by their place.", LOADING

@@ -1,4 +1,5 @@
 from tfctl.commands.job import Job
+from tfctl.files.formats import TFLITE, model_format
 from tfctl.running.options import RunOptions
 
 LIFTS = ("overwrite", "trust", "by_position")
@@ -20,6 +21,15 @@ def command(job: Job, options: RunOptions) -> object:
     if options.searches_nan:
         job.refuse(_MEMORY_FLAGS, "with --find-nan, which adds nodes and runs the graph several times")
     job.needs_report("--repeat --profile --memory", [options.output, options.trace, options.allocation_log])
+    if model_format(options.graph) == TFLITE:
+        job.refuse_for_tflite(
+            options, "--feed --fetch --signature --normalize --map --top --class-names --repeat --output"
+        )
+        from tfctl.commands.views.runs import show_run
+        from tfctl.running.run_lite import run_lite
+
+        job.view = show_run
+        return run_lite(options, job.context)
     from tfctl.runtime import wheel
 
     if not options.watches_memory:  # that has settings to make first

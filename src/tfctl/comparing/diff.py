@@ -21,7 +21,7 @@ from tfctl.graphs.analysis.differences import NO_DIFFERENCES, Changed, Differenc
 from tfctl.graphs.formats.companions import own_checkpoint
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
-from tfctl.graphs.loading import LoadOptions, expect_checkpoint, load_model, load_models
+from tfctl.graphs.loading import LoadOptions, expect_checkpoint, load_model, load_models, needs_graph
 from tfctl.notation import count, listing
 from tfctl.process.context import Context
 
@@ -41,6 +41,8 @@ class DiffReport:
     findings: list[Finding]
     #: The functions whose changes are among those of the nodes too.
     expanded: list[str] = field(default_factory=list, metadata=NOT_IN_JSON)
+    #: Whether nodes were compared, which those of a TFLite model cannot be.
+    has_structure: bool = field(default=True, metadata=NOT_IN_JSON)
     #: If checkpoints were compared, the number of tensors in the first.
     checkpoint_tensors: int | None = field(default=None, metadata=NOT_IN_JSON)
 
@@ -105,8 +107,14 @@ def diff(
         return _diff_checkpoints(request, context)
     places_of(request.trial)  # a driver starts before the process gives up its rights
     a, b = _with_checkpoints(
-        load_models([request.a, request.b], request.loading, context), request.checkpoints, context
+        load_models([request.a, request.b], request.loading, context, takes_lite=request.run),
+        request.checkpoints,
+        context,
     )
+    if lite := next((model for model in (a, b) if model.lite), None):
+        if request.trial.locate or request.trial.repro or request.trial.devices:
+            raise needs_graph(lite.label, "each of --locate, --repro and --device")
+        return DiffReport(**vars(compare((a, b), request.trial, context)), has_structure=False)
     structure = compare_structure(a, b)
     nodes = structure.nodes
     report = DiffReport(

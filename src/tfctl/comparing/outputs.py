@@ -10,15 +10,17 @@ from tfctl.comparing.evidence import check_randomness, weak_evidence
 from tfctl.comparing.locate.search import FirstDifference, locate
 from tfctl.comparing.mismatch import likely_reason
 from tfctl.comparing.options import TrialOptions
+from tfctl.comparing.quantized import steps_apart, with_steps
 from tfctl.comparing.signatures import key_differences, trials_of
 from tfctl.comparing.trial import OutputDifference, Trial, other_dtypes
 from tfctl.execution.blame.repro import Repro, ReproFolder
-from tfctl.findings import Finding, TfctlError, error
+from tfctl.findings import Finding, Hint, TfctlError, error
 from tfctl.graphs.formats.model import Model
 from tfctl.notation import count, listing, show_shape
 from tfctl.process.context import Context
 
 _OFFER_SEARCH = "To find the node where they part, add: --locate"
+_OFFER_RECORDS = "To see how often its answers change on real data, add: --records DATA"
 _OPTIMISERS = "They agree when each node runs as it is written, so TensorFlow's optimisers part them."
 
 
@@ -36,14 +38,18 @@ def _other_shape(output: OutputDifference) -> Finding:
     return error("shape-mismatch", message, likely_reason(a, b, is_input=False), output.name)
 
 
-def _different(trial: Trial, apart: Sequence[str], hint: str) -> Finding:
+def _different(trial: Trial, apart: Sequence[str], hint: Hint) -> Finding:
     message = f"{count(len(apart), 'output differs', 'outputs differ')}: {listing(map(trial.pairing.label, apart))}"
     return error("different", message, hint, ", ".join(apart))
 
 
 def _disagreement(trial: Trial, comparison: Comparison, repro: ReproFolder | None) -> OutputVerdict:
-    outputs, randomness = comparison.worst, check_randomness(trial, comparison)
+    outputs = [with_steps(trial.pairing, output) for output in comparison.worst]
     findings = [_other_shape(output) for output in outputs if output.shape_a != output.shape_b]
+    if any(model.lite for model in trial.pairing.models):
+        hint = [*steps_apart(trial.pairing, outputs), _OFFER_RECORDS]
+        return OutputVerdict(outputs=outputs, findings=[*findings, _different(trial, comparison.apart, hint)])
+    randomness = check_randomness(trial, comparison)
     findings += randomness.findings
     if not trial.request.locate:
         return OutputVerdict(outputs=outputs, findings=[*findings, _different(trial, comparison.apart, _OFFER_SEARCH)])

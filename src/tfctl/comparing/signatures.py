@@ -42,8 +42,10 @@ def trials_of(models: Sequence[Model], request: TrialOptions) -> list[TrialOptio
     ]
 
 
-def _other_keys(name: str, a: Signature, b: Signature) -> Iterator[str]:
+def _other_keys(name: str, a: Signature, b: Signature, have_keys: bool) -> Iterator[str]:
     for role, first, second in (("input", a.inputs, b.inputs), ("output", a.outputs, b.outputs)):
+        if not have_keys and len(first) == len(second) == 1:
+            continue
         for side, own, other in (("A", first, second), ("B", second, first)):
             if alone := [key for key in own if key not in other]:
                 yield f"only {side} has the {role} {listing(alone)} in {name}"
@@ -54,8 +56,12 @@ def key_differences(models: Sequence[Model], request: TrialOptions) -> Iterator[
     a, b = (model.signatures for model in models)
     if not (a and b) or request.fetches:
         return
+    have_keys = all(model.lite.entries[0].name for model in models if model.lite)  # an old TFLite file has none
+    is_lite = any(model.lite for model in models)  # its converter keeps only the signatures that it is asked for
+    if is_lite and a.keys().isdisjoint(b) and (first := models[0].signature()) and (second := models[1].signature()):
+        yield from _other_keys("its signature", first, second, have_keys)
     for name in [request.signature] if request.signature else sorted(a.keys() | b.keys()):
         if name in a and name in b:
-            yield from _other_keys(name, a[name], b[name])
-        elif not request.signature:
+            yield from _other_keys(name, a[name], b[name], have_keys)
+        elif not (request.signature or is_lite):
             yield f"only {'A' if name in a else 'B'} has the signature {name}"

@@ -13,6 +13,7 @@ import numpy as np
 from tfctl.comparing.mismatch import likely_reason
 from tfctl.comparing.options import TrialOptions
 from tfctl.comparing.pairing import Pairing
+from tfctl.comparing.quantized import grid_of
 from tfctl.comparing.rounds import Round, Rounds
 from tfctl.execution.fed_failures import explaining_fed_failures
 from tfctl.execution.feeds.values import Feeding, to_array
@@ -65,6 +66,8 @@ class OutputDifference:
     #: On records: the share with the same best class, and those on which the models part most.
     agreement: float | None = None
     records: list[Parted] | None = None
+    #: For a quantised output: the largest difference, in its own steps.
+    steps: float | None = None
 
 
 def _sizes(array: Array) -> Array:
@@ -127,6 +130,9 @@ class Trial:
         given = self._given[1] | self._given[0]
         self.rounds = Rounds(joint, pairing.composites, given, self._domains(), self._pictures())
         self._refuse_unused_feeds()
+        self._grids = {
+            name: grid for name in joint.keys() - given.keys() if (grid := grid_of(pairing, pairing.inputs[name]))
+        }
         #: Whether any input is random.
         self.is_seeded = len(pairing.inputs) > len(given) or any(
             each.fill == "random" for each in pairing.given.values()
@@ -202,6 +208,13 @@ class Trial:
 
     def values(self, side: int, round: Round) -> dict[Ref, Array]:
         values = self.rounds.values(round, self.request.seed) | self._given[side]
+        for name, grid in self._grids.items():  # values that a quantised input holds exactly, over all its range
+            generator, limits = (
+                np.random.default_rng([self.request.seed, round.number, *name.encode()]),
+                np.iinfo(grid.dtype),
+            )
+            stored = generator.integers(limits.min, limits.max, values[name].shape, endpoint=True)
+            values[name] = (stored - grid.zero_point) * grid.scale
         return {
             ref: values[name].astype(dtypes.to_numpy(self._specs[side][name].dtype), copy=False)
             for name, ref in self.pairing.tensors(self.pairing.inputs, side).items()
@@ -229,6 +242,13 @@ class Trial:
         self, side: int, first: Round, seed: int | None = None
     ) -> Iterator[Callable[[Round], dict[str, Array]]]:
         """Gives a function that runs one round. A failure that ends the block is explained as that of `first`."""
+        if (model := self.pairing.models[side]).lite:
+            from tfctl.execution.lite_runner import outline_runner
+
+            lite = outline_runner(model, list(self._feeds(side)), self.outputs(side, self.pairing.outputs))
+            yield partial(self._run_round, lite, side)
+            self._context.findings += lite.refuse_clipping()
+            return
         plan, values = self.plan(side, seed), self.values(side, first)
         specs, given = self._specs[side], self.pairing.given
         made_up = {name for name in specs if name not in given or given[name].has_made_up_shape}

@@ -189,6 +189,7 @@ def write_result(
 def convert(request: ConvertOptions, context: Context) -> ConvertReport:
     model = load_model(request.graph, request.loading, context, request.checkpoint)
     output = context.files.writes(model_output(request.output, is_saved_model=request.to_saved_model))
+    context.findings[:] = [each for each in context.findings if each.code != "keras-export"]  # it advises converting
     mended = run_passes(model.edit(), [*MENDS, partial(mend_shape_notes, path=model.label)]) if request.fix else []
     result = make_result(model, request, context)
     if request.decode:

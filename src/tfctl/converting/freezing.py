@@ -17,6 +17,7 @@ from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.passes.bake_assets import bake_assets, name_tables
 from tfctl.graphs.passes.change import Change, Pass, run_passes
+from tfctl.graphs.passes.fold_reshapes import fold_reshapes
 from tfctl.graphs.passes.freeze import freeze
 from tfctl.graphs.passes.inline import inlined
 from tfctl.graphs.passes.pruning.drop_unread_writes import drop_unread_writes
@@ -86,13 +87,15 @@ def freeze_parts(
     is_inlined: Callable[[str], bool] | None = None,
 ) -> list[Change]:
     """`others` are further nodes that stay, such as inputs and initialisers."""
+    ends = {*(ref.node for ref in outputs), *others}
     passes: list[Pass] = [
         partial(drop_unread_writes, outputs=outputs),
         partial(drop_idle_waits, outputs=outputs, is_inlined=is_inlined or inlined_nodes(parts).__contains__),
         partial(
             freeze, outputs=outputs, others=others, read_values=partial(_read_values, parts=parts, context=context)
         ),
-        tidying(parts, {*(ref.node for ref in outputs), *others}),
+        tidying(parts, ends),
+        partial(fold_reshapes, ends=ends),
     ]
     changes = keep_assets(editor, parts) + run_passes(editor, passes)
     frozen_nodes = {change.node for change in changes if change.code == "frozen"}

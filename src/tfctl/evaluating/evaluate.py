@@ -73,8 +73,8 @@ class _Evaluation:
     def __init__(self, predictor: Predictor, source: Source, names: Sequence[str], are_folders: bool) -> None:
         self._predictor, self._source, self._names, self._are_folders = predictor, source, names, are_folders
         self.records, self.score = 0, None
-        if predictor.setup.new_scorer:
-            scorer = predictor.setup.new_scorer()
+        if predictor.new_scorer:
+            scorer = predictor.new_scorer()
             scorer.class_names, self.score = names, Score(scorer)
 
     def add(self, item: Item, arrays: list[Array]) -> dict[str, Array]:
@@ -95,7 +95,7 @@ class _Evaluation:
             if (width := output.size // records) > 1 and arrays[-1].size == records:
                 columns["predicted"] = output.reshape(records, width).argmax(axis=1)
         namer = Namer(columns)
-        for name, array in zip(splice.names, arrays, strict=False):
+        for name, array in zip(self._predictor.names, arrays, strict=False):
             has_rows = splice.takes_batches or records > 1
             rows = np.atleast_1d(array) if has_rows else array[None]
             columns[namer.claim(name.removesuffix(":0"))] = rows.ravel() if rows.size == len(rows) else rows
@@ -143,7 +143,7 @@ def evaluate(
     context.files.reads(filter(None, [*request.files, request.records.labels, request.class_names]))
     export = None if request.output is None else open_export(request.output, None, context.files)
     places = devices.resolve_all(request.devices, request.target)
-    model = load_model(request.graph, request.loading, context, request.checkpoint)
+    model = load_model(request.graph, request.loading, context, request.checkpoint, takes_lite=True)
     with ExitStack() as stack:
         as_text = text_fields(model, request)
         source = stack.enter_context(open_source(request.files, request.records, whole=True, as_text=as_text))
@@ -186,7 +186,7 @@ def evaluate(
             raise bad_file("no-data", "there is no record to run the model on", "", request.files[0])
     score = evaluation.score
     scored, kind = (
-        predictor.splice.names[score.number] if score else None,
+        predictor.names[score.number] if score else None,
         score and (score.classifying or score.regressing),
     )
     if request.class_names:

@@ -8,21 +8,24 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfctl.buffers.spec import BufferSpec
 from tfctl.evaluating.matching import JOINED, Matched, match_inputs
 from tfctl.execution.options import DataOptions, ModelOptions
+from tfctl.execution.resolving import Resolved, resolve
 from tfctl.files.npy import Array, storable
 from tfctl.findings import Exit, Finding, TfctlError, error, usage
 from tfctl.graphs.formats.model import Model
+from tfctl.graphs.loading import needs_graph
 from tfctl.notation import MIB
 from tfctl.process.context import Context
 from tfctl.records.layout import Field
 from tfctl.records.sources.source import Source
-from tfctl.runtime.devices import Place
-from tfctl.staging.assembling import with_model, with_steps
+from tfctl.runtime.devices import LOCAL_CPU, Place
+from tfctl.staging.assembling import scorer_for, with_model, with_steps
 from tfctl.staging.drivers.threads import run_all
 from tfctl.staging.graph import PipelineGraph
 from tfctl.staging.items.batches import Batches
@@ -34,6 +37,9 @@ from tfctl.staging.options import StagedModel, Workers
 from tfctl.staging.run_once import run_once
 from tfctl.staging.setup import Area, StageSetup
 from tfctl.staging.splice import Splice
+
+if TYPE_CHECKING:
+    from tfctl.execution.lite_runner import LiteRunner
 
 #: Of a batch, as float32 inputs.
 _BATCH_BYTES, _MOST_RECORDS, _MOST_THREADS = 8 * MIB, 256, 8
@@ -94,8 +100,16 @@ class Predictor:
             normalization=data.normalization,
             channels_last=data.channels_last,
             cast=data.cast,
-            accuracy=self._task.label is not None,
         )
+        resolved = resolve(self._model, asked)
+        #: Of the outputs.
+        self.names = resolved.labels
+        self.new_scorer = (
+            scorer_for(resolved.model, resolved.tensors, bool(asked.fetches)) if self._task.label else None
+        )
+        self._lite = self._lite_runner(resolved) if self._model.lite else None
+        if self._lite:  # the pipeline ends at the model's inputs
+            asked = replace(asked, fetches=list(map(str, self._lite.inputs)))
         threads = max(1, min(_MOST_THREADS, (os.cpu_count() or 1) // len(self._task.places)))
         self._setups = []
         for place in self._task.places:
@@ -110,6 +124,17 @@ class Predictor:
             self._setups.append(setup)
         self.setup = self._setups[0]
         PipelineGraph(self.setup)  # it refuses records that do not fit
+
+    def _lite_runner(self, resolved: Resolved) -> LiteRunner:
+        from tfctl.execution.lite_runner import outline_runner
+
+        if (
+            [(each.device, each.target) for each in self._task.places] != [(LOCAL_CPU.device, "")]
+            or resolved.checkpoint
+            or resolved.init
+        ):
+            raise needs_graph(self._model.label, "each of --device, --target, --checkpoint and --init")
+        return outline_runner(self._model, list(resolved.feeds), [ref for ref, _ in resolved.tensors])
 
     @property
     def splice(self) -> Splice:
@@ -169,6 +194,8 @@ class Predictor:
 
             def deliver(key: int, arrays: list[Array]) -> None:
                 nonlocal received
+                if lite := self._lite:
+                    arrays = [*lite.run(dict(zip(lite.inputs, arrays, strict=False))), *arrays[len(lite.inputs) :]]
                 with receiving:
                     item = own.pop(key)
                     records, rows = len(item.numbers), self._fixed_rows
@@ -177,7 +204,7 @@ class Predictor:
                         receive(*done.pop(received))
                         received += 1
 
-            report = run_once(replace(setup, source=with_items(setup.source, share), new_scorer=None), meter, deliver)
+            report = run_once(replace(setup, source=with_items(setup.source, share)), meter, deliver)
             findings.extend(report.findings)
 
         try:
@@ -189,4 +216,5 @@ class Predictor:
             advice = "To go on without such records, add: --salvage"
             raise TfctlError(Exit.BAD_FILE, first.with_hint([*first.hint_lines, advice])) from None
         assert begun == received, "a batch was lost"
+        findings += self._lite.refuse_clipping() if self._lite else []
         return max(meter.seconds for meter in meters), findings

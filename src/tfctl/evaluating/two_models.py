@@ -12,6 +12,7 @@ import numpy as np
 from tfctl.comparing.options import TrialOptions
 from tfctl.comparing.outputs import OutputVerdict, other_interface
 from tfctl.comparing.pairing import Pairing
+from tfctl.comparing.quantized import steps_apart, with_steps
 from tfctl.comparing.signatures import key_differences
 from tfctl.comparing.trial import OutputDifference, Parted, compare, other_dtypes, places_of
 from tfctl.evaluating.matching import text_fields
@@ -140,14 +141,15 @@ def compare_on_records(
     if not records:
         raise bad_file("no-data", "there is no record to run the models on", "", request.files[0])
     results = [
-        replace(each.result(source, records), key=pairing.key_of(name))
+        replace(with_steps(pairing, each.result(source, records)), key=pairing.key_of(name))
         for name, each in zip(pairing.outputs, outputs, strict=True)
     ]
     if apart := [pairing.label(each.name) for each in results if not each.close]:
         message = (
             f"on {count(records, 'record')}, {count(len(apart), 'output differs', 'outputs differ')}: {listing(apart)}"
         )
-        findings.append(error("different", message, "--atol and --rtol set what counts as close.", ", ".join(apart)))
+        hint = [*steps_apart(pairing, results), "--atol and --rtol set what counts as close."]
+        findings.append(error("different", message, hint, ", ".join(apart)))
     elif records > 1 and not any(output.varies for output in outputs):
         message = "both models give the same answer for every record, so their agreement proves nothing"
         findings.append(error("weak-evidence", message, "Check --normalize."))

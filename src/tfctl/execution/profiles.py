@@ -24,27 +24,6 @@ _NODE_AND_OP = re.compile(r"([^:]+):(\w*)")
 
 
 @dataclass(frozen=True)
-class Latency:
-    """Seconds a run, after one warm-up run."""
-
-    runs: int
-    min: float
-    mean: float
-    p50: float
-    p90: float
-    p99: float
-    max: float
-
-    @classmethod
-    def of(cls, seconds: Sequence[float]) -> Latency:
-        import numpy as np
-
-        p50, p90, p99 = np.percentile(seconds, [50, 90, 99]).tolist()
-        mean = sum(seconds) / len(seconds)
-        return cls(runs=len(seconds), min=min(seconds), mean=mean, p50=p50, p90=p90, p99=p99, max=max(seconds))
-
-
-@dataclass(frozen=True)
 class OpTime:
     op: str
     calls: int

@@ -1,13 +1,14 @@
-"""Naming the format of a file that is not what a command wanted."""
+"""Telling a file's format by its first bytes, most often to say why it is not what a command wanted."""
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from dataclasses import dataclass
 
 from tfctl.files import tfrecord
-from tfctl.files.inputs import label
+from tfctl.files.inputs import label, reading
 from tfctl.findings import bad_file
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
@@ -25,18 +26,22 @@ class Format:
         return "archive" in self.name or self.name == _PARQUET
 
 
-_KERAS = "Load it in Keras and call model.export('folder') to get a SavedModel."
+_MODEL = "tfctl inspect and tfctl run take such a model by its file's name."
+_RECORDS = "tfctl read-records reads it with no layout flags."
 _CONVERT = "Convert it to a TensorFlow SavedModel with a tool for that format."
 _UNPACK = "Unpack it, and give tfctl what is inside."
 _PARQUET = "a Parquet file"
+_HDF5, _TFLITE = rb"\x89HDF\r\n\x1a\n", rb"....TFL3"
+_KERAS_ZIP = rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights\.h5|assets/)"
+KERAS, TFLITE = "keras", "tflite"
 _SIGNATURES = (
-    (rb"PAR1\x15", _PARQUET, "tfctl writes Parquet, but does not read it. Open it with pyarrow or pandas."),
-    (rb"\x89HDF\r\n\x1a\n", "an HDF5 file, such as a Keras .h5 model", _KERAS),
-    (rb"....TFL3", "a TensorFlow Lite model", "Use the SavedModel or GraphDef that it was converted from."),
-    (rb"PK\x03\x04.*(metadata\.json|config\.json|model\.weights\.h5)", "a Keras .keras model (a zip archive)", _KERAS),
+    (rb"PAR1\x15", _PARQUET, _RECORDS),
+    (_HDF5, "an HDF5 file, such as a Keras .h5 model", _MODEL),
+    (_TFLITE, "a TensorFlow Lite model", _MODEL),
+    (_KERAS_ZIP, "a Keras .keras model (a zip archive)", _MODEL),
     (rb"PK\x03\x04.*data\.pkl", "a PyTorch model (a zip archive)", _CONVERT),
-    (rb"PK\x03\x04.{26,200}?\.npy", "a NumPy .npz file (a zip archive)", _UNPACK),
-    (rb"\x93NUMPY", "a NumPy .npy array", "tfctl read-records reads it with no layout flags."),
+    (rb"PK\x03\x04.{26,200}?\.npy", "a NumPy .npz file (a zip archive)", _RECORDS),
+    (rb"\x93NUMPY", "a NumPy .npy array", _RECORDS),
     (rb"GGUF[\x01-\x09]\0\0\0", "a GGUF model", _CONVERT),
     (rb'....\0\0\0\0\{"', "a safetensors file", "It holds weights only. Export the model as a SavedModel."),
     (rb"\x80\x02\x8a\nl\xfc\x9cF", "a PyTorch model (a pickle)", _CONVERT),
@@ -67,7 +72,7 @@ def identify(head: bytes, tail: bytes = b"") -> Format | None:
         if re.match(pattern, head, re.DOTALL):
             return Format(name, advice)
     if tfrecord.payload_length(head) is not None:
-        return Format("a TFRecord file", "tfctl read-records reads it with no layout flags.")
+        return Format("a TFRecord file", _RECORDS)
     import filetype
 
     kind = filetype.guess_extension(head) if head else None
@@ -76,6 +81,20 @@ def identify(head: bytes, tail: bytes = b"") -> Format | None:
     if kind in _MEDIA:
         return Format(f"a file in {kind.upper()} format", "Check that you named the right file.")
     return None
+
+
+def model_format(path: str) -> str | None:
+    """KERAS or TFLITE, if it is a model that holds no GraphDef. A pipe is never looked into."""
+    if os.path.isfile(os.path.join(path, "config.json")) and os.path.isfile(os.path.join(path, "model.weights.h5")):
+        return KERAS
+    if not os.path.isfile(path):
+        return None
+    with reading(path), open(path, "rb") as file:
+        head = file.read(64)
+    if re.match(_TFLITE, head, re.DOTALL):
+        return TFLITE
+    is_named_zip = head.startswith(b"PK") and path.endswith(".keras")
+    return KERAS if is_named_zip or re.match(_HDF5 + b"|" + _KERAS_ZIP, head, re.DOTALL) else None
 
 
 def is_lfs_pointer(head: bytes) -> bool:

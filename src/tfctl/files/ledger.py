@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from typing import TypeVar
 
 from tfctl.files import inputs
 from tfctl.files.outputs import FileOutput, Output, already_exists
+from tfctl.files.scratch import scratch_folder
 from tfctl.files.suffixes import OutputKind
 from tfctl.findings import usage
 
@@ -25,6 +26,7 @@ class Ledger:
         self._inputs: set[str] = set()
         self._outputs: list[Output] = []
         self._evidence: list[Output] = []
+        self._scratch = ExitStack()
 
     @property
     def writes_to_stdout(self) -> bool:
@@ -72,6 +74,10 @@ class Ledger:
         """An output file, if its flag was given."""
         return None if path is None else self.writes(FileOutput(path, kind), evidence=evidence)
 
+    def scratch_folder(self) -> str:
+        """One that lasts as long as the command."""
+        return self._scratch.enter_context(scratch_folder())
+
     def _results(self) -> list[Output]:
         return [output for output in self._outputs if output not in self._evidence]
 
@@ -102,6 +108,7 @@ class Ledger:
     def discard(self) -> None:
         for output in self._outputs:
             output.discard()
+        self._scratch.close()
 
 
 def _clash(output: Output, other: Output) -> bool:

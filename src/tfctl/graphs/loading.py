@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tfctl.files import formats
+from tfctl.findings import TfctlError, bad_file, usage
 from tfctl.flags import LOADING, option, switch
 from tfctl.process.context import Context
 
@@ -20,13 +22,36 @@ class LoadOptions:
     tags: str | None = option("--tags", "A,B", "Choose one of a SavedModel's graphs. Default: serve.", LOADING)
 
 
-def _load(path: str, options: LoadOptions, context: Context) -> Model:
+def _open(path: str, options: LoadOptions, context: Context, takes_lite: bool) -> Model:
+    if (format := formats.model_format(path)) is None:
+        from tfctl.graphs.formats.opening import open_model
+
+        return open_model(path, options.tags)
+    if options.tags is not None:
+        raise usage(f"--tags cannot be used with {path}, which is no SavedModel", "", "--tags")
+    if format == formats.KERAS:
+        from tfctl.graphs.formats.keras.exporting import open_keras_model
+
+        return open_keras_model(path, context)
+    if not takes_lite:
+        raise needs_graph(path, "this command")
+    from tfctl.graphs.formats.tflite_outline import open_outline
+
+    return open_outline(path)
+
+
+def needs_graph(path: str, what: str) -> TfctlError:
+    message = f"{path} is a TensorFlow Lite model, and {what} needs a TensorFlow graph"
+    hint = "inspect, run, eval and diff --run take it. For the rest, use the model that it was converted from."
+    return bad_file("wrong-format", message, hint, path)
+
+
+def _load(path: str, options: LoadOptions, context: Context, takes_lite: bool) -> Model:
     from tfctl.graphs.analysis.checking.declared_sizes import check_counts
-    from tfctl.graphs.formats.opening import open_model
     from tfctl.graphs.passes.clear_devices import clear_devices
     from tfctl.runtime import registry
 
-    model = open_model(path, options.tags)
+    model = _open(path, options, context, takes_lite)
     model.matches_by_position = context.by_position
     if options.clear_devices:
         clear_devices(model.edit())
@@ -38,13 +63,15 @@ def _load(path: str, options: LoadOptions, context: Context) -> Model:
     return model
 
 
-def load_models(paths: Sequence[str], options: LoadOptions, context: Context) -> list[Model]:
+def load_models(
+    paths: Sequence[str], options: LoadOptions, context: Context, *, takes_lite: bool = False
+) -> list[Model]:
     """Graphs that share one set of options."""
     if context.owns_process and not (context.trust or context.typed_urls):  # even an import evaluates constants
         from tfctl.runtime.offline import go_offline
 
         go_offline()
-    return [_load(path, options, context) for path in paths]
+    return [_load(path, options, context, takes_lite) for path in paths]
 
 
 def expect_checkpoint(checkpoint: str | None, context: Context) -> None:
@@ -55,7 +82,9 @@ def expect_checkpoint(checkpoint: str | None, context: Context) -> None:
         context.files.reads(open_checkpoint(checkpoint).files)
 
 
-def load_model(path: str, options: LoadOptions, context: Context, checkpoint: str | None = None) -> Model:
-    (model,) = load_models([path], options, context)
+def load_model(
+    path: str, options: LoadOptions, context: Context, checkpoint: str | None = None, *, takes_lite: bool = False
+) -> Model:
+    (model,) = load_models([path], options, context, takes_lite=takes_lite)
     expect_checkpoint(checkpoint, context)
     return model

@@ -238,7 +238,7 @@ class _Import:
         results, graph = attempt.results, attempt.graph
         missing = self._missing_keys(results)
         report = ImportReport(
-            format=self._model.format,
+            format=self._model.exported_from or self._model.format,
             nodes=len(self._model.original.index.node_list),
             imported=results is not None,
             findings=[

@@ -73,7 +73,7 @@ class Description:
         seen = set()  # nodes with one shared name are one variable
         for scope, name in self._with_op(traits.VARIABLES):
             shared_name = text_attribute(scope.nodes[name], "shared_name") or scope.label(name)
-            if shared_name not in seen:
+            if shared_name not in seen and dtypes.is_float(dtype_attribute(scope.nodes[name])):  # not a seed or a step
                 seen.add(shared_name)
                 yield (scope, name), elements_of(scope, name)
 

@@ -149,3 +149,20 @@ class _Table:
 
 def layers_of(description: Description) -> list[Layer]:
     return _Table(description).layers()
+
+
+def layer_names(description: Description) -> dict[str, str]:
+    """The layer of each node that takes data."""
+    return {node: layer for layer, nodes in _Table(description).members().items() for node in nodes}
+
+
+def output_layers(description: Description) -> dict[Ref, str]:
+    """The layer that gives each output, behind whatever only hands it on."""
+    layers, index, found = layer_names(description), description.model.index, {}
+    for output in description.outputs:
+        ref = output
+        while ref.node not in layers and index.ops.get(ref.node) in ("Identity", "IdentityN"):
+            ref = index.data_inputs(ref.node)[ref.index]
+        if ref.node in layers:
+            found[output] = layers[ref.node]
+    return found

@@ -28,4 +28,5 @@ class InspectOptions:
     dot: str | None = option("--dot", "FILE", "Write the graph for Graphviz, with name scopes folded.")
     plot: str | None = option("--plot", "FILE", "Draw the model as .svg, .png or .pdf.")
     scope: str | None = option("--scope", "NAME", "Draw only this name scope, for --plot.")
+    recursive: bool = switch("--recursive", "List the models, checkpoints and records under a folder, and check each.")
     loading: LoadOptions = group(LoadOptions)

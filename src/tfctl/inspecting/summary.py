@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tfctl.buffers.in_graph import survey
 from tfctl.buffers.proving.proofs import proved_hangs
@@ -28,7 +29,7 @@ from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.loading import load_model
 from tfctl.graphs.passes.inline import inlined
 from tfctl.inspecting.description import Description, InputFeature, elements_of, input_features
-from tfctl.inspecting.layers import Layer, layers_of
+from tfctl.inspecting.layers import Layer, layers_of, output_layers
 from tfctl.inspecting.nodes import NodeDetail, NodeLine, node_detail, node_line
 from tfctl.inspecting.options import InspectOptions
 from tfctl.inspecting.picture.boxes import picture_of
@@ -43,6 +44,7 @@ from tfctl.inspecting.pipelines import (
     queues_of,
     with_producers,
 )
+from tfctl.inspecting.serving import training_mode, unreadable_warm_up
 from tfctl.notation import listing
 from tfctl.process.context import Context
 from tfctl.runtime import dtypes, protos, registry
@@ -54,6 +56,8 @@ class KeyedSpec(TensorSpec):
     """An input or output that a signature has."""
 
     key: str
+    #: The layer that gives it, if its key is only a number, as in output_0.
+    layer: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class InspectReport:
     functions: int
     producer: int
     written_by: str
+    keras_version: None
     tags: list[str]
     imports: bool
     parameters: int
@@ -93,6 +98,16 @@ def _parameters(index: GraphIndex) -> Iterator[tuple[int, str]]:
     for name in index.with_op({"Const", *traits.VARIABLES}):
         if dtypes.is_float(dtype := dtype_attribute(index.nodes[name])):
             yield elements_of(index, name), dtype
+
+
+def _file_parameters(index: GraphIndex, description: Description) -> list[tuple[int, str]]:
+    """Those at the top level, and the model's own inside functions."""
+    inner = [
+        (size, dtype_attribute(scope.nodes[name]))
+        for (scope, name), size in description.parameters.items()
+        if scope.function or name not in index.nodes
+    ]
+    return [*_parameters(index), *inner]
 
 
 def _reader_attributes(node: protos.NodeDef) -> dict[str, object]:
@@ -150,6 +165,13 @@ def _keyed(refs: Sequence[Ref], specs: Specs, sides: Iterable[Mapping[str, Tenso
     return [KeyedSpec(**vars(specs[ref]), key=keys[ref]) if ref in keys else specs[ref] for ref in refs]
 
 
+def _with_layers(outputs: list[TensorSpec], description: Description) -> list[TensorSpec]:
+    numbered = [each for each in outputs if isinstance(each, KeyedSpec) and re.fullmatch(r"output_\d+", each.key)]
+    layers = output_layers(description) if numbered else {}
+    named = {each.name: replace(each, layer=layers.get(Ref.parse(each.name))) for each in numbered}
+    return [named.get(each.name, each) for each in outputs]
+
+
 def inspect_graph(request: InspectOptions, context: Context, draw: Callable[[Picture], None] | None) -> InspectReport:
     model = load_model(request.graph, request.loading, context)
     shown = inlined(model) if request.inline else model
@@ -173,19 +195,22 @@ def inspect_graph(request: InspectOptions, context: Context, draw: Callable[[Pic
         *description.findings,
         *object_notes(model),
         *incomplete_parts(model),
+        *training_mode(description),
+        *unreadable_warm_up(model),
     ]
     if draw:
         draw(picture_of(description, findings, request.scope))
-    parameters = list(_parameters(index))
+    parameters = _file_parameters(index, description)
     signatures = model.main_signatures()
     info = model.meta.meta_info_def if model.meta else None
     return InspectReport(
-        format=model.format,
+        format=model.exported_from or model.format,
         text=model.text,
         nodes=len(index.node_list),
         functions=len(model.graph_def.library.function),
         producer=model.graph_def.versions.producer,
         written_by=info.tensorflow_version if info else "",
+        keras_version=None,
         tags=list(info.tags) if info else [],
         imports=attempt.results is not None,
         parameters=sum(size for size, _ in parameters),
@@ -195,7 +220,7 @@ def inspect_graph(request: InspectOptions, context: Context, draw: Callable[[Pic
         flops=description.flops.total,
         layers=layers_of(description) if request.layers else None,
         inputs=_keyed(endpoints.inputs, specs, (signature.inputs for signature in signatures)),
-        outputs=_keyed(endpoints.outputs, specs, (signature.outputs for signature in signatures)),
+        outputs=_with_layers(_keyed(endpoints.outputs, specs, (each.outputs for each in signatures)), description),
         ops=dict(Counter(each.op for each in index.node_list).most_common()),
         unknown_ops=sorted({op for scope in index.scopes for op in scope.by_op if scope.definition(op) is None}),
         devices=sorted({device for scope in index.scopes for device in scope.pins()}),

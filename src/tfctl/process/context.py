@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from tfctl.files.ledger import Ledger
@@ -26,3 +27,5 @@ class Context:
     findings: list[Finding] = field(default_factory=list)
     #: Shows warnings at once, for those that should not wait for the end of the work.
     warn_now: Callable[[Sequence[Finding]], None] = lambda findings: None
+    #: Shows, for the length of a block, what a long wait is for.
+    waiting_for: Callable[[str], AbstractContextManager[object]] = nullcontext

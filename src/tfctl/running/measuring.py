@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,44 +20,16 @@ from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.memory.usage import MemoryUse, Watch, memory_use
 from tfctl.notation import listing
-from tfctl.running.classes import Top
 from tfctl.running.options import RunOptions
 from tfctl.runtime import protos
 from tfctl.runtime.device_names import DeviceName
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Ref
 from tfctl.runtime.session import placed_on
-from tfctl.runtime.tensor_report import TensorReport
 
 if TYPE_CHECKING:
-    from tfctl.execution.blame.repro import Repro
-    from tfctl.running.find_nan import FirstNan
+    pass
 _ANY_GPU = DeviceName(type="GPU")
-
-
-@dataclass(frozen=True)
-class Output(TensorReport):
-    key: str | None
-
-
-@dataclass(frozen=True)
-class RankedOutput(Output):
-    top: Top
-
-
-@dataclass(frozen=True)
-class RunReport:
-    device: str
-    #: On a GPU, the nodes that worked on the CPU.
-    host_nodes: list[str] | None
-    outputs: list[Output]
-    latency: profiles.Latency | None
-    profile: profiles.Profile | None
-    findings: list[Finding]
-    memory: MemoryUse | None
-    first_nan: FirstNan | None
-    repro: Repro | None
-    blocked: list[Blocked] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

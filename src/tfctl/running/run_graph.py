@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tfctl.execution import profiles
 from tfctl.execution.fed_failures import explaining_fed_failures
 from tfctl.execution.feeds.unused import refuse_unused_feeds
-from tfctl.execution.feeds.values import Feeding, to_arrays
 from tfctl.execution.permissions import permit
 from tfctl.execution.plan import Plan
 from tfctl.execution.resolving import Resolved, resolve
@@ -34,10 +34,8 @@ from tfctl.memory.usage import Watch, limit_in_mib, watching_allocations
 from tfctl.notation import Namer, flag, listing, show_shape
 from tfctl.process.context import Context
 from tfctl.running.classes import Top, best_classes, read_class_names, require_scores
+from tfctl.running.feeding import fed_values
 from tfctl.running.measuring import (
-    Output,
-    RankedOutput,
-    RunReport,
     Runs,
     cold_note,
     execute,
@@ -47,11 +45,11 @@ from tfctl.running.measuring import (
 )
 from tfctl.running.one_order import run_in_one_order
 from tfctl.running.options import RunOptions
-from tfctl.runtime import devices, dtypes, protos
+from tfctl.running.report import Latency, Output, RunReport, output_of
+from tfctl.runtime import devices, protos
 from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Ref, TensorSpec
 from tfctl.runtime.settings import GpuOptions
-from tfctl.runtime.tensor_report import report_tensor
 
 if TYPE_CHECKING:
     from tfctl.running.find_nan import NanSearch
@@ -91,24 +89,6 @@ def _refuse_gpu_options(place: Place) -> None:
         if is_given and not place.is_gpu:
             message = f"{name} sets a GPU option, and cannot be used on a CPU"
             raise usage(message, "tfctl alloc passes the attribute to a CPU allocator.", name)
-
-
-def _fed_values(resolved: Resolved, request: RunOptions, context: Context) -> dict[Ref, Array]:
-    if request.normalization and not any(
-        value.file and dtypes.is_float(spec.dtype) for spec, value in resolved.feeds.values()
-    ):
-        message = "--normalize applies to float inputs that are fed from a picture or an .npy file, and there is none"
-        raise usage(message, "", "--normalize")
-    steps = request.steps
-    if steps:
-        from tfctl.converting.as_step import with_graphs
-
-        steps = with_graphs(steps, context, request.deny_ops)
-    feeding = Feeding(normalization=request.normalization, findings=context.findings, steps=steps)
-    values = to_arrays(resolved.feeds, lambda fitting: rebatching_hint(resolved, fitting), feeding)
-    if steps and not any(finding.code == "picture-fitted" for finding in context.findings):
-        raise usage("--map applies to picture files that feed an input of numbers, and there is none", "", "--map")
-    return values
 
 
 def _with_features(resolved: Resolved, plan: Plan) -> Resolved:
@@ -162,11 +142,8 @@ def _save_trace(trace: FileOutput | None, steps: Sequence[profiles.KernelRun]) -
 
 
 def _outputs(resolved: Resolved, runs: Runs, tops: Sequence[Top | None]) -> list[Output]:
-    outputs = []
-    for (ref, key), dtype, array, top in zip(resolved.tensors, runs.dtypes, runs.arrays, tops, strict=True):
-        described = vars(report_tensor(str(ref), dtype, array))
-        outputs.append(Output(**described, key=key) if top is None else RankedOutput(**described, key=key, top=top))
-    return outputs
+    each = zip(resolved.tensors, runs.dtypes, runs.arrays, tops, strict=True)
+    return [output_of(str(ref), key, dtype, array, top) for (ref, key), dtype, array, top in each]
 
 
 def _nan_search(request: RunOptions, context: Context) -> NanSearch:
@@ -212,7 +189,7 @@ def _run(request: RunOptions, context: Context, watch: Watch | None = None) -> R
     plan = resolved.plan(place)
     resolved = _with_features(resolved, plan)
     config, findings = _prepare(plan, place, request, watch)
-    values = _fed_values(resolved, request, context)
+    values = fed_values(resolved.feeds, request, context, partial(rebatching_hint, resolved))
     if watch:  # decoding a picture is no part of the model's memory
         watch.start_last_run()
     refuse_unused_feeds(plan)
@@ -241,7 +218,7 @@ def _run(request: RunOptions, context: Context, watch: Watch | None = None) -> R
         device=placement.device,
         host_nodes=placement.host_nodes,
         outputs=_outputs(resolved, runs, tops),
-        latency=profiles.Latency.of(runs.seconds) if runs.seconds else None,
+        latency=Latency.of(runs.seconds) if runs.seconds else None,
         profile=profiles.profile(steps) if request.profile else None,
         memory=memory,
         first_nan=blame.first_nan if blame else None,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +12,7 @@ from tfctl.graphs.analysis.shapes import Specs
 from tfctl.graphs.formats.model import Model
 from tfctl.process.context import Context
 from tfctl.records.steps.step import Step
+from tfctl.runtime.graph import Ref
 from tfctl.staging.items.batches import Batches
 from tfctl.staging.items.salvaging import only_sound
 from tfctl.staging.options import StagedModel
@@ -20,18 +21,21 @@ from tfctl.staging.setup import StageSetup
 from tfctl.staging.splice import Splice
 
 
+def scorer_for(model: Model, fetches: Sequence[tuple[Ref, str | None]], are_chosen: bool) -> Callable[[], Scorer]:
+    """Of fetches that the user has chosen, the first is scored."""
+    specs, names = Specs(model), [key or str(ref) for ref, key in fetches]
+    number = 0 if are_chosen else scored_output(names, [specs[ref] for ref, _ in fetches])
+    return partial(Scorer, names[number], number, class_count(model, fetches[number][0], names[number]))
+
+
 def with_model(
     setup: StageSetup, model: Model, asked: StagedModel, label: str, likely_feed: str, context: Context
 ) -> StageSetup:
     splice = Splice(model, asked, setup.place, label, likely_feed)
     refuse_unused_feeds(splice.plan)
     permit(splice.plan, context, deny_ops=asked.deny_ops)
-    if not asked.accuracy:
-        return replace(setup, splice=splice)
-    specs = Specs(splice.plan.model)
-    number = 0 if asked.fetches else scored_output(splice.names, [specs[ref] for ref, _ in splice.fetches])
-    classes = class_count(splice.plan.model, splice.fetches[number][0], splice.names[number])
-    return replace(setup, splice=splice, new_scorer=partial(Scorer, splice.names[number], number, classes))
+    new_scorer = scorer_for(splice.plan.model, splice.fetches, bool(asked.fetches)) if asked.accuracy else None
+    return replace(setup, splice=splice, new_scorer=new_scorer)
 
 
 def with_steps(

@@ -84,13 +84,14 @@ def test_a_killed_warm_leaves_no_server_and_no_work(env):
     script = "until tfctl import never 2>said; [ $? != 3 ]; do :; done"
     with subprocess.Popen([*TFCTL, "warm", "sh", "-c", script], env=env) as warm:
         # On a busy machine the first caller may not wait for the server. An empty graph sends it round again.
-        while True:
+        for _ in range(50):
             with open("never", "wb"):
                 members = family(warm.pid)
                 if sum(b"serve(" in Path(f"/proc/{each}/cmdline").read_bytes() for each in members) == 2:
                     warm.kill()
                     eventually(lambda members=members: not any(map(is_running, members)))
                     break
+        warm.terminate()
     assert "stopped by SIGTERM" in Path("said").read_text()
 
 

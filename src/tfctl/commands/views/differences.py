@@ -90,7 +90,7 @@ def show_diff(report: DiffReport) -> None:
     if report.checkpoint_tensors is not None:
         _show_checkpoints(report.variables, report.checkpoint_tensors)
         return
-    say(_headline(report))
+    say(_headline(report) if report.has_structure else "A TFLite model is compared only by what it computes.")
     if report.outputs:
         _show_outputs(report)
         return

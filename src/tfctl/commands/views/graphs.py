@@ -18,7 +18,13 @@ if TYPE_CHECKING:
     from tfctl.inspecting.summary import InspectReport
     from tfctl.runtime.graph import TensorSpec
 
-_FORMATS = {"graphdef": "GraphDef", "metagraph": "MetaGraphDef", "saved_model": "SavedModel", "events": "event file"}
+_FORMATS = {
+    "graphdef": "GraphDef",
+    "metagraph": "MetaGraphDef",
+    "saved_model": "SavedModel",
+    "events": "event file",
+    "keras": "Keras model",
+}
 #: Every saver is pinned there.
 _FIRST_CPU = {"/device:CPU:0", "/device:CPU:*", "/cpu:0"}
 _MOST_SPECS = 8
@@ -38,8 +44,10 @@ def _show_endpoints(title: str, specs: Sequence[TensorSpec]) -> None:
 
     keys = [spec.key if isinstance(spec, KeyedSpec) else "" for spec in specs]
     if any(keys):
-        rows = ([key, *_spec_row(spec)] for key, spec in zip(keys, specs, strict=True))
-        table(title, ["key", "tensor", "dtype", "shape"], rows, most=_MOST_SPECS)
+        layers = [spec.layer or "" if isinstance(spec, KeyedSpec) else "" for spec in specs]
+        each = zip(keys, specs, layers, strict=True)
+        rows = ([key, *_spec_row(spec), *[layer] * any(layers)] for key, spec, layer in each)
+        table(title, ["key", "tensor", "dtype", "shape", *["layer"] * any(layers)], rows, most=_MOST_SPECS)
     else:
         show_specs(title, specs)
 

@@ -9,12 +9,12 @@ from tfctl.commands.views.devices import unless_default
 from tfctl.commands.views.tensors import show_tensor
 from tfctl.display.console import bar, facts, say, show_number, show_seconds, table
 from tfctl.notation import count, listing, show_size
-from tfctl.running.measuring import RankedOutput
+from tfctl.running.report import RankedOutput
 
 if TYPE_CHECKING:
-    from tfctl.execution.profiles import Latency, Profile
+    from tfctl.execution.profiles import Profile
     from tfctl.running.classes import Top
-    from tfctl.running.measuring import RunReport
+    from tfctl.running.report import Latency, RunReport
 
 _MOST_TOP_ROWS = 6
 

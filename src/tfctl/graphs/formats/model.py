@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tfctl.findings import Finding, usage
 from tfctl.graphs.ir.attributes import Origin, origin_of
@@ -13,6 +14,9 @@ from tfctl.graphs.ir.index import GraphIndex, Scope
 from tfctl.notation import did_you_mean
 from tfctl.runtime import constants, dtypes, protos
 from tfctl.runtime.graph import Ref, TensorSpec
+
+if TYPE_CHECKING:
+    from tfctl.graphs.formats.tflite import LiteModel
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -75,6 +79,10 @@ class Model:
     checkpoint: str = ""
     #: How the flags for this model begin, where a command takes two: -- or --into-.
     flag_prefix: str = "--"
+    #: The format of the user's file, if this is a SavedModel that was made from it.
+    exported_from: str = ""
+    #: The real model, if the graph is only its outline.
+    lite: LiteModel | None = None
 
     def __post_init__(self) -> None:
         self.location = self.location or self.label

@@ -98,7 +98,7 @@ def explain(data: bytes, path: str) -> TfctlError:
         return bad_file("corrupt", message, "Copy it again in binary mode.", path)
     if _GRAPH_START.match(data):
         return _damaged(data, path)
-    hint = ["tfctl opens GraphDefs, MetaGraphDefs, SavedModels and event files, binary or text."]
+    hint = ["tfctl opens GraphDefs, MetaGraphDefs, SavedModels and event files, and Keras and TFLite models."]
     if is_text and text.strip():
         hint.insert(0, f"It starts with: {text.strip().splitlines()[0][:60]}")
     return bad_file("wrong-format", f"{name} is not a TensorFlow graph", hint, path)

@@ -16,7 +16,7 @@ from tfctl.findings import Finding, note
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.attributes import attribute, passed_functions
-from tfctl.notation import count, listing, show_shape
+from tfctl.notation import count, flag, listing, show_shape
 from tfctl.runtime import constants, dtypes, protos
 from tfctl.runtime.graph import Ref
 
@@ -200,6 +200,15 @@ def missing_signature(model: Model) -> list[Finding]:
     return [note("no-signature", message, hint, model.label)]
 
 
+def optimizer_slots(model: Model) -> list[Finding]:
+    """A note if it holds the state of a Keras 2 optimiser, which Python's loader hands to a class that is gone."""
+    if (objects := _objects(model)) is None or not any(each.slot_variables for each in objects.nodes):
+        return []
+    message = f"beside Keras 3, tf.saved_model.load fails on {_folder(model)} with \"no attribute 'add_slot'\""
+    hint = f"A copy without the optimiser loads: {flag('tfctl convert', _folder(model))} --to saved-model -o FOLDER"
+    return [note("version", message, hint, model.label)]
+
+
 def object_notes(model: Model) -> list[Finding]:
     """What to know of a TF2 SavedModel before using it. Its checkpoint is not opened."""
-    return missing_signature(model) + unrestored_variables(model)
+    return missing_signature(model) + unrestored_variables(model) + optimizer_slots(model)

@@ -26,7 +26,10 @@ _LATE_IMPORTS = (
     "typer.completion",
 )
 #: tfctl's own modules that import pyarrow at their top. A worker imports them when it needs them.
-_LEFT_TO_WORKERS = {"tfctl.records.sinks.number_text"}
+_LEFT_TO_WORKERS = {
+    "tfctl.records.sinks.number_text",
+    *(f"tfctl.records.sources.columns.from_{kind}" for kind in ("csv", "parquet")),
+}
 
 
 class UnfitToForkError(RuntimeError):

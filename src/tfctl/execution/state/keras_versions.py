@@ -1,0 +1,68 @@
+"""Matching a checkpoint of Keras 2 to the same model as Keras 3 exports it, where no key and no whole name agrees."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from tfctl.checkpoints.index import Checkpoint, Entry
+from tfctl.findings import bad_file
+
+_LAYER = "layer_with_weights-"
+
+
+def _in_order(key: str) -> list[int]:
+    return list(map(int, re.findall(r"(?<=[-/])\d+(?=/)", key)))
+
+
+def _split(name: str) -> tuple[list[str], str]:
+    """The scopes and the weight, without what the two versions spell differently."""
+    *scopes, weight = re.sub(r"/\w*_cell(_\d+)?/", "/", name).replace("depthwise_kernel", "kernel").split("/")
+    return scopes, weight
+
+
+def _by_name(names: Sequence[str], stored: Sequence[Entry]) -> dict[str, Entry]:
+    """Keras 3 puts the names of the models around a layer before its own."""
+    by_name = defaultdict[tuple[str, ...], list[Entry]](list)
+    for entry in stored:
+        scopes, weight = _split(entry.variable or "")
+        by_name[(*scopes, weight)].append(entry)
+    found = {}
+    for name in names:
+        scopes, weight = _split(name)
+        tails = (by_name.get((*scopes[start:], weight)) for start in range(len(scopes)))
+        if len(entries := next(filter(None, tails), [])) == 1:
+            found[name] = entries[0]
+    return found if len({entry.name for entry in found.values()}) == len(found) else {}
+
+
+def _by_place(names: Sequence[str], stored: Sequence[Entry], any_names: bool) -> dict[str, Entry]:
+    """Keras numbers a layer anew each time that it is built, so those numbers may differ, and nothing else."""
+    ours, theirs = defaultdict[str, list[str]](list), defaultdict[str, list[Entry]](list)
+    for name in names:
+        ours[_split(name)[1]].append(name)
+    for entry in stored:
+        theirs[_split(entry.variable or "")[1]].append(entry)
+    if any(len(own) != len(theirs[weight]) for weight, own in ours.items()):
+        return {}
+    found = {name: entry for weight, own in ours.items() for name, entry in zip(own, theirs[weight], strict=True)}
+    layers = ([_split(each)[0][-1:] for each in (name, entry.variable or "")] for name, entry in found.items())
+    are_alike = all(len({re.sub(r"_\d+$", "", "".join(each)) for each in pair}) == 1 for pair in layers)
+    return found if are_alike or any_names else {}
+
+
+def from_keras_2(keys: Mapping[str, str], checkpoint: Checkpoint, by_position: bool) -> dict[str, Entry]:
+    """`keys` has the key of each of the graph's variables, by name. The result is by name too, and all or nothing."""
+    stored = [entry for key, entry in checkpoint.tensors.items() if _LAYER in key and ".OPTIMIZER_SLOT" not in key]
+    names = sorted(
+        (name for name in keys if "/" in name and "seed_generator" not in name), key=lambda name: _in_order(keys[name])
+    )
+    if not stored or not all(re.match(r"\w*variables/\d+/", keys[name]) for name in names):
+        return {}
+    if baked := next((name for name in names if name.endswith("/variance")), None):
+        message = f"Keras 3 exports {baked} as a constant, which no checkpoint can change"
+        raise bad_file("other-checkpoint", message, "Load the weights in Keras 2, and export the model there.", baked)
+    stored.sort(key=lambda entry: _in_order(entry.name))
+    named = _by_name(names, stored)
+    return named if len(named) == len(names) else _by_place(names, stored, by_position)

@@ -1,0 +1,78 @@
+"""Run as `python export_script.py PACKAGE FILE FOLDER TRUST`: Keras loads FILE, and exports it for inference.
+
+It is the only place where tfctl imports Keras or TensorFlow, and it imports nothing of tfctl.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A layer with several outputs gives its name, then name_1 and so on."""
+    taken: list[str] = []
+    for name in names:
+        forms = (f"{name}_{number}" if number else name for number in range(len(names) + 1))
+        taken.append(next(form for form in forms if form not in taken))
+    return taken
+
+
+def _spec(tf: Any, tensor: Any, name: str) -> Any:
+    if getattr(tensor, "sparse", False):
+        return tf.SparseTensorSpec(tensor.shape, tensor.dtype)
+    if not isinstance(own := getattr(tensor, "type_spec", None), tf.TensorSpec | None):
+        return own
+    return tf.TensorSpec(tensor.shape, tensor.dtype, name)
+
+
+def _restore_keys(folder: str, keys: dict[str, str]) -> None:
+    """TensorFlow allows an input only a name in lower case that Python could give to an argument."""
+    path = Path(folder, "saved_model.pb")
+    saved = importlib.import_module("tensorflow.core.protobuf.saved_model_pb2").SavedModel.FromString(path.read_bytes())
+    inputs = saved.meta_graphs[0].signature_def["serving_default"].inputs
+    infos = {keys.get(name, name): info.SerializeToString() for name, info in inputs.items()}
+    inputs.clear()
+    for key, info in infos.items():
+        inputs[key].ParseFromString(info)
+    path.write_bytes(saved.SerializeToString())
+
+
+def export(package: str, path: str, folder: str, trust: str) -> None:
+    tf, keras = importlib.import_module("tensorflow"), importlib.import_module(package)
+    model = keras.models.load_model(path, compile=False, safe_mode=not trust)
+    graph = getattr(model, "_functional", None) or model  # a Sequential of Keras 3 wraps one
+    if not getattr(graph, "inputs", None):
+        raise ValueError("the model was saved before it knew the shape of its input")
+    inputs, outputs = tf.nest.flatten(graph.input), tf.nest.flatten(graph.output)
+    input_keys, output_keys = (_distinct([each._keras_history[0].name for each in side]) for side in (inputs, outputs))
+    names = _distinct([re.sub(r"\W|^(?=\d)", "_", key.lower(), flags=re.ASCII) for key in input_keys])
+
+    def serve(*tensors: Any) -> dict[str, Any]:
+        results = model(tf.nest.pack_sequence_as(graph.input, tensors), training=False)
+        return dict(zip(output_keys, tf.nest.flatten(results), strict=True))
+
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serving_default", serve, [_spec(tf, *each) for each in zip(inputs, names, strict=True)])
+    archive.write_out(folder)
+    _restore_keys(folder, dict(zip(names, input_keys, strict=True)))
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        export(*sys.argv[1:])
+    except Exception as problem:
+        Path(sys.argv[3] + ".failure").write_text(f"{type(problem).__name__}: {problem}", "utf-8", "replace")
+    os._exit(0)

@@ -1,0 +1,159 @@
+"""Whether a model is fit to serve: what is left of training in it, and its warm-up requests."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tfctl.files import tfrecord, wire
+from tfctl.files.inputs import read_all
+from tfctl.findings import Finding, TfctlError, note, warning
+from tfctl.graphs.formats.model import Model
+from tfctl.graphs.ir import traits
+from tfctl.graphs.ir.attributes import attribute
+from tfctl.graphs.ir.index import Scope
+from tfctl.graphs.ir.walk import walk
+from tfctl.inspecting.description import Description
+from tfctl.inspecting.layers import layer_names
+from tfctl.notation import GIB, listing
+from tfctl.runtime import constants
+from tfctl.runtime.graph import Ref
+
+_UNIFORM = traits.ops("RandomUniform StatelessRandomUniform StatelessRandomUniformV2")
+_NORMAL = traits.ops("RandomStandardNormal StatelessRandomNormal StatelessRandomNormalV2")
+#: The most ops between a variance and the root that divides by it. A loss has the first and not the second.
+_STEPS_TO_RSQRT = 7
+_ADDITIONS = ("Add", "AddV2")
+_AUGMENTING_LAYER = re.compile(r"random_(flip|rotation|zoom|translation|contrast|brightness|crop)")
+_DROPOUT, _SAMPLES = "dropout is on in", ""
+#: TensorFlow Serving's limit, and the fields of a PredictionLog that hold a request.
+_MOST_REQUESTS, _LOGS = 1000, range(2, 8)
+
+
+def _numbers(scope: Scope, ref: Ref) -> list[float] | None:
+    constant = scope.constant(ref)
+    return None if constant is None else list(constants.read_tensor(constant).ravel())
+
+
+def _carrying_data(scope: Scope) -> set[str]:
+    """The nodes that depend on an input's values, and not only on its shape."""
+    starts = [*scope.with_op(traits.INPUTS | traits.PIPELINE_ENDS), *scope.arguments]
+    return set(
+        walk(starts, lambda name: [each for each in scope.data_users(name) if scope.ops[each] not in traits.SHAPE_ONLY])
+    )
+
+
+def _drops_nothing(scope: Scope, name: str) -> bool:
+    """Whether a mask is made with a rate of 0, or in TF1's way with a share of 1 to keep."""
+    is_floor = scope.ops[name] == "Floor"
+    inputs = scope.data_inputs(scope.data_inputs(name)[0].node if is_floor else name)
+    return any(_numbers(scope, ref) == [is_floor] for ref in inputs)
+
+
+def _use_of_noise(scope: Scope, source: str, live: set[str], data: set[str]) -> tuple[str, str] | None:
+    """What a random op is for, in words, and the node where its numbers meet the data. None if a feed decides."""
+    reached = list(
+        walk(
+            [source], lambda name: [] if name in data and name != source else live.intersection(scope.data_users(name))
+        )
+    )
+    noise = [name for name in reached if name not in data or name == source]
+    meeting = next((name for name in reached if name not in noise), source)
+    masks = [name for name in noise if scope.ops[name] in ("GreaterEqual", "Floor")]
+    if scope.ops[source] in _UNIFORM and masks and meeting != source:
+        return None if _drops_nothing(scope, masks[0]) else (_DROPOUT, meeting)
+    if "dropout" in source.lower():
+        return (_DROPOUT, meeting) if scope.ops[source] in _NORMAL else None
+    if scope.ops[source] in _NORMAL and scope.ops[meeting] in _ADDITIONS:
+        return "noise is added in", meeting
+    return "pictures are changed at random in" if _AUGMENTING_LAYER.search(source) else _SAMPLES, meeting
+
+
+def _uses_batch_statistics(scope: Scope, name: str) -> bool:
+    if scope.ops[name] in traits.BATCH_NORMS:  # Keras 2's layer norm borrows the op, with a scale that it fills itself
+        is_training = "is_training" not in scope.nodes[name].attr or attribute(scope.nodes[name], "is_training").b
+        return is_training and all(scope.ops.get(ref.node) != "Fill" for ref in scope.data_inputs(name)[1:2])
+    inputs = scope.data_inputs(name)
+    is_variance = len(inputs) == 2 and scope.ops.get(inputs[0].node) in ("SquaredDifference", "Square")
+    if not (is_variance and 0 in (_numbers(scope, inputs[1]) or ())):
+        return False
+    near = {name}
+    for _ in range(_STEPS_TO_RSQRT):
+        near |= {user for each in near for user in scope.data_users(each)}
+    return any(scope.ops[each] == "Rsqrt" for each in near)
+
+
+def _left_of_training(scope: Scope, live: set[str]) -> Iterator[tuple[str, str]]:
+    """What lies in a branch is left out, since an input may choose the other."""
+    live = live - scope.descendants(scope.with_op(traits.SWITCHES))
+    for name in filter(live.__contains__, scope.with_op({"Mean", *traits.BATCH_NORMS})):
+        if _uses_batch_statistics(scope, name):
+            yield "the batch's own statistics normalise", name
+    if sources := [name for name in scope.with_op(traits.RANDOM | traits.SEEDED_RANDOM) if name in live]:
+        data = _carrying_data(scope)
+        yield from filter(None, (_use_of_noise(scope, name, live, data) for name in sources))
+
+
+def training_mode(description: Description) -> Iterator[Finding]:
+    """A checkpoint's graph, and any that takes a training step, is meant for training."""
+    model, index = description.model, description.model.index
+    if model.format == "metagraph" or index.ops_needed_by(index.needed_by(description.outputs)) & traits.TRAINING_STEPS:
+        return
+    found = list(_left_of_training(index, description.sources[index]))
+    for loop in filter(description.sources[index].__contains__, index.with_op(traits.LOOPS)):
+        for body in map(index.body, index.callees(index.nodes[loop])[0]):
+            found += [(use, loop) for use, _ in _left_of_training(body, description.sources.get(body, set()))]
+    layers, by_use = layer_names(description) if found else {}, defaultdict[str, dict[str, None]](dict)
+    for use, name in found:
+        by_use[use][layers.get(name, name)] = None
+    for use, names in by_use.items():
+        if use == _SAMPLES:
+            yield note(
+                "random-op",
+                f"it draws random numbers in {listing(names, 3)}, so its answers vary",
+                "",
+                next(iter(names)),
+            )
+        else:
+            hint = "Its answers are not those of inference. Export it again, with training=False."
+            yield warning(
+                "training-mode", f"it was exported in training mode: {use} {listing(names, 3)}", hint, next(iter(names))
+            )
+
+
+def _only_field(data: bytes, numbers: range) -> bytes | None:
+    """The first field with one of these numbers, if the bytes are a whole message."""
+    fields = list(wire.fields(data))
+    is_whole = bool(fields) and fields[-1][2] == len(data)
+    return next((data[start:end] for number, start, end in fields if is_whole and number in numbers), None)
+
+
+def _fault_in_requests(data: bytes) -> str | None:
+    at = 0
+    for number in range(_MOST_REQUESTS + 1):
+        if at == len(data):
+            return None
+        length = tfrecord.payload_length(data[at : at + tfrecord.HEADER_BYTES])
+        payload = data[(start := at + tfrecord.HEADER_BYTES) : start + (length or 0)]
+        if length is None or not data.startswith(frame := tfrecord.frame(payload), at):
+            return f"record {number} is damaged" if number or length else "it is no uncompressed TFRecord file"
+        request = _only_field(_only_field(payload, _LOGS) or b"", range(1, 2))
+        if request is None or _only_field(request, range(1, 3)) is None:
+            return f"record {number} is no PredictionLog with a request in it"
+        at += len(frame)
+    return f"it has over {_MOST_REQUESTS:,} records"
+
+
+def unreadable_warm_up(model: Model) -> Iterator[Finding]:
+    path = os.path.join(os.path.dirname(model.location), "assets.extra", "tf_serving_warmup_requests")
+    if model.format != "saved_model" or not os.path.lexists(path):
+        return
+    try:
+        fault = _fault_in_requests(read_all(path, 2 * GIB, "requests")) if os.path.isfile(path) else "it is no file"
+    except TfctlError as failure:
+        fault = failure.findings[0].message
+    if fault:
+        hint = "Write PredictionLog messages to it with tf.io.TFRecordWriter, or remove it."
+        yield warning("corrupt", f"TensorFlow Serving cannot warm up from {path}: {fault}", hint, path)
