@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from driving import CLASSIFIER, ENV, GRAPHS, SHAPES, TFCTL, TRAINED, UNIT_LENGTH, cli, parsed, spawn_json, write
+from driving import CLASSIFIER, ENV, GRAPHS, ROOT, SHAPES, TFCTL, TRAINED, UNIT_LENGTH, cli, parsed, spawn_json, write
 from oracle import example_bytes, graph_file, save_module, save_slices, v1
 from PIL import Image
 
@@ -356,6 +356,8 @@ SCENARIOS = {
     "overlap": lambda: tfctl("read-records", write("t.csv", "a\n1"), "--against", "t.csv"),
     "schema-drift": lambda: tfctl("read-records", write("t.csv", "a\n1"), write("u.csv", "b\n1")),
     "class-order": lambda: tfctl("read-records", write("t.csv", "label\n" + "0\n" * 4 + "1\n" * 4), "--verify"),
+    "keras-export": lambda: tfctl("import", ROOT / "examples/inherited/shapes.h5"),
+    "training-mode": lambda: tfctl("inspect", built(lambda: tf.nn.dropout(v1.placeholder(tf.float32, [2], "x"), 0.5))),
     "no-data": lambda: tfctl("pipeline", built(lambda: iterate(tf.data.Dataset.range(0)))),
     "not-measured": lambda: tfctl("pipeline", built(untuned)),
     # Records and checkpoints

@@ -94,7 +94,7 @@ REQUEST = field(1, field(1, b"model")) + field(
         ([field(6, field(1, REQUEST))], "GZIP", "uncompressed"),
         ([field(6, field(1, REQUEST))] * 1001, "", "over 1,000"),
         ([REQUEST], "", "no PredictionLog"),
-        ([example_bytes(x=[1.0])], "", "no PredictionLog"),
+        ([example_bytes(x={"float_list": {"value": [1.0]}})], "", "no PredictionLog"),
     ],
 )
 def test_a_warm_up_file_is_checked(records, compression, fault):
@@ -127,7 +127,7 @@ def test_a_folder_is_listed_whatever_is_broken_in_it():
     os.mkfifo("old/pipe.pb")
     os.symlink(".", "old/again")
     with tf.io.TFRecordWriter("old/train-0") as writer:
-        writer.write(example_bytes(x=[1.0]))
+        writer.write(example_bytes(x={"float_list": {"value": [1.0]}}))
     write("old/train-1", Path("old/train-0").read_bytes()[:-1])
     report = spawn_json("inspect", "old", "--recursive", status=1)
     found = {each["path"].removeprefix("old/"): (each["kind"], each["ok"]) for each in report["files"]}

@@ -54,6 +54,7 @@ class LiteRunner:
 
     def _invoke(self, values: Mapping[Port, Array]) -> list[Array]:
         interpreter = self._interpreter
+        interpreter.allocate_tensors()
         interpreter.reset_all_variables()  # or a recurrent layer would go on from the run before
         if self._entry.name:
             results = interpreter.get_signature_runner(self._entry.name)(

@@ -261,6 +261,9 @@ class Names:
         return listing(names, _MOST_LISTED) if names else ""
 
     def _advice(self, typed: str, side: Side) -> str:
+        if self._signature is NO_SIGNATURE and self.model.signatures and not self.model.signature():
+            names = listing(self.model.signatures, _MOST_LISTED)
+            return f"It has no default signature. To use keys, pick one with {self.model.flag('signature')}: {names}."
         if close := self.suggest(typed, side):
             return f"Did you mean {' or '.join(close)}?"
         ends = self._listed_ends(side)

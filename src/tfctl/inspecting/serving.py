@@ -64,8 +64,12 @@ def _use_of_noise(scope: Scope, source: str, live: set[str], data: set[str]) -> 
     masks = [name for name in noise if scope.ops[name] in ("GreaterEqual", "Floor")]
     if scope.ops[source] in _UNIFORM and masks and meeting != source:
         return None if _drops_nothing(scope, masks[0]) else (_DROPOUT, meeting)
+    added = (ref for name in noise if scope.ops[name] in _ADDITIONS for ref in scope.data_inputs(name))
+    has_mean_of_one = any(_numbers(scope, ref) == [1] for ref in added)
+    if scope.ops[source] in _NORMAL and scope.ops[meeting] == "Mul" and has_mean_of_one:  # Gaussian dropout
+        return _DROPOUT, meeting
     if "dropout" in source.lower():
-        return (_DROPOUT, meeting) if scope.ops[source] in _NORMAL else None
+        return None
     if scope.ops[source] in _NORMAL and scope.ops[meeting] in _ADDITIONS:
         return "noise is added in", meeting
     return "pictures are changed at random in" if _AUGMENTING_LAYER.search(source) else _SAMPLES, meeting

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 from tfctl.files.formats import TFLITE
 from tfctl.files.inputs import read_all
 from tfctl.findings import Finding, as_warnings, note
-from tfctl.graphs.formats.tflite import Entry, Port, open_lite_model
+from tfctl.graphs.formats.tflite import Entry, LiteModel, Port, damaged, open_lite_model
 from tfctl.notation import GIB, listing
 
 _OP_NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -61,9 +62,7 @@ def _reordered(entry: Entry) -> Iterator[Finding]:
             yield note("unordered", message, "The converter chooses that order, so address them by key.")
 
 
-def inspect_tflite(path: str) -> LiteReport:
-    lite = open_lite_model(path)  # first, since it verifies the structure
-    model = schema.Model.GetRootAs(read_all(path, 16 * GIB, "a TFLite model"))
+def _report(lite: LiteModel, model: Any) -> LiteReport:
     codes = _parts(model, "OperatorCodes")
     names = [
         _text(code.CustomCode()) or _OP_NAMES.get(max(code.BuiltinCode(), code.DeprecatedBuiltinCode()), "unknown")
@@ -85,3 +84,11 @@ def inspect_tflite(path: str) -> LiteReport:
         signatures={each.name: each for each in lite.entries if each.name},
         findings=[*as_warnings(filter(None, [lite.obstacle])), *_reordered(entry)],
     )
+
+
+def inspect_tflite(path: str) -> LiteReport:
+    lite = open_lite_model(path)
+    try:
+        return _report(lite, schema.Model.GetRootAs(read_all(path, 16 * GIB, "a TFLite model")))
+    except (struct.error, LookupError, TypeError) as problem:  # in a part that the interpreter does not verify
+        raise damaged(path, problem) from None

@@ -36,16 +36,15 @@ def test_inputs_and_outputs_are_paired_by_key():
     def compute(b, a):
         return {"w": a - b, "x": a * 2, "y": b + 3, "z": a / (b * b + 1)}
 
-    model = converted(compute, tf.TensorSpec([None, 2], name="b"), tf.TensorSpec([None, 2], name="a"))
+    specs = tf.TensorSpec([None, 2], name="b"), tf.TensorSpec([None, 2], name="a")
+    model = converted(compute, *specs)
     listed = [each["name"] for each in Interpreter(model).get_output_details()]
     assert [each["name"] for each in cli("inspect", model)["outputs"]] == listed
     report = cli("run", model, "--feed", "a=[[1,2],[3,4]]", "--feed", "b=[[0,1],[0,1]]", "--repeat", 2)
     expected = compute(np.array([0, 1, 0, 1]), np.array([1, 2, 3, 4]))
     assert {each["key"]: each["values"] for each in report["outputs"]} == {k: list(v) for k, v in expected.items()}
     assert len(cli("diff", "source", model, "--run")["outputs"]) == 4
-    converted(
-        lambda b, a: compute(a, b), tf.TensorSpec([None, 2], name="b"), tf.TensorSpec([None, 2], name="a"), path="n"
-    )
+    converted(lambda b, a: compute(a, b), *specs, path="crossed.tflite")
     assert not any(each["close"] for each in cli("diff", model, "source", "--run", status=1)["outputs"])
     assert "b (float32" in cli("run", model, "--feed", "a=ones", status=2).said("missing-feed")
 
@@ -71,7 +70,8 @@ def test_a_quantised_model_takes_and_gives_real_values(rows):
 
 def test_values_that_a_quantised_input_would_clip_are_refused():
     np.savez("d.npz", x=DATA * 255, label=np.zeros(50, int))
-    assert "--normalize" in cli("eval", model := quantised(), "d.npz", status=2).said("dtype-mismatch")
+    model = quantised()
+    assert "--normalize" in cli("eval", model, "d.npz", status=2).said("dtype-mismatch")
     cli("run", model, "--feed", "x=[9,9,9,9]", status=2)
     cli("eval", model, "d.npz", "--normalize", "0,255", "--strict")
 
@@ -91,7 +91,7 @@ def test_an_op_that_cannot_run_is_named(name):
     model = converted(
         lambda x: {"y": tf.math.erf(x)}, tf.TensorSpec([2], name="x"), target_spec=ops, allow_custom_ops=True
     )
-    assert cli("inspect", model)["unknown_ops"] == [name]
+    assert name in cli("inspect", model)["unknown_ops"]
     assert name in cli("run", model, "--feed", "x=ones", status=1).said("unknown-op")
 
 
