@@ -79,6 +79,11 @@ def graph_argument() -> Any:
     return argument("GRAPH", f"{kinds}; binary, text or gzipped; - reads standard input.")
 
 
+def deny_any_op_option() -> Any:
+    """For the verbs that run nothing."""
+    return option("--deny-op", "OP", "Exit 1 if the graph or one of its functions uses this op.", LOADING, ())
+
+
 def emit_graph_option() -> Any:
     return option("--emit-graph", "FILE", "Save the pipeline as a GraphDef (.pb or .pbtxt).", OUTPUT)
 

@@ -1,8 +1,11 @@
 import pytest
 from driving import ROOT, spawn, text
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
 
 from tfctl.display.console import show_seconds
-from tfctl.display.fitting import fit
+from tfctl.display.fitting import fit, row_lines
 
 
 @pytest.mark.parametrize(
@@ -18,7 +21,7 @@ def test_alloc_does_not_round_its_limit():
     assert b"limit     1,027 MiB" in spawn("alloc", "--size", "1MiB", "--limit", "1027MiB").stdout
 
 
-def test_a_label_stays_whole_beside_a_name_that_must_be_folded_anyway():
+def test_a_label_stays_whole_beside_a_name_that_runs_on_anyway():
     assert fit([["tensor", "x" * 90], ["differs by", "up to 1"]], 80) == [{0: 10, 1: 68}]
 
 
@@ -30,3 +33,15 @@ def test_a_report_names_only_the_files_that_are_kept():
     assert status == 3 and "refused.npy" not in shown
     status, shown, _ = text("stage", "--keys", "1,0", "--take", "in-order", "--capacity", "1", "--trace", "t.json")
     assert status == 5 and "Wrote t.json." in shown
+
+
+@given(
+    st.lists(st.lists(st.text("ab/_-é図 ", max_size=120), min_size=3, max_size=3), min_size=1, max_size=4),
+    st.integers(20, 100),
+)
+def test_no_word_of_a_table_is_broken_and_no_line_is_longer_than_it_must_be(rows, room):
+    for part in fit(rows, room):
+        for row in ([row[column] for column in part] for row in rows):
+            lines = list(row_lines(row, list(part.values()), [False] * len(part), room))
+            assert sorted(" ".join(lines).split()) == sorted(" ".join(row).split())
+            assert all(cell_len(line) <= room or len(line.split()) == 1 for line in lines)

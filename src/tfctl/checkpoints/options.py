@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tfctl.flags import (
     OUTPUT,
+    ListedName,
     argument,
     option,
     switch,
@@ -34,7 +35,9 @@ class CheckpointOptions:
     partitions: Sequence[Partition] = option(
         "--repartition", "NAME=PARTS[@AXIS]", "Write a copy to -o with this tensor split into PARTS parts.", default=()
     )
-    drops: Sequence[str] = option("--drop", "GLOB", "Write a copy to -o without the tensors that match.", default=())
+    drops: Sequence[ListedName] = option(
+        "--drop", "GLOB", "Write a copy to -o without the tensors that match.", default=()
+    )
     renames: Sequence[Rename] = option(
         "--rename", "OLD=NEW", "Write a copy to -o in which names that start with OLD start with NEW.", default=()
     )

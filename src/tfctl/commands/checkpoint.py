@@ -3,6 +3,7 @@ from tfctl.commands.job import Job
 from tfctl.findings import usage
 
 LIFTS = ("overwrite",)
+COMMON = "--tensor --verify --output"
 
 
 def command(job: Job, options: CheckpointOptions) -> object:

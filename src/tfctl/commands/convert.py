@@ -3,6 +3,7 @@ from tfctl.converting.options import ConvertOptions, SaveOptions
 from tfctl.findings import usage
 
 LIFTS = ("overwrite", "trust", "by_position")
+COMMON = "--output --freeze --to --inputs --outputs"
 
 
 def check_saving(job: Job, options: SaveOptions, output: str | None) -> None:

@@ -8,6 +8,7 @@ from tfctl.flags import flags_of
 from tfctl.records.options import RecordOptions
 
 LIFTS = ("overwrite", "trust")
+COMMON = "--run --records --atol --locate"
 
 
 def command(job: Job, options: DiffOptions) -> object:

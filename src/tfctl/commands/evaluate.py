@@ -7,6 +7,7 @@ from tfctl.evaluating.options import EvalOptions
 from tfctl.files.suffixes import PLOT
 
 LIFTS = ("overwrite", "trust", "by_position")
+COMMON = "--normalize --label --class-names --output --plot"
 
 
 def command(job: Job, options: EvalOptions) -> object:

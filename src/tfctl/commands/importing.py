@@ -7,6 +7,7 @@ from tfctl.importing.options import ImportOptions
 from tfctl.notation import check_new_name
 
 LIFTS = ("overwrite", "trust", "by_position")
+COMMON = "--input-map --return-tensor --return-node --into --prefix --output"
 
 
 def command(job: Job, options: ImportOptions) -> object:

@@ -7,6 +7,7 @@ from tfctl.flags import flags_of
 from tfctl.inspecting.options import InspectOptions
 
 LIFTS = ("overwrite", "trust")
+COMMON = "--layers --recursive --plot --node"
 
 
 def _without_a_graph(job: Job, options: InspectOptions) -> object:

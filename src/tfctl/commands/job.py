@@ -85,9 +85,10 @@ class Job:
     def end_answer(self, ok: bool, report: object, findings: list[Finding]) -> None:
         unsaid = [finding for finding in findings if finding not in self._shown]
         if self.json and (self.work or findings):
-            from tfctl.display.json_output import json_closing, to_json
+            from tfctl.display.json_output import to_json
 
-            text = json_closing(ok, findings) if self._has_begun_json else to_json(ok, report, findings)
+            files, is_rest = self.context.files, self._has_begun_json
+            text = to_json(ok, None if is_rest else report, findings, files.named_inputs(), files.kept(ok))[is_rest:]
             self.link.begin_answer()
             console.say(text, raw=True)
         else:

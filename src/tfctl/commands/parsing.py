@@ -13,13 +13,15 @@ import typer
 from typer.core import TyperCommand
 
 from tfctl.commands.job import Job
-from tfctl.commands.values import is_repeated, raw_type, to_value
+from tfctl.commands.values import is_listed, is_repeated, raw_type, to_value
 from tfctl.findings import usage
 from tfctl.flags import LOADING, OUTPUT, PLACE, Flag, Group, Seconds, option, switch
 
-_EVERY = "Every command"
+_COMMON, _EVERY = "Common flags", "Every command"
+#: Stands for a hyphen while the help is wrapped, which would break a flag or a name there.
+_HYPHEN = "\u2011"
 #: In the help, a verb's own sections come between these.
-_SECTION_RANKS = {"Arguments": -2, "Options": -1, LOADING: 1, PLACE: 2, OUTPUT: 3, _EVERY: 4}
+_SECTION_RANKS = {"Arguments": -3, _COMMON: -2, "Options": -1, LOADING: 1, PLACE: 2, OUTPUT: 3, _EVERY: 4}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +63,12 @@ def _flag_of(field: dataclasses.Field[Any], twins: Group | None) -> Flag:
     return flag._replace(names=(twins.prefix + name[2:],), help=twins.help.format(name), section=twins.section)
 
 
+def _how_often(field: dataclasses.Field[Any]) -> str:
+    if is_listed(field.type):
+        return " Repeatable, or a,b."
+    return " Repeatable." if is_repeated(field.type) else ""
+
+
 def _parameter(key: str, field: dataclasses.Field[Any], flag: Flag) -> inspect.Parameter:
     """Typer gives None for a flag that was not typed, and the field's own default then holds."""
     if not flag.names:
@@ -70,7 +78,7 @@ def _parameter(key: str, field: dataclasses.Field[Any], flag: Flag) -> inspect.P
         info = typer.Option(
             *flag.names,
             metavar=flag.metavar,
-            help=flag.help + (f" Default: {field.default}." if shows_default else ""),
+            help=flag.help + (f" Default: {field.default}." if shows_default else "") + _how_often(field),
             rich_help_panel=flag.section,
             min=flag.least,
             max=flag.most,
@@ -118,6 +126,7 @@ def adapt(verb: Any, job: Job) -> Callable[..., None]:
         job.work = lambda: verb.command(job, _filled(options, "own", typed, job))
 
     callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    callback.common = getattr(verb, "COMMON", "")  # type: ignore[attr-defined]
     callback.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return callback
 
@@ -126,7 +135,7 @@ def _help_row(parameter: Any) -> tuple[str, str]:
     names = ", ".join(sorted(parameter.opts, key=len))
     if parameter.metavar:
         names += f" {parameter.metavar}"
-    return names, parameter.help + (" Repeatable." if parameter.multiple else "")
+    return names, parameter.help
 
 
 class Verb(TyperCommand):
@@ -151,15 +160,30 @@ class Verb(TyperCommand):
         arguments = [parameter for parameter in self.params if parameter.param_type_name == "argument"]
         return [*(str(parameter.metavar) for parameter in arguments), "[OPTIONS]"]
 
-    def format_options(self, ctx: Any, formatter: Any) -> None:
+    def sections(self) -> dict[str, list[tuple[str, str]]]:
+        """The names and help of its flags, by title. Those that the verb's file calls `COMMON` lead, in that order."""
         sections: dict[str, list[tuple[str, str]]] = {}
+        common = str(getattr(self.callback, "common", "")).split()
+        places = {name: place for place, name in enumerate(common)}
         parameter: Any
-        for parameter in self.params:
+        for parameter in sorted(self.params, key=lambda each: min(places.get(name, len(common)) for name in each.opts)):
             if parameter.param_type_name == "argument":
                 sections.setdefault("Arguments", []).append((parameter.metavar, parameter.help))
             else:
-                sections.setdefault(parameter.rich_help_panel, []).append(_help_row(parameter))
-        sections[_EVERY].append(("-h, --help", "Show this help."))
-        for title, rows in sorted(sections.items(), key=lambda section: _SECTION_RANKS.get(section[0], 0)):
+                title = parameter.rich_help_panel if places.keys().isdisjoint(parameter.opts) else _COMMON
+                sections.setdefault(title, []).append(_help_row(parameter))
+        return dict(sorted(sections.items(), key=lambda section: _SECTION_RANKS.get(section[0], 0)))
+
+    def format_help_text(self, ctx: Any, formatter: Any) -> None:
+        formatter.write_paragraph()
+        with formatter.indentation():
+            formatter.write_text(str(self.help).replace("-", _HYPHEN))
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for title, rows in self.sections().items():
+            shown = [*rows, ("-h, --help", "Show this help.")] if title == _EVERY else rows
             with formatter.section(title):
-                formatter.write_dl([(names.ljust(24), text) for names, text in rows], col_max=24)
+                formatter.write_dl([(names.ljust(24), text.replace("-", _HYPHEN)) for names, text in shown], col_max=24)
+
+    def get_help(self, ctx: Any) -> str:
+        return super().get_help(ctx).replace(_HYPHEN, "-")

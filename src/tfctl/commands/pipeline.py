@@ -5,6 +5,7 @@ from tfctl.flags import flags_of
 from tfctl.pipelines.options import PipelineOptions
 
 LIFTS = ("overwrite", "trust", "by_position")
+COMMON = "--tune --steps --step --files"
 
 
 def _of_program(job: Job, options: PipelineOptions) -> object:

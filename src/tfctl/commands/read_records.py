@@ -5,6 +5,7 @@ from tfctl.files.suffixes import PLOT
 from tfctl.records.options import ReadOptions
 
 LIFTS = ("overwrite",)
+COMMON = "--stats --verify --head --preview --output --field"
 
 
 def command(job: Job, options: ReadOptions) -> object:

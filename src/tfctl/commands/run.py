@@ -3,6 +3,7 @@ from tfctl.files.formats import TFLITE, model_format
 from tfctl.running.options import RunOptions
 
 LIFTS = ("overwrite", "trust", "by_position")
+COMMON = "--feed --fetch --output --normalize --top --repeat"
 _MEMORY_FLAGS = "--memory --memory-limit --log-allocations"
 
 
@@ -23,7 +24,7 @@ def command(job: Job, options: RunOptions) -> object:
     job.needs_report("--repeat --profile --memory", [options.output, options.trace, options.allocation_log])
     if model_format(options.graph) == TFLITE:
         job.refuse_for_tflite(
-            options, "--feed --fetch --signature --normalize --map --top --class-names --repeat --output"
+            options, "--feed --fetch --seed --signature --normalize --map --top --class-names --repeat --output"
         )
         from tfctl.commands.views.runs import show_run
         from tfctl.running.run_lite import run_lite

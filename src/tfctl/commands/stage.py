@@ -12,6 +12,7 @@ from tfctl.staging.areas import AreaChoice
 from tfctl.staging.options import StagedModel, StageOptions, Workers
 
 LIFTS = ("overwrite", "trust", "by_position")
+COMMON = "--records --preset --epochs --shuffle --batch-size --map --area --capacity --graph --feed --output"
 _OF_RECORDS = ("--epochs", "--shuffle", "--map")
 
 
@@ -49,22 +50,20 @@ def _refuse_idle_flags(job: Job, options: StageOptions) -> None:
 
 
 def command(job: Job, options: StageOptions) -> object:
-    """A staging area is a buffer that producer threads fill and consumer threads empty. This shows which side holds the
-    other up, and with a model, its results and its accuracy. On a deadlock, it names the cause and exits with 5.
-
+    """
     \b
     Examples:
       tfctl stage --records data_batch_*.bin --preset cifar10 --epochs 2 \\
-          --shuffle 10000 --batch-size 128 --map random-crop:24x24 --map flip \\
-          --area host,capacity=4 --area near,capacity=2,device=gpu \\
+          --shuffle 10000 --batch-size 128 --map random-crop:24x24 \\
+          --map flip --map standardize --area host,capacity=4 \\
+          --area near,capacity=2,device=gpu \\
           --graph model.pb --feed images=record.image
       tfctl stage --capacity 4 --keys shuffled --take in-order
       tfctl stage --produce-ms 2 --consume-ms 2 --jitter 1 \\
           --sweep-capacity 1,4,16
-      tfctl stage --records images.gz --labels labels.gz --batch-size 128 \\
-          --graph model.pb --feed x=record --normalize 0,255 --accuracy
-      tfctl stage --records data-*.tfrecord --batch-size 64 --capacity 4 \\
-          --graph saved_model/ --feed examples=record -o scores.npy
+
+    A staging area is a buffer that producer threads fill and consumer threads empty. This shows which side holds the
+    other up, and the results of a model behind it. On a deadlock, it names the cause and exits with 5.
     """
     _refuse_idle_flags(job, options)
     if options.target:

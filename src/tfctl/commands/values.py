@@ -213,7 +213,7 @@ PARSERS: dict[str, Callable[[Any, str], object]] = {
 #: What Typer itself makes of the text. Any other flag reaches its parser as text.
 _RAW_TYPES = {"bool": bool, "int": int, "float": float, "Milliseconds": float, "Seconds": float}
 #: One flag may hold several of these, with commas between them.
-_LISTED = ("ListedName", "NamedTensor")
+_LISTED = ("ListedName", "NamedTensor", "ReturnTensor")
 
 
 def is_repeated(annotation: object) -> bool:
@@ -222,6 +222,10 @@ def is_repeated(annotation: object) -> bool:
 
 def _type_name(annotation: object) -> str:
     return str(annotation).removeprefix("Sequence[").removesuffix("]").removesuffix(" | None")
+
+
+def is_listed(annotation: object) -> bool:
+    return _type_name(annotation) in _LISTED
 
 
 def raw_type(annotation: object, flag: Flag) -> Any:
@@ -244,7 +248,9 @@ def to_value(typed: Any, annotation: object, flag: Flag, files: Ledger) -> objec
     if flag.choices:
         return _choice(typed, flag)
     kind, texts = _type_name(annotation), typed if is_repeated(annotation) else [typed]
-    if kind in _LISTED:
+    if is_listed(annotation):
+        if not all(text.strip(", ") for text in texts):
+            raise usage(f"{flag.names[0]} is given no name", "", flag.names[0])
         texts = [name.strip() for text in texts for name in text.split(",") if name.strip()]
     values: list[Any] = [PARSERS[kind](text, flag.names[0]) for text in texts] if kind in PARSERS else texts
     files.reads(each.value.file for each in values if isinstance(each, Assignment) and each.value.file is not None)

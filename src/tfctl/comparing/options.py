@@ -10,6 +10,7 @@ from tfctl.flags import (
     DEVICE_HELP,
     LOADING,
     VALUE_HELP,
+    ListedName,
     argument,
     group,
     option,
@@ -25,7 +26,7 @@ _RUN = "Comparing outputs"
 @dataclass(frozen=True, kw_only=True)
 class TrialOptions:
     feeds: Sequence[Assignment] = option("--feed", "NAME=VALUE", f"An input for both. {VALUE_HELP}", _RUN, ())
-    fetches: Sequence[str] = option("--fetch", "TENSOR", "A tensor to compare. Default: every output.", _RUN, ())
+    fetches: Sequence[ListedName] = option("--fetch", "TENSOR", "A tensor to compare. Default: every output.", _RUN, ())
     signature: str | None = option("--signature", "NAME", "The signature to run. Default: each that both have.", _RUN)
     values_only: bool = switch(
         "--values-only", "Compare what both have, and let keys, dtypes and further outputs differ.", _RUN
@@ -40,7 +41,9 @@ class TrialOptions:
     label: str | None = option("--label", "NAME", "With --records, a column that is no input.", _RUN)
     data: DataOptions = group(DataOptions)
     records: RecordOptions = group(RecordOptions)
-    devices: Sequence[str] = option("--device", "DEVICE", f"For both, or twice for A and B: {DEVICE_HELP}", _RUN, ())
+    devices: Sequence[ListedName] = option(
+        "--device", "DEVICE", f"For both, or twice for A and B: {DEVICE_HELP}", _RUN, ()
+    )
     seed: int = option("--seed", "N", "The seed for the inputs. Default: 0.", _RUN, 0, least=0)
     locate: bool = switch("--locate", "Name the first tensor that differs, and the cause.", _RUN)
     repro: str | None = option(

@@ -26,7 +26,7 @@ from tfctl.graphs.analysis.random_ops import left_random
 from tfctl.graphs.analysis.side_effects import describe_effects, nodes_of, side_effects
 from tfctl.graphs.formats.model import DEFAULT_SIGNATURE, Model
 from tfctl.graphs.formats.saved_model_files import model_output
-from tfctl.graphs.formats.write_graph_def import save_graph, serialize
+from tfctl.graphs.formats.write_graph_def import save_graph, serialize, without_weights
 from tfctl.graphs.formats.write_saved_model import NewSignature, write_saved_model
 from tfctl.graphs.ir import traits
 from tfctl.graphs.ir.editor import Editor
@@ -159,11 +159,15 @@ def write_result(
         trust=context.trust,
     )
     subject = Subject(result.index, model.label)
-    graph = import_or_explain(subject, "the result does not import", data=serialize(graph_def))[0]
+    graph = import_or_explain(
+        subject,
+        "the result does not import",
+        data=serialize(without_weights(graph_def) if result.is_frozen else graph_def),
+    )[0]
     tensors = [end for end in result.outputs if end.ref.index != CONTROL]
     inputs, outputs = ([graph.spec(end.ref) for end in ends] for ends in (result.inputs, tensors))
     signatures = _signatures(result, sources, graph)
-    del graph  # it holds a copy of every weight
+    del graph  # it may hold a copy of every constant
 
     findings = [
         *result.findings,

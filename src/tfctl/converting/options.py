@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfctl.execution.options import RestoreOptions
 from tfctl.flags import (
     OUTPUT,
+    ListedName,
     graph_argument,
     group,
     option,
@@ -69,7 +70,7 @@ class ConvertOptions(SaveOptions, SideOptions):
         "Keep only what these need. NAME=TENSOR also renames one. Default: the signature's.",
         default=(),
     )
-    decode: Sequence[str] = option("--decode", "INPUT", "Make this input take JPEG or PNG files.", default=())
+    decode: Sequence[ListedName] = option("--decode", "INPUT", "Make this input take JPEG or PNG files.", default=())
     steps: Sequence[Step] = map_option("each decoded picture", "Options")
     normalization: Normalization | None = option("--normalize", "MEAN,STD", "Give the decoded input (v - MEAN) / STD.")
     keep_functions: bool = switch("--keep-functions", "Freeze without inlining.")

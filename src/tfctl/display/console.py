@@ -1,4 +1,4 @@
-"""Text for people. Rich draws on a terminal; piped output is plain, and never wraps or cuts a name."""
+"""Text for people. A terminal gets colour and wrapping, and a pipe neither. No name is ever broken or cut."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import zip_longest
 from typing import TYPE_CHECKING, TextIO
 
 from tfctl.findings import Finding, lines, printable
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _COLOURS = {"error": "bold red", "warning": "bold yellow", "info": "cyan"}
-_MOST_RICH_ROWS = 500  # Rich takes about a millisecond a row
 #: What may be pasted from a hint: a flag, a command, a call or an assignment.
 _PASTEABLE = re.compile(r"(^|\s)--?[a-z]|\b(tfctl|pip|git) |\w[(=]")
 
@@ -37,10 +35,16 @@ def say(text: str = "", *, raw: bool = False, end: str = "\n") -> None:
     sys.stdout.write((text if raw else printable(text)) + end)
 
 
+def _wrapped(text: str, width: int) -> str:
+    from tfctl.display.fitting import wrap
+
+    return "\n".join(wrap(text, width))
+
+
 def heading(text: str) -> None:
     say()
     if terminal := rich_console(sys.stdout):
-        terminal.print(printable(text), style="bold")
+        terminal.print(_wrapped(printable(text), terminal.width), style="bold", soft_wrap=True)
     else:
         say(text)
 
@@ -48,26 +52,9 @@ def heading(text: str) -> None:
 def paragraph(text: str) -> None:
     """On a terminal it is wrapped between words."""
     if terminal := rich_console(sys.stdout):
-        terminal.print(printable(text))
+        say(_wrapped(printable(text), terminal.width), raw=True)
     else:
         say(text)
-
-
-def _rich_grid(
-    terminal: Console, names: list[str], right: list[bool], widths: list[int], rows: list[list[str]], indent: int
-) -> None:
-    from rich.padding import Padding
-    from rich.table import Table
-    from rich.text import Text
-
-    grid = Table(box=None, show_header=any(names), header_style="dim", pad_edge=False)
-    for name, to_right, width in zip(names, right, widths, strict=True):
-        grid.add_column(Text(name), justify="right" if to_right else "left", overflow="fold", width=width)
-    if not any(names):
-        grid.columns[0].style = "dim"
-    for row in rows:
-        grid.add_row(*map(Text, row))
-    terminal.print(Padding(grid, (0, 0, 0, indent), expand=False))
 
 
 def _plain_grid(names: list[str], right: list[bool], rows: list[list[str]], indent: int) -> None:
@@ -82,18 +69,6 @@ def _plain_grid(names: list[str], right: list[bool], rows: list[list[str]], inde
         say((" " * indent + "  ".join(cells)).rstrip(), raw=True)
 
 
-def _wrapped(rows: list[list[str]], widths: list[int]) -> list[list[str]]:
-    """A row becomes several, where its cells are too long."""
-    wrapped: list[list[str]] = []
-    for row in rows:
-        cells = (
-            textwrap.wrap(cell, width, break_on_hyphens=False) if len(cell) > width else [cell]
-            for cell, width in zip(row, widths, strict=True)
-        )
-        wrapped += map(list, zip_longest(*cells, fillvalue=""))
-    return wrapped
-
-
 def _shrink_bars(rows: list[list[str]], widths: list[int]) -> None:
     """A column of bars that got too little room is drawn at a smaller scale."""
     for column, width in enumerate(widths):
@@ -106,27 +81,24 @@ def _shrink_bars(rows: list[list[str]], widths: list[int]) -> None:
 def _terminal_grid(terminal: Console, names: list[str], right: list[bool], rows: list[list[str]], indent: int) -> None:
     from rich.text import Text
 
-    from tfctl.display.fitting import GLUE, fit, glued
+    from tfctl.display.fitting import fit, glued, row_lines
 
-    def broken(cell: str, width: int) -> str:
-        """Rich must not choose the breaks once the glue is gone."""
-        if GLUE not in cell:
-            return cell
-        return "\n".join(line.plain.rstrip() for line in Text(cell).wrap(terminal, width)).replace(GLUE, " ")
-
-    rows = [list(map(glued, row)) for row in rows]
-    for number, part in enumerate(fit([names, *rows], max(1, terminal.width - indent))):
+    rows, room = [list(map(glued, row)) for row in rows], max(1, terminal.width - indent)
+    for number, part in enumerate(fit([names, *rows], room)):
         if number:
             say()
         header, *cells = ([row[column] for column in part] for row in (names, *rows))
         to_right, widths = [right[column] for column in part], list(part.values())
         _shrink_bars(cells, widths)
-        if len(rows) <= _MOST_RICH_ROWS:
-            cells = [list(map(broken, row, widths)) for row in cells]
-            _rich_grid(terminal, header, to_right, widths, cells, indent)
-        else:
-            header, *cells = _wrapped([header, *cells], widths)
-            _plain_grid(header, to_right, [[cell.replace(GLUE, " ") for cell in row] for row in cells], indent)
+        for line in row_lines(header, widths, to_right, room) if any(header) else ():
+            terminal.print(" " * indent + line, style="dim", soft_wrap=True)
+        lines = [" " * indent + line for row in cells for line in row_lines(row, widths, to_right, room)]
+        if indent:
+            say("\n".join(lines), raw=True)
+            continue
+        for fact in map(Text, lines):  # its label is dim
+            fact.stylize("dim", 0, widths[0] if fact.plain[widths[0] : widths[0] + 1] == " " else 0)
+            terminal.print(fact, soft_wrap=True)
 
 
 def _grid(columns: Sequence[str], rows: list[list[str]], indent: int) -> None:
@@ -174,17 +146,16 @@ def _show_finding(finding: Finding, stream: TextIO) -> None:
     if terminal := rich_console(stream):
         from rich.text import Text
 
-        styled = Text(headline)
+        styled = Text(headline := _wrapped(headline, terminal.width))
         styled.stylize(_COLOURS[finding.severity], 0, headline.index(":") + 1)
         styled.stylize("dim", headline.rindex("["))
-        terminal.print(styled)
+        terminal.print(styled, soft_wrap=True)
         for line in hint:
             # A line with a command in it is left to the terminal to wrap, so that it can be copied whole.
             if _PASTEABLE.search(line):
                 terminal.print(Text(line), soft_wrap=True)
             else:
-                for part in Text(line.strip()).wrap(terminal, terminal.width - 2):
-                    terminal.print(Text("  " + part.plain.rstrip()))
+                stream.write(textwrap.indent(_wrapped(line.strip(), terminal.width - 2), "  ") + "\n")
     else:
         stream.write("\n".join([headline, *hint]) + "\n")
 

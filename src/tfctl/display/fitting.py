@@ -1,10 +1,11 @@
-"""Fitting a table to a terminal without breaking a number."""
+"""Fitting a table to a terminal without breaking a name or a number."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from rich.cells import cell_len
 
@@ -12,11 +13,11 @@ GAP = 2
 #: A word that holds a number, a shape or a list of them. The digits of a name such as conv_1/bias:0 do not count.
 _NUMERIC = re.compile(r"(^|[=(\[,<])[-+?x.]*[0-9]")
 _LONGEST_NUMBER = 48
-#: Stands for a space at which a line must not break. Rich breaks at U+00A0, and printable text never holds this one.
+#: Stands for a space at which a line must not break. Printable text never holds it.
 GLUE = "\ue000"
 _INSIDE_A_QUANTITY = re.compile(r"(?<=\d) (?:(?:to|of) (?=\d)|(?=(?:[mu]?s|(?:[KMGTPE]i)?B)\b))")
-#: A name is folded before a table is split, but not to less than this.
-_SHORTEST_FOLD = 16
+#: A longer name gets a line of its own before a table is split.
+_LONG_NAME = 16
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,7 @@ def _measure(cells: Sequence[str]) -> _Widths:
     words = {word: cell_len(word) for cell in cells for word in cell.split()}
     longest = max(words.values(), default=1)
     numbers = [size for word, size in words.items() if size <= _LONGEST_NUMBER and _NUMERIC.search(word)]
-    return _Widths(
-        cells=max(1, *map(cell_len, cells)), words=longest, least=max([min(longest, _SHORTEST_FOLD), *numbers])
-    )
+    return _Widths(cells=max(1, *map(cell_len, cells)), words=longest, least=max([min(longest, _LONG_NAME), *numbers]))
 
 
 def _total(widths: Sequence[int]) -> int:
@@ -68,3 +67,30 @@ def fit(rows: Sequence[Sequence[str]], room: int) -> list[dict[int, int]]:
             parts.append([0])
         parts[-1].append(number)
     return [dict(zip(part, _narrowed([columns[n] for n in part], room), strict=True)) for part in parts]
+
+
+def wrap(text: str, width: int) -> list[str]:
+    """Between words only. A word that is too long stays whole, on a line of its own."""
+    lines = [""]
+    for gap, word in re.findall("( *)([^ ]+)", text):
+        if lines[-1] and cell_len(lines[-1] + gap + word) > width:
+            lines.append(word)
+        else:
+            lines[-1] += gap + word
+    return lines
+
+
+def row_lines(cells: Sequence[str], widths: Sequence[int], right: Sequence[bool], room: int) -> Iterator[str]:
+    """A name that outgrows its column runs on, and pushes the cells after it to the next line."""
+    starts = [sum(widths[:number]) + GAP * number for number in range(len(widths))]
+    for pieces in zip_longest(*map(wrap, cells, widths), fillvalue=""):
+        line = ""
+        for piece, start, width, to_right in zip(pieces, starts, widths, right, strict=True):
+            size = cell_len(piece)
+            place = max(0, min(start + (width - size if to_right else 0), room - size))
+            if piece and line and cell_len(line) + GAP > place:
+                yield line.replace(GLUE, " ")
+                line = ""
+            if piece:
+                line += " " * (place - cell_len(line)) + piece
+        yield line.replace(GLUE, " ")

@@ -26,15 +26,12 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def to_json(ok: bool, report: object, findings: Sequence[Finding]) -> str:
-    return json.dumps({"ok": ok, **(_plain(report) or {}), "findings": _plain(findings)}, allow_nan=False)
-
-
 def json_opening(report: object) -> str:
-    """The object up to its `ok`, for a command that knows its outcome only after it has printed its report."""
+    """The object up to its `ok`. A command may know its outcome only after it has printed its report."""
     members = json.dumps(_plain(report) or {}, allow_nan=False)[1:-1]
     return "{" + members + ", " if members else "{"
 
 
-def json_closing(ok: bool, findings: Sequence[Finding]) -> str:
-    return to_json(ok, None, findings)[1:]
+def to_json(ok: bool, report: object, findings: Sequence[Finding], read: Sequence[str], written: Sequence[str]) -> str:
+    last = _plain({"files_read": read, "files_written": written, "findings": findings})
+    return json.dumps({"ok": ok, **(_plain(report) or {}), **last}, allow_nan=False)

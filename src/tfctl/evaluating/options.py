@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfctl.execution.options import DataOptions, ModelOptions
-from tfctl.flags import DEVICE_HELP, OUTPUT, PLACE, TargetOption, argument, group, option
+from tfctl.flags import DEVICE_HELP, OUTPUT, PLACE, ListedName, TargetOption, argument, group, option
 from tfctl.notation import Assignment
 from tfctl.records.options import RecordOptions
 
@@ -24,12 +24,12 @@ class EvalOptions(TargetOption, ModelOptions):
     feeds: Sequence[Assignment] = option(
         "--feed", "NAME=record[.FIELD]", "The data for an input, if it is not clear; or NAME=VALUE.", _MODEL, ()
     )
-    fetches: Sequence[str] = option(
+    fetches: Sequence[ListedName] = option(
         "--fetch", "TENSOR", "The output to score, if it is not clear; then others to export.", _MODEL, ()
     )
     data: DataOptions = group(DataOptions)
     records: RecordOptions = group(RecordOptions)
-    devices: Sequence[str] = option(
+    devices: Sequence[ListedName] = option(
         "--device", "DEVICE", f"Each gets a copy of the model: all, {DEVICE_HELP}", PLACE, ()
     )
     output: str | None = option(

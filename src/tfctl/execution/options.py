@@ -37,7 +37,7 @@ class CheckpointOption:
 @dataclass(frozen=True, kw_only=True)
 class RestoreOptions(CheckpointOption):
     signature: str | None = option("--signature", "NAME", "The signature to use. Default: serving_default.", LOADING)
-    init: Sequence[str] = option("--init", "NODE", "A node to run first, such as an initialiser.", LOADING, ())
+    init: Sequence[ListedName] = option("--init", "NODE", "A node to run first, such as an initialiser.", LOADING, ())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack
 from typing import TypeVar
 
 from tfctl.files import inputs
 from tfctl.files.outputs import FileOutput, Output, already_exists
-from tfctl.files.scratch import scratch_folder
+from tfctl.files.scratch import is_temporary, scratch_folder
 from tfctl.files.suffixes import OutputKind
 from tfctl.findings import usage
 
@@ -40,6 +41,15 @@ class Ledger:
     def has_results(self) -> bool:
         """Whether `commit` has anything to do, and so could still fail."""
         return bool(self._results())
+
+    def named_inputs(self) -> list[str]:
+        """For a report. A folder of data stands for the files in it, and what tfctl made itself is left out."""
+        paths = [path for path in self.inputs if path == "-" or os.path.exists(path)]
+        folders = tuple(os.path.join(path, "") for path in paths if os.path.isdir(path))
+        paths = [path for path in paths if os.path.isdir(path) or not path.startswith(folders)]
+        # One file may have been opened under two spellings, of which the relative one was typed.
+        distinct = {os.path.abspath(path): path for path in sorted(paths, key=os.path.isabs, reverse=True)}
+        return sorted(path for path in distinct.values() if not is_temporary(path) and path != os.devnull)
 
     def watching(self) -> AbstractContextManager[None]:
         """Within the block, every file that tfctl opens counts as an input."""

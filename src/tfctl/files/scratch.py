@@ -17,6 +17,10 @@ def temporary_name(folder: str) -> str:
     return path
 
 
+def is_temporary(path: str) -> bool:
+    return any(part.startswith(".tfctl-") and part.endswith(".tmp") for part in path.split(os.sep))
+
+
 def remove(path: str) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
         import shutil

@@ -23,7 +23,8 @@ BLOCK_BYTES = 512 * KIB
 #: A protocol buffer cannot be longer.
 MOST_PAYLOAD_BYTES = 2 * GIB - 1
 _BLOCKS_AHEAD = 1
-_SEARCH_BYTES = 64 * KIB
+#: After damage, reading starts this small and grows, so that dense damage costs no more than the bytes between.
+_FIRST_BYTES, _SEARCH_BYTES = KIB, 64 * KIB
 #: Any bytes followed by their CRC-32C xor this have a CRC-32C of 0, which is also where a CRC starts.
 _BACK_TO_ZERO = 0xFFFFFFFF ^ 0x641F6454
 _length_at = struct.Struct("<Q").unpack_from
@@ -145,14 +146,14 @@ def _next_record(read: ReadAt, look_ahead: ReadAt, offset: int, header: bytes) -
         around = look_ahead(end - 1, 1 + HEADER_BYTES)
         if len(around) == 1 or payload_length(around[1:]) is not None:
             return end
-    at = offset + 1
+    at, size = offset + 1, _FIRST_BYTES
     while True:
-        data = read(at, _SEARCH_BYTES + HEADER_BYTES)
+        data = read(at, size + HEADER_BYTES)
         if (found := find_header(data)) is not None:
             return at + found
-        if len(data) < _SEARCH_BYTES + HEADER_BYTES:
+        if len(data) < size + HEADER_BYTES:
             return at + len(data)
-        at += _SEARCH_BYTES
+        at, size = at + size, min(2 * size, _SEARCH_BYTES)
 
 
 def _block_bytes_after(run: Run) -> int:
@@ -181,7 +182,7 @@ def _blocks(
         while len(checking) > ahead:
             oldest, sound = checking.popleft()
             yield oldest, sound()
-        offset, block_bytes = offset + run.size, _block_bytes_after(run)
+        offset, block_bytes = offset + run.size, min(4 * block_bytes, _block_bytes_after(run))
     for run, sound in checking:
         yield run, sound()
 
@@ -212,11 +213,11 @@ def walk(
             data = read.array(offset, _length_at(header)[0] + FRAME_BYTES)
             run = Run(offset, data, np.array([0, len(data)]))
             yield run
-            offset, block_bytes = offset + run.size, _block_bytes_after(run)
+            offset, block_bytes = offset + run.size, min(4 * run.size, _block_bytes_after(run))
         elif salvage:
             resume = _next_record(read, look_ahead, offset, header)
             yield Damage(offset, damage.code, damage.reason, size=resume - offset)
-            offset = resume
+            offset, block_bytes = resume, _FIRST_BYTES
         else:
             yield damage
             return

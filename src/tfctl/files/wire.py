@@ -8,6 +8,10 @@ _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
+def varint(value: int) -> bytes:
+    return bytes([value & 0x7F | 0x80]) + varint(value >> 7) if value > 0x7F else bytes([value])
+
+
 def read_varint(data: bytes, at: int) -> tuple[int, int]:
     """The value at `at` and the offset after it. Raises IndexError past the end, ValueError if it is too long."""
     value = 0

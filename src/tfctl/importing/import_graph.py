@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -349,9 +349,22 @@ def _load(request: ImportOptions, context: Context) -> tuple[Model, Model | None
     return model, base
 
 
+def _refuse_denied_ops(models: Sequence[Model], ops: Sequence[str]) -> None:
+    from tfctl.execution.permissions import denied_ops
+
+    for model in models:
+        uses = [(scope, name) for scope in model.index.scopes for name in scope.with_op(ops)]
+        if denied := denied_ops(
+            model.index, ops, uses, f"tfctl inspect says whether the outputs of {model.label} need it."
+        ):
+            raise TfctlError(Exit.NO, *denied)
+
+
 def import_graph(request: ImportOptions, context: Context) -> ImportReport:
     model, base = _load(request, context)
     context.findings += [finding for each in (base, model) if each for finding in incomplete_parts(each)]
+    if request.deny_ops:
+        _refuse_denied_ops([each for each in (model, base) if each], request.deny_ops)
     output = None
     if request.output is not None:
         output = context.files.writes(model_output(request.output, is_saved_model=request.to_saved_model))

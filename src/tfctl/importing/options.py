@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfctl.converting.options import SaveOptions, SideOptions
 from tfctl.flags import (
     OUTPUT,
+    ListedName,
+    deny_any_op_option,
     graph_argument,
     group,
     option,
@@ -42,10 +44,11 @@ class ImportOptions(SaveOptions):
     input_map: Sequence[InputMapping] = option("--input-map -m", "SRC=DST", _MAP_HELP, _RESULTS, ())
     cast: bool = switch("--cast", "Put a Cast where a mapped tensor has another dtype.", _RESULTS)
     return_tensors: Sequence[ReturnTensor] = option("--return-tensor -t", "NAME", "A tensor to report.", _RESULTS, ())
-    return_nodes: Sequence[str] = option("--return-node -n", "NAME", "A node to report.", _RESULTS, ())
+    return_nodes: Sequence[ListedName] = option("--return-node -n", "NAME", "A node to report.", _RESULTS, ())
     allow_missing: bool = switch(
         "--allow-missing", "Only warn if the SRC of an --input-map is not in the graph.", _RESULTS
     )
+    deny_ops: Sequence[ListedName] = deny_any_op_option()
     own: SideOptions = group(SideOptions)
     into: str | None = option("--into", "BASE", "The graph to import into. Default: an empty one.", _INTO)
     base: SideOptions = group(SideOptions, prefix="--into-", help="Like {}, for BASE.", section=_INTO)
@@ -55,7 +58,7 @@ class ImportOptions(SaveOptions):
     prefix: str = option("--prefix", "SCOPE", "Put the imported nodes under this scope.", _INTO, "")
     uniquify_names: bool = switch("--uniquify-names", "Rename imported nodes that clash.", _INTO)
     uniquify_prefix: bool = switch("--uniquify-prefix", "Change the prefix if it is taken.", _INTO)
-    control_deps: Sequence[str] = option(
+    control_deps: Sequence[ListedName] = option(
         "--control-dep", "NODE", "A destination node that the import waits for.", _INTO, ()
     )
     default_device: str = option("--default-device", "DEVICE", "The device for nodes that name none.", _INTO, "")

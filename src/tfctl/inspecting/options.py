@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tfctl.flags import (
     ListedName,
+    deny_any_op_option,
     graph_argument,
     group,
     option,
@@ -22,9 +23,7 @@ class InspectOptions:
     list_nodes: bool = switch("--nodes", "List every node.")
     layers: bool = switch("--layers", "Show each layer's ops, shape, parameters and FLOPs.")
     inline: bool = switch("--inline", "Show the nodes inside called functions too, in --nodes and --dot.")
-    deny_ops: Sequence[ListedName] = option(
-        "--deny-op", "OP", "Exit 1 if the graph or one of its functions uses this op.", default=()
-    )
+    deny_ops: Sequence[ListedName] = deny_any_op_option()
     dot: str | None = option("--dot", "FILE", "Write the graph for Graphviz, with name scopes folded.")
     plot: str | None = option("--plot", "FILE", "Draw the model as .svg, .png or .pdf.")
     scope: str | None = option("--scope", "NAME", "Draw only this name scope, for --plot.")

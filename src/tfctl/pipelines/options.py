@@ -10,6 +10,7 @@ from tfctl.flags import (
     DEVICE_HELP,
     OUTPUT,
     VALUE_HELP,
+    ListedName,
     Milliseconds,
     argument,
     group,
@@ -28,10 +29,10 @@ class PipelineOptions(DenyOption, CheckpointOption):
         "GRAPH", "A graph with an input pipeline, or a serialized tf.data dataset; or else -- COMMAND."
     )
     more_files: Sequence[str] = argument("[PATH]...", "More data files, after --files.", ())
-    step: Sequence[str] = option(
+    step: Sequence[ListedName] = option(
         "--step", "NAME", "A node or tensor to run in each step. Default: the batch that the model reads.", _STEPS, ()
     )
-    init: Sequence[str] = option("--init", "NODE", "Run once, in this order, before the first step.", _STEPS, ())
+    init: Sequence[ListedName] = option("--init", "NODE", "Run once, in this order, before the first step.", _STEPS, ())
     steps: int = option(
         "--steps", "N", "How many steps to run. Default: 100, or all of a COMMAND's.", _STEPS, 100, least=1
     )

@@ -287,6 +287,13 @@ class Schema:
     def key_of(self, field: Field) -> Key:
         return next(key for key, each in self._fields.items() if each.name == field.name)
 
+    def present(self, payloads: Array) -> Iterator[tuple[str, Any]]:
+        """Each field's flat values in each record that has it. Columns would take room for the absent ones too."""
+        for payload in payloads:
+            for key, values in [(PAYLOAD, [payload])] if self.is_opaque else self._decoded(payload):
+                if key in self._fields:
+                    yield self._fields[key].name, values[:]
+
     def decode(self, payloads: Array) -> Columns:
         if self.is_opaque:
             return {"data": payloads}

@@ -116,7 +116,7 @@ class _Gathered:
         self.shown_fields = () if source.is_opaque else tuple(source.fields)
         self.head: list[HeadRecord] = []
         self.digest = hashlib.sha256() if request.checksum else None
-        self.statistics = Statistics(source.fields) if request.stats else None
+        self.statistics = Statistics(source) if request.stats else None
         self.sample = Sample(source.fields) if keeps_sample else None
         self.verifier: Verifier | None = None
         self.overlap: OverlapSearch | None = None

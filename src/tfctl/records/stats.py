@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from tfctl.files.npy import Array, storable
+from tfctl.notation import MIB
 from tfctl.records.layout import Field
 from tfctl.records.moments import ColumnStats, Moments
 from tfctl.records.sinks.sink import bytes_as_text
-from tfctl.records.sources.source import Block
+from tfctl.records.sources.source import Block, Source
+from tfctl.runtime import dtypes
 from tfctl.runtime.tensor_report import exact_sum
 
 #: A field of one integer or string is counted if it has at most so many different values, or its name tells of classes.
@@ -22,6 +25,7 @@ MOST_CLASSES, _MOST_NAMED_CLASSES = 256, 100_000
 _CLASS_NAME = re.compile("label|class|categor|target|species|synset", re.IGNORECASE)
 _MOST_COLUMNS = 4096
 _MOST_CHANNELS = 4
+_BYTES_AT_ONCE = 4 * MIB
 
 
 @dataclass(frozen=True)
@@ -80,13 +84,23 @@ class _Tally:
             if len(self._classes) > self._most_classes:
                 self._classes = None
 
-    def add(self, values: Array) -> None:
+    def add_flat(self, pieces: Sequence[Any]) -> None:
+        """Each piece has the values of one record."""
+        field = self._field
+        dtype = dtypes.to_numpy(field.dtype) if field.is_numeric else object
+        if isinstance(pieces[0], np.ndarray):
+            values = np.concatenate(pieces, dtype=dtype)
+        else:
+            values = np.array(list(chain.from_iterable(pieces)), dtype)
+        self.add(values if field.is_ragged else values.reshape(len(pieces), *field.value_shape), is_flat=True)
+
+    def add(self, values: Array, is_flat: bool = False) -> None:
         if not self._field.is_numeric and self._classes is None:
             return
-        if self._field.is_ragged:
+        if self._field.is_ragged and not is_flat:
             entries = [entry.reshape(-1) for entry in values if entry is not None]
             values = np.concatenate([np.empty(0, self._field.dtype if self._field.is_numeric else object), *entries])
-        elif self._axis is not None:
+        elif self._axis is not None and not self._field.is_ragged:
             values = np.moveaxis(values, 1 + self._axis, -1)
         if not self._field.is_numeric:
             self._count(values)
@@ -126,14 +140,29 @@ class _Tally:
 
 
 class Statistics:
-    def __init__(self, fields: Sequence[Field]) -> None:
-        self._tallies = {field.name: _Tally(field) for field in fields}
+    def __init__(self, source: Source) -> None:
+        self._tallies, self._present = {field.name: _Tally(field) for field in source.fields}, source.present
+        #: By field, values that wait to be added together, and the size of the records that they came from.
+        self._waiting, self._bytes = defaultdict[str, list[Any]](list), 0
+
+    def _add_waiting(self) -> None:
+        for name, pieces in self._waiting.items():
+            self._tallies[name].add_flat(pieces)
+        self._waiting.clear()
+        self._bytes = 0
 
     def add(self, block: Block) -> None:
         with np.errstate(all="ignore"):
-            for name, values in block.columns.items():
+            for name, values in (block.added if self._present else block.columns).items():
                 self._tallies[name].add(values)
+            for name, flat in self._present(block.rows) if self._present else ():
+                if name not in block.added:
+                    self._waiting[name].append(flat)
+            self._bytes += block.bytes
+            if self._bytes > _BYTES_AT_ONCE:
+                self._add_waiting()
 
     def result(self) -> dict[str, FieldStats]:
         with np.errstate(all="ignore"):
+            self._add_waiting()
             return {name: tally.result() for name, tally in self._tallies.items()}

@@ -28,7 +28,9 @@ def fed_values(
         from tfctl.converting.as_step import with_graphs
 
         steps = with_graphs(steps, context, request.deny_ops)
-    feeding = Feeding(normalization=request.normalization, findings=context.findings, steps=steps)
+    feeding = Feeding(
+        normalization=request.normalization, findings=context.findings, steps=steps, seed=request.seed or 0
+    )
     values = to_arrays(feeds, rebatching, feeding)
     if steps and not any(finding.code == "picture-fitted" for finding in context.findings):
         raise usage("--map applies to picture files that feed an input of numbers, and there is none", "", "--map")

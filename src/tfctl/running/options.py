@@ -11,6 +11,7 @@ from tfctl.flags import (
     OUTPUT,
     VALUE_HELP,
     DeviceOptions,
+    ListedName,
     Size,
     graph_argument,
     option,
@@ -34,11 +35,14 @@ _FEED_HELP = (
 class RunOptions(DeviceOptions, ModelOptions):
     graph: str = graph_argument()
     feeds: Sequence[Assignment] = option("--feed", "NAME=VALUE", _FEED_HELP, default=())
-    fetches: Sequence[str] = option(
+    fetches: Sequence[ListedName] = option(
         "--fetch",
         "TENSOR",
         "What to compute, or a node to run. Default: the signature's or the likely outputs.",
         default=(),
+    )
+    seed: int | None = option(
+        "--seed", "N", "Seed the value 'random', random steps and the graph's random ops.", least=0, most=2**31 - 2
     )
     normalization: Normalization | None = option(
         "--normalize", "MEAN,STD", "Feed (value - MEAN) / STD from pictures and .npy files to float inputs.", _CLASSES

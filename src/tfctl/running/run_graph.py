@@ -110,7 +110,9 @@ def _prepare(
     if request.looks_at_nodes:
         lower_control_flow(plan.editor)
         keep_apart(plan.editor)
-    if request.searches_nan:  # the search runs the graph again, and must meet the same numbers
+    if request.seed is not None:
+        seed_random_ops(plan.editor, seed=request.seed + 1)  # to TensorFlow, 0 is no seed
+    elif request.searches_nan:  # the search runs the graph again, and must meet the same numbers
         seed_random_ops(plan.editor, seed=random.randrange(1, 2**31))
     # The optimisers fold and fuse nodes, which would vanish from a profile or a memory report.
     config = model_config(place, optimize=not request.looks_at_nodes)

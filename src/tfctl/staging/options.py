@@ -12,6 +12,7 @@ from tfctl.findings import usage
 from tfctl.flags import (
     OUTPUT,
     DeviceOptions,
+    ListedName,
     Milliseconds,
     argument,
     group,
@@ -83,7 +84,9 @@ class StagedModel(ModelOptions):
     feeds: Sequence[Assignment] = option(
         "--feed", "NAME=record[.FIELD]", "The input that takes the items; or NAME=VALUE, as in tfctl run.", _MODEL, ()
     )
-    fetches: Sequence[str] = option("--fetch", "TENSOR", "What to compute. Default: the likely outputs.", _MODEL, ())
+    fetches: Sequence[ListedName] = option(
+        "--fetch", "TENSOR", "What to compute. Default: the likely outputs.", _MODEL, ()
+    )
     normalization: Normalization | None = option(
         "--normalize", "MEAN,STD", "Feed float inputs (v - MEAN) / STD. For each channel: 124:116:104,58:57:57.", _MODEL
     )

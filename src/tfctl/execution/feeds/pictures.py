@@ -26,10 +26,10 @@ def _size(width: int, height: int, layout: PictureLayout) -> tuple[int, int]:
     return layout.width or max(round(width * scale), 1), layout.height or max(round(height * scale), 1)
 
 
-def _mapped(pixels: Array, steps: Sequence[Step], spec: TensorSpec, layout: PictureLayout) -> Array:
+def _mapped(pixels: Array, steps: Sequence[Step], spec: TensorSpec, layout: PictureLayout, seed: int) -> Array:
     from tfctl.records.steps.mapping import map_picture
 
-    pixels = map_picture(pixels, steps)
+    pixels = map_picture(pixels, steps, seed)
     is_sized = any(step.sets_size for step in steps)
     wanted = (layout.height if is_sized else None, layout.width if is_sized else None, layout.channels)
     if not compatible(pixels.shape, wanted):
@@ -50,7 +50,7 @@ def _as_integers(pixels: Array, spec: TensorSpec, white: int) -> tuple[Array, st
 
 
 def fit_picture(
-    picture: Picture, spec: TensorSpec, normalization: Normalization | None, mapping: Sequence[Step] = ()
+    picture: Picture, spec: TensorSpec, normalization: Normalization | None, mapping: Sequence[Step] = (), seed: int = 0
 ) -> tuple[Array, Finding]:
     """The value, still to be cast to the input's dtype, and a note of what was done."""
     image, own = picture.image, picture.own_layout
@@ -69,7 +69,7 @@ def fit_picture(
     if picture.is_16_bit:
         pixels = pixels / np.float32(65535 / white)
     if mapping:
-        pixels = _mapped(pixels, mapping, spec, layout)
+        pixels = _mapped(pixels, mapping, spec, layout, seed)
         size = _size(pixels.shape[1], pixels.shape[0], layout)
     was, pixels = pixels.shape[1::-1], resize(pixels, size[1], size[0])
 

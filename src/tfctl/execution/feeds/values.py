@@ -39,6 +39,7 @@ class Feeding:
     normalization: Normalization | None = None
     findings: list[Finding] = field(default_factory=list)
     steps: Sequence[Step] = ()
+    seed: int = 0
 
 
 class _OtherBatchSize(TfctlError):
@@ -210,7 +211,7 @@ def _from_picture(source: BinaryIO, path: str, spec: TensorSpec, feeding: Feedin
 
     if (picture := open_picture(source, path)) is None:
         return None
-    value, finding = fit_picture(picture, spec, feeding.normalization, feeding.steps)
+    value, finding = fit_picture(picture, spec, feeding.normalization, feeding.steps, feeding.seed)
     if finding not in feeding.findings:  # diff feeds it to each of two graphs
         feeding.findings.append(finding)
     return _cast(value, spec)
@@ -287,7 +288,7 @@ def to_arrays(
     values, failures = {}, dict[Ref, TfctlError]()
     for ref, (spec, value) in feeds.items():
         try:
-            values[ref] = to_array(value, spec, feeding=feeding)
+            values[ref] = to_array(value, spec, feeding.seed if feeding else 0, feeding)
         except TfctlError as failure:
             failures[ref] = failure
     if fitting := {ref: each.fitting for ref, each in failures.items() if isinstance(each, _OtherBatchSize)}:

@@ -80,8 +80,9 @@ def freeze(
         return []
     _check_values_fit(index, types)
     _refuse(_needs_real_variable(label, op) for label, op in rewrite_readers(editor, types).stuck.items())
-    changes = []
-    for (name, dtype), value in zip(types.items(), read_values(types), strict=True):
+    changes, values = [], dict(zip(types, read_values(types), strict=True))
+    for name, dtype in types.items():
+        value = values.pop(name)  # so that each is freed once the graph has it
         text = f"{index.ops[name]} became a constant ({dtype}, {show_shape(value.shape)})"
         changes.append(Change("frozen", name, text))
         editor.replace_with_constant(name, value, dtype)

@@ -198,6 +198,8 @@ class Source:
     is_opaque: bool = False
     is_verified: bool = False
     gap: Gap | None = None
+    #: Where records may lack fields: for some rows, the flat values of each field that each one has.
+    present: Callable[[Array], Iterator[tuple[str, Sequence[object] | Array]]] | None = None
     #: For a folder of pictures, what each label stands for.
     classes: Sequence[str] = ()
     #: Whether each record is a file of its own.

@@ -268,4 +268,5 @@ def open_tfrecords(inputs: Sequence[Input], opening: Opening) -> Source:
         is_opaque=files.schema.is_opaque and fields[0].dtype == "bytes" and not fields[0].is_image,
         is_verified=True,
         gap=files.first_gap(),
+        present=files.schema.present if any(field.is_ragged for field in fields) else None,
     )

@@ -152,11 +152,11 @@ class Mapping:
         return batch
 
 
-def map_picture(pixels: Array, steps: Sequence[Step]) -> Array:
+def map_picture(pixels: Array, steps: Sequence[Step], seed: int) -> Array:
     """Of one float32 picture, height x width x channels."""
     builder = Builder()
     mapping, given = (
-        Mapping(builder, builder.constant(0, "int64"), seed=0),
+        Mapping(builder, builder.constant(0, "int64"), seed),
         builder.placeholder("pixels", "float32", None),
     )
     result = mapping.add(TensorSpec(given, "float32", pixels.shape), steps, is_planar=False)
