@@ -26,6 +26,11 @@ def reported(arguments: str) -> Side:
     return tfctl(f"{arguments} --json", lambda printed: json.loads(printed)["seconds"])
 
 
+def handed_on(path: str, record_bytes: int) -> Side:
+    """Every record goes to standard output. The time of the same command for one record is taken off."""
+    return tfctl(f"read-records {path} --record-bytes {record_bytes} -o -", start_up="--limit 1")
+
+
 def at_rate(amount: int, key: str = "") -> Callable[[str], float]:
     """For a side that prints how much it does in a second, under `key` if it prints JSON."""
     return lambda printed: amount / (json.loads(printed)[key] if key else float(printed))
@@ -67,6 +72,14 @@ def models() -> Iterator[Case]:
     yield Case("inspect", name, tfctl("inspect efficientnet"), "saved_model_cli --all", peer, 4.5)
     own = tfctl("convert efficientnet --freeze -o own.pb")
     yield Case("convert --freeze", name, own, "Python script", script("freeze efficientnet peer.pb"), 5)
+    own, peer = tfctl("convert model_400MB --freeze -o own.pb"), script("freeze model_400MB peer.pb")
+    yield Case("convert --freeze", "400 MB of weights", own, "Python script", peer)
+
+    yield Case(
+        "inspect", "MobileNetV2, .h5", tfctl("inspect mobilenet.h5"), "Keras", script("summary mobilenet.h5"), 12
+    )
+    own, peer = tfctl("run mobilenet.tflite --feed keras_tensor=ones"), script("lite mobilenet.tflite")
+    yield Case("run", "MobileNetV2, .tflite", own, "tf.lite script", peer, 10)
 
 
 def searches() -> Iterator[Case]:
@@ -81,17 +94,17 @@ def searches() -> Iterator[Case]:
 
 
 def records() -> Iterator[Case]:
-    job = "read-records, reading"
+    job = "read-records, handing on"
     for path, size, target in (("2GB", 3073, 2.5), ("100MB", 16, 100)):
-        own, peer = reported(f"read-records {path} --record-bytes {size}"), script(f"tf_data {path} {size}", float)
+        own, peer = handed_on(path, size), script(f"tf_data {path} {size}", float)
         yield Case(job, f"{path} of {size:,} B", own, "tf.data", peer, target)
-    yield Case(job, "2GB", reported("read-records 2GB --record-bytes 3073"), "cat", Side(("cat",), "2GB"), 0.55)
-    own = reported("read-records 2GB --record-bytes 3073 -o /dev/null")
-    yield Case(job, "2GB, handed on to an export", own, "cat", Side(("cat",), "2GB"))
+    cat = Side(("cat",), "2GB")
+    yield Case(job, "2GB", handed_on("2GB", 3073), "cat", cat, 0.5)
+    yield Case("the reader op alone", "2GB", script("reader_op 2GB", float), "cat", cat)
     for path in ("200MB", "2GB"):
-        own = tfctl(f"read-records {path} --record-bytes 3073")
+        own = tfctl(f"read-records {path} --record-bytes 3073 -o -")
         yield Case("read-records", path, own, "numpy.fromfile", script(f"fromfile {path} 3073"))
-    own, peer = tfctl("read-records 256MiB.gz --record-bytes 3073"), script("tf_data 256MiB.gz 3073 GZIP")
+    own, peer = tfctl("read-records 256MiB.gz --record-bytes 3073 -o -"), script("tf_data 256MiB.gz 3073 GZIP")
     yield Case("read-records", "256 MiB, gzip", own, "tf.data script", peer, 2)
     for name, path, batch in (("190 B", "small.tfrecord", 4096), ("100 KB", "large.tfrecord", 64)):
         own, peer = reported(f"read-records {path} --head 0"), script(f"count_tfrecords {path} {batch}", float)

@@ -10,6 +10,7 @@ import gc
 import json
 import os
 import resource
+import shutil
 import signal
 import sys
 import tempfile
@@ -18,9 +19,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from tfctl import cli
 from tfctl.checkpoints import slices
+from tfctl.files import tfrecord
 from tfctl.process.warm import loading
 from tfctl.runtime import protos
 from tfctl.runtime.builder import Builder, Dims, Type, Types
@@ -231,6 +234,44 @@ def allocations(n):
     Path("log.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
 
 
+def example(**features):
+    listed = {name: {"int64_list": {"value": [value]}} for name, value in features.items()}
+    return tfrecord.frame(protos.Example(features={"feature": listed}).SerializeToString())
+
+
+def damaged(n):
+    sound = example(x=1)
+    Path("data.tfrecord").write_bytes((sound * 5 + sound[:-1] + bytes([sound[-1] ^ 1])) * n + sound)
+
+
+def sparse(n):
+    """Each of 10n records has five of n features."""
+    records = (example(**{f"f{(7 * i + k) % n}": i for k in range(5)}) for i in range(10 * n))
+    Path("data.tfrecord").write_bytes(b"".join(records))
+
+
+def table(n):
+    Path("data.csv").write_text("a,b,label\n" + "".join(f"{i},{i % 7},{i % 2}\n" for i in range(n)))
+
+
+def scored_table(n):
+    table(n)
+    builder = Builder()
+    save(builder, builder.placeholder("x", "float32", [None, 2]))
+
+
+def pictures(n):
+    for i in range(n):
+        Path(f"photos/{i % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), (i % 256, i // 256, 0)).save(f"photos/{i % 2}/{i}.png")
+
+
+def models(n):
+    chain(20)
+    for i in range(n):
+        shutil.copy("g.pb", f"g{i}.pb")
+
+
 #: (the command, what n counts, n, what makes the input, the exit code).
 CASES = [
     ("checkpoint model --repartition emb=2 -o new", "slices", 400, sliced, 0),
@@ -278,6 +319,14 @@ CASES = [
     ("stage --script steps.txt", "script lines", 300, script, 0),
     ("read-records --record-bytes 16 --checksum", "files", 100, files, 0),
     ("read-records data.bin --stats", "fields", 200, fields, 0),
+    ("read-records data.tfrecord --salvage -o new.tfrecord", "damaged stretches", 2000, damaged, 0),
+    ("read-records data.tfrecord --stats", "sparse features", 300, sparse, 0),
+    ("read-records data.csv --verify --against data.csv", "rows", 50_000, table, 1),
+    ("read-records photos --verify", "pictures", 1000, pictures, 0),
+    ("eval g.pb data.csv -o new.csv", "rows", 50_000, scored_table, 0),
+    ("diff g.pb g.pb --run --records data.csv", "rows", 20_000, scored_table, 0),
+    ("stage --records data.csv --epochs 2 --shuffle 1000 --batch-size 64 --area a --area b", "rows", 20_000, table, 0),
+    ("inspect . --recursive", "models", 20, models, 0),
 ]
 
 

@@ -36,17 +36,17 @@ def heavy(megabytes):
     return graph
 
 
-def model(layers):
+def model(name, layers, width):
     with tf.Graph().as_default(), v1.Session() as session:
-        hidden = x = v1.placeholder(tf.float32, [None, 64], name="x")
+        hidden = x = v1.placeholder(tf.float32, [None, width], name="x")
         for n in range(layers):
             weights, bias = (
-                v1.get_variable(f"layer{n}/{name}", shape) for name, shape in (("w", [64, 64]), ("b", [64]))
+                v1.get_variable(f"layer{n}/{part}", shape) for part, shape in (("w", [width, width]), ("b", [width]))
             )
             hidden = tf.nn.relu(hidden @ weights + bias)
         y = tf.identity(hidden, name="y")
         session.run(v1.global_variables_initializer())
-        v1.saved_model.simple_save(session, f"model{layers}", {"x": x}, {"y": y})
+        v1.saved_model.simple_save(session, name, {"x": x}, {"y": y})
 
 
 def records(name, size, opener=open):
@@ -66,6 +66,8 @@ def mobilenets():
     network(images, training=True)  # without real statistics in its batch norms, every activation fades to 0
     np.save("images.npy", images)
     network.export("mobilenet", verbose=False)
+    network.save("mobilenet.h5")
+    Path("mobilenet.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model("mobilenet").convert())
     layer = network.get_layer("block_9_expand_BN")
     layer.beta.assign(layer.beta + 0.5)
     network.export("mobilenet_changed", verbose=False)
@@ -98,7 +100,8 @@ def graphs():
         save(chain(nodes), f"chain{nodes}.{suffix}")
     save(heavy(500), "heavy.pb")
     save(classifier(), "mlp.pb")
-    model(5)
+    model("model5", 5, 64)
+    model("model_400MB", 25, 2000)
     np.save("x.npy", np.ones((8, 64), np.float32))
     mobilenets()
     keras.applications.EfficientNetB0(weights=None).export("efficientnet", verbose=False)

@@ -1,5 +1,6 @@
 """The scripts that people write today, each with its best settings. Usage: peers.py NAME ARGUMENTS..."""
 
+import os
 import sys
 import threading
 import time
@@ -31,7 +32,7 @@ def freeze(folder, output):
 
 
 def tf_data(path, record_bytes, compression=""):
-    """Prints the seconds spent reading."""
+    """Hands every record on to /dev/null, and prints the seconds that it took."""
     import tensorflow as tf
 
     size = int(record_bytes)
@@ -39,11 +40,42 @@ def tf_data(path, record_bytes, compression=""):
     batches = records.batch(min(16384, 2**20 // size)).map(
         lambda batch: tf.io.decode_raw(batch, tf.uint8), tf.data.AUTOTUNE
     )
-    iterator = iter(batches.prefetch(tf.data.AUTOTUNE))
+    iterator = batches.prefetch(tf.data.AUTOTUNE).as_numpy_iterator()
     started = time.perf_counter()
-    for _ in iterator:
-        pass
+    with open(os.devnull, "wb") as output:
+        output.writelines(iterator)
     print(time.perf_counter() - started)
+
+
+def reader_op(path):
+    """TensorFlow's reader ops, as tfctl drives them, with nothing done to their blocks. Prints the seconds in them."""
+    from tfctl.records.layout import Layout
+    from tfctl.records.sources.reader_op import Reader
+    from tfctl.records.sources.record_data import Segment
+    from tfctl.runtime.devices import LOCAL_CPU
+
+    reader, records = Reader(LOCAL_CPU), os.path.getsize(path) // 3073
+    for _ in reader.read(Segment(path, Layout(3073), records), path, 0, records):
+        pass
+    print(reader.stopwatch.seconds)
+
+
+def summary(path):
+    import keras
+
+    keras.models.load_model(path).summary()
+
+
+def lite(path):
+    import numpy as np
+    import tensorflow as tf
+
+    interpreter = tf.lite.Interpreter(path)
+    interpreter.allocate_tensors()
+    (given,), (made,) = interpreter.get_input_details(), interpreter.get_output_details()
+    interpreter.set_tensor(given["index"], np.ones(given["shape"], given["dtype"]))
+    interpreter.invoke()
+    print(interpreter.get_tensor(made["index"]))
 
 
 def iterate(path, steps):
@@ -61,7 +93,7 @@ def iterate(path, steps):
 def fromfile(path, record_bytes):
     import numpy as np
 
-    print(np.fromfile(path, np.uint8).reshape(-1, int(record_bytes)).shape)
+    sys.stdout.buffer.write(np.fromfile(path, np.uint8).reshape(-1, int(record_bytes)))
 
 
 def staging(items, take):

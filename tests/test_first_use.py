@@ -101,9 +101,9 @@ def test_what_is_pasted_is_not_wrapped(on_terminal, line):
 def test_containers_are_named_and_get_no_layout():
     np.savez("a.npz", np.tile(np.arange(200, dtype="u1"), 300))
     cli("read-records", GRAPHS / "shapes.bin", "--record-bytes", 17, "-o", "a.parquet")
-    for name, kind in (("a.npz", "zip archive"), ("a.parquet", "Parquet file")):
-        said = cli("read-records", name, status=2).said("usage")
-        assert kind in said and "-bytes" not in said
+    assert cli("read-records", "a.parquet")["records"] == 60
+    said = cli("read-records", Path("a.npz").rename("a.zip"), status=2).said("usage")
+    assert "zip archive" in said and ".npz" in said and "-bytes" not in said
 
 
 def test_inspect_points_to_read_records():

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from driving import CLASSIFIER, TRAINED, cli, spawn_json, write
-from oracle import example_bytes
+from oracle import example_bytes, graph_file, v1
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -145,3 +145,11 @@ def test_a_folder_is_listed_whatever_is_broken_in_it():
         ("metagraph", True),
     }
     assert report["other_files"] == 3
+
+
+@pytest.mark.parametrize(("keep", "codes"), [(0.5, ["training-mode"]), (1.0, []), (None, [])])
+def test_dropout_that_an_input_controls_is_judged_by_its_default(keep, codes):
+    with graph_file():
+        share = v1.placeholder(tf.float32, []) if keep is None else v1.placeholder_with_default(keep, [])
+        v1.nn.dropout(v1.placeholder(tf.float32, [2], "x"), keep_prob=share)
+    assert cli("inspect", "model.pb").codes == codes

@@ -161,6 +161,9 @@ class _Extraction:
 
     def explained(self, findings: Sequence[Finding]) -> list[Finding]:
         """A refusal, with what this model offers as a way out."""
+        if self.model.exported_from and findings[0].code == "variable-write":
+            hint = "tfctl saves a Keras model frozen. To keep its state, call model.export('folder') in Python."
+            return [finding.with_hint(hint) for finding in findings]
         typed = [each.tensor for each in (*self._request.inputs, *self._request.outputs)]
         typed += [name for name, _ in self._request.settings]
         given = self._points

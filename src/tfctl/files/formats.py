@@ -40,7 +40,11 @@ _SIGNATURES = (
     (_TFLITE, "a TensorFlow Lite model", _MODEL),
     (_KERAS_ZIP, "a Keras .keras model (a zip archive)", _MODEL),
     (rb"PK\x03\x04.*data\.pkl", "a PyTorch model (a zip archive)", _CONVERT),
-    (rb"PK\x03\x04.{26,200}?\.npy", "a NumPy .npz file (a zip archive)", _RECORDS),
+    (
+        rb"PK\x03\x04.{26,200}?\.npy",
+        "a NumPy .npz file (a zip archive)",
+        "tfctl read-records reads it under a name that ends in .npz.",
+    ),
     (rb"\x93NUMPY", "a NumPy .npy array", _RECORDS),
     (rb"GGUF[\x01-\x09]\0\0\0", "a GGUF model", _CONVERT),
     (rb'....\0\0\0\0\{"', "a safetensors file", "It holds weights only. Export the model as a SavedModel."),

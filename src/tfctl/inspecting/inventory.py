@@ -40,6 +40,8 @@ _BY_NAME = {
     r"(\.npy|-ubyte(\.gz)?)$": "fixed-length",
 }
 _CHECKPOINT_PART = re.compile(r"(.+)\.(index|data-\d{5}-of-\d{5})")
+_MODEL_FILES = (*SAVED_MODEL_NAMES, "fingerprint.pb", "keras_metadata.pb")
+_DAMAGE = ("truncated", "corrupt", "empty-file", "lfs-pointer", "unreadable", "not-found")
 _CPU_SECONDS = 600
 
 
@@ -127,17 +129,9 @@ def _candidates(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str,
         return
     with reading(folder):
         names = [name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
-    if any(name in SAVED_MODEL_NAMES for name in names):
+    if any(name in _MODEL_FILES for name in names):
         yield folder, "saved_model"
-        parts = (
-            *SAVED_MODEL_NAMES,
-            "variables",
-            "assets",
-            "assets.extra",
-            "fingerprint.pb",
-            "keras_metadata.pb",
-            "debug",
-        )
+        parts = (*_MODEL_FILES, "variables", "assets", "assets.extra", "debug")
         names = [name for name in names if name not in parts]
     for name in names:
         path = os.path.normpath(os.path.join(folder, name))
@@ -156,15 +150,14 @@ def _is_index(prefix: str, beside: list[str]) -> bool:
 
 
 def _examined(path: str, kind: str) -> Found | None:
-    """None for a sound file of another kind, such as a label map in a .pbtxt file."""
+    """None for a sound file of another kind, such as a label map in a .pbtxt file, or arrays that are no records."""
     activity.announce(f"reading {path}")
     try:
         found = isolated(partial(_READERS.get(kind, _records), path), path, _CPU_SECONDS)
     except TfctlError as failure:
-        is_text_or_hdf5 = path.endswith(".pbtxt") or (
-            kind == formats.KERAS and os.path.isfile(path) and formats.model_format(path)
-        )
-        if failure.findings[0].code == "wrong-format" and is_text_or_hdf5:
+        code, is_hdf5 = failure.findings[0].code, kind == formats.KERAS and formats.model_format(path)
+        is_foreign = code == "wrong-format" and (is_hdf5 or path.endswith(".pbtxt"))
+        if is_foreign or (path.endswith((".npy", ".npz")) and code not in _DAMAGE):
             return None
         found = Found(path, kind, findings=failure.findings)
     return replace(found, ok=not has_error(found.findings))

@@ -85,9 +85,7 @@ def _named_in(ends: Any) -> Iterator[str]:
 
 
 def _output(key: str, layer: Config) -> KerasEnd:
-    given = _plain((layer.get("build_config") or {}).get("input_shape")) if layer["class_name"] == "Dense" else None
-    shape = (*given[:-1], layer["config"]["units"]) if given else None
-    return KerasEnd(key, layer["config"]["name"], _kind(layer), shape=shape)
+    return KerasEnd(key, layer["config"]["name"], _kind(layer))
 
 
 def _ends(model: Config) -> tuple[list[KerasEnd], list[KerasEnd]]:
@@ -99,10 +97,11 @@ def _ends(model: Config) -> tuple[list[KerasEnd], list[KerasEnd]]:
         key = name if first["class_name"] == "InputLayer" else f"{name}_input"
         return [_input(key, first["config"])], [_output(*list(layers.items())[-1])]
     inputs, outputs = (_named_in(model["config"].get(side, [])) for side in ("input_layers", "output_layers"))
-    keys = Namer()
-    return [_input(name, layers[name]["config"]) for name in inputs], [
-        _output(keys.claim(name), layers[name]) for name in outputs
-    ]
+    names = list(outputs)
+    others = Namer(names)  # for a layer's further outputs
+    keys = [others.claim(name) if name in names[:number] else name for number, name in enumerate(names)]
+    ends = [_output(key, layers[name]) for key, name in zip(keys, names, strict=True)]
+    return [_input(name, layers[name]["config"]) for name in inputs], ends
 
 
 def _groups(layers: list[Config]) -> list[str]:
@@ -129,10 +128,10 @@ def _layers(file: KerasFile) -> list[KerasLayer]:
 
 
 def _forced_training(file: KerasFile) -> list[str]:
-    """Keras 2 obeys a layer that was called with training=True even in inference. Keras 3 does not."""
+    """A layer that was called with training=True obeys that even in inference."""
     return [
         layer
-        for layer, entry in objects_in(None if file.is_keras_3 else file.config)
+        for layer, entry in objects_in(file.config)
         if _RANDOM_IN_TRAINING.fullmatch(str(entry["class_name"]))
         and "'training': True" in repr(entry.get("inbound_nodes"))
     ]
@@ -146,7 +145,7 @@ def _findings(file: KerasFile, custom: list[Outsider], refused: list[str]) -> It
         hint = "" if custom else f"To keep it usable: {flag('tfctl convert', file.path)} --to saved-model -o FOLDER"
         yield note("version", f"Keras 3 would refuse it: {'; '.join(refused)}", hint, file.path)
     if forced := _forced_training(file):
-        message = f"{listing(forced)} was called with training=True, and so stays in training mode"
+        message = f"training mode stays on in {listing(forced)}, where the model says training=True"
         yield warning("training-mode", message, "Unless that is meant, build the model again without it.", forced[0])
 
 
@@ -154,7 +153,8 @@ def inspect_keras(path: str) -> KerasReport:
     file = read_keras_file(path)
     try:
         inputs, outputs = _ends(file.config) if file.config else ([], [])
-        layers, custom, refused = _layers(file), outsiders(file), refusals(file)
+        layers, custom = _layers(file), outsiders(file)
+        refused = refusals(file, custom)
         return KerasReport(
             keras_version=file.version,
             model_class=str(file.config["class_name"]) if file.config else None,

@@ -39,17 +39,28 @@ def _numbers(scope: Scope, ref: Ref) -> list[float] | None:
 
 def _carrying_data(scope: Scope) -> set[str]:
     """The nodes that depend on an input's values, and not only on its shape."""
-    starts = [*scope.with_op(traits.INPUTS | traits.PIPELINE_ENDS), *scope.arguments]
+    inputs = [*scope.with_op(traits.INPUTS | traits.PIPELINE_ENDS), *scope.arguments]
+    starts = [name for name in inputs if _scalar(scope, Ref(name, 0)) is None]
     return set(
         walk(starts, lambda name: [each for each in scope.data_users(name) if scope.ops[each] not in traits.SHAPE_ONLY])
     )
 
 
-def _drops_nothing(scope: Scope, name: str) -> bool:
-    """Whether a mask is made with a rate of 0, or in TF1's way with a share of 1 to keep."""
+def _scalar(scope: Scope, ref: Ref) -> float | None:
+    """Its value when nothing is fed, if constants plainly give it."""
+    op = scope.ops.get(ref.node)
+    if op not in ("PlaceholderWithDefault", "Identity", "Cast", "Sub"):
+        numbers = _numbers(scope, ref) or []
+        return float(numbers[0]) if len(numbers) == 1 else None
+    values = [value for each in scope.data_inputs(ref.node) if (value := _scalar(scope, each)) is not None]
+    return values[0] - sum(values[1:]) if len(values) == 1 + (op == "Sub") else None
+
+
+def _drops_some(scope: Scope, name: str) -> bool:
+    """Whether a mask is made with a rate above 0, or in TF1's way with a share below 1 to keep."""
     is_floor = scope.ops[name] == "Floor"
     inputs = scope.data_inputs(scope.data_inputs(name)[0].node if is_floor else name)
-    return any(_numbers(scope, ref) == [is_floor] for ref in inputs)
+    return any(_scalar(scope, ref) not in (None, is_floor) for ref in inputs)
 
 
 def _use_of_noise(scope: Scope, source: str, live: set[str], data: set[str]) -> tuple[str, str] | None:
@@ -63,7 +74,7 @@ def _use_of_noise(scope: Scope, source: str, live: set[str], data: set[str]) -> 
     meeting = next((name for name in reached if name not in noise), source)
     masks = [name for name in noise if scope.ops[name] in ("GreaterEqual", "Floor")]
     if scope.ops[source] in _UNIFORM and masks and meeting != source:
-        return None if _drops_nothing(scope, masks[0]) else (_DROPOUT, meeting)
+        return (_DROPOUT, meeting) if _drops_some(scope, masks[0]) else None
     added = (ref for name in noise if scope.ops[name] in _ADDITIONS for ref in scope.data_inputs(name))
     has_mean_of_one = any(_numbers(scope, ref) == [1] for ref in added)
     if scope.ops[source] in _NORMAL and scope.ops[meeting] == "Mul" and has_mean_of_one:  # Gaussian dropout
@@ -83,10 +94,14 @@ def _uses_batch_statistics(scope: Scope, name: str) -> bool:
     is_variance = len(inputs) == 2 and scope.ops.get(inputs[0].node) in ("SquaredDifference", "Square")
     if not (is_variance and 0 in (_numbers(scope, inputs[1]) or ())):
         return False
+    if "norm" not in name.lower() and not any(
+        scope.ops.get(each) in traits.PRODUCTS for each in scope.ancestors([name])
+    ):
+        return False  # one picture that is standardised has no batch axis
     near = {name}
     for _ in range(_STEPS_TO_RSQRT):
         near |= {user for each in near for user in scope.data_users(each)}
-    return any(scope.ops[each] == "Rsqrt" for each in near)
+    return any(scope.ops[each] in ("Rsqrt", "Sqrt") for each in near)
 
 
 def _left_of_training(scope: Scope, live: set[str]) -> Iterator[tuple[str, str]]:

@@ -168,7 +168,7 @@ def test_what_keras_3_would_refuse_is_what_it_refuses(name):
 def layered(library, names):
     layers, x = library.layers, library.Input((4, 4, 2), name="x")
     y = layers.BatchNormalization(name="norm")(layers.DepthwiseConv2D(1, name="depth")(x))
-    y = layers.LSTM(3, name="memory")(layers.Reshape((4, 8))(y))
+    y = layers.Bidirectional(layers.LSTM(3, name="memory"), name="both")(layers.Reshape((4, 8))(y))
     for name in names:
         y = layers.Dense(3, name=name)(y)
     return library.Model(x, y)
@@ -192,3 +192,27 @@ def test_a_checkpoint_of_keras_2_goes_into_keras_3(old, new, flags):
     assert cli(*command, *flags)["outputs"][0]["values"] == pytest.approx(expected, abs=1e-4)
     if flags:
         cli(*command, status=3)
+
+
+def test_what_keras_3_loses_on_loading_is_put_right():
+    scaling = keras.layers.Normalization()
+    scaling.adapt(data := np.float32([[10, 20], [30, 60], [20, 10]]))
+    model = keras.Sequential([keras.Sequential([keras.Input((2,)), scaling]), keras.layers.Dense(1)])
+    model.build((3, 2))
+    model.save("m.h5")
+    (key,) = (each["key"] for each in cli("inspect", "m.h5")["inputs"])
+    (output,) = cli("run", "m.h5", "--feed", f"{key}=[[10,20]]")["outputs"]
+    assert output["values"] == pytest.approx(model(data).numpy()[0], abs=1e-5)
+
+
+@pytest.mark.parametrize("library", [keras, tf_keras])
+def test_a_layer_that_is_always_in_training_is_named(library):
+    library.Model(x := library.Input((2,)), library.layers.Dropout(0.5, name="always")(x, training=True)).save("m.h5")
+    assert "always" in cli("inspect", "m.h5").said("training-mode")
+
+
+def test_a_save_that_stopped_halfway_is_damage():
+    small(tf_keras).save("m.h5")
+    with h5py.File("m.h5", "a") as file:
+        del file["model_weights/y/y/bias:0"]
+    assert "never saved" in cli("inspect", "m.h5", status=3).said("corrupt")

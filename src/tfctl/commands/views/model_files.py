@@ -23,8 +23,7 @@ def show_keras(report: KerasReport, all_layers: bool) -> None:
         ("Keras 3", report.model_class and ("refuses it" if report.keras_3_refusals else "no known obstacle")),
     )
     table("Inputs", ["key", "dtype", "shape"], ((end.key, end.dtype, show_shape(end.shape)) for end in report.inputs))
-    outputs = ((end.key, end.kind, end.shape and show_shape(end.shape)) for end in report.outputs)
-    table("Outputs", ["key", "layer", "shape"], outputs)
+    table("Outputs", ["key", "layer"], ((end.key, end.kind) for end in report.outputs))
     table("Not Keras's own", ["layer", "uses"], ((each.layer, each.what) for each in report.custom))
     if all_layers:
         rows = ((layer.name, layer.kind, f"{layer.parameters:,}") for layer in report.layers)

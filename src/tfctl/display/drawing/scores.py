@@ -37,7 +37,7 @@ def _plot_matrix(axes: Any, scorer: Scorer) -> None:
     shares = counts / np.maximum(1, [[totals[label]] for label in shown])
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     names = [_short(scorer.name_of(each)) for each in shown]
-    axes.set_xticks(range(len(shown)), names, rotation=90 if max(map(len, names)) > 3 else 0, fontsize=8)
+    axes.set_xticks(range(len(shown)), names, rotation=90 if max(map(len, names)) * len(names) > 60 else 0, fontsize=8)
     axes.set_yticks(range(len(shown)), names, fontsize=8)
     title = f"The {len(shown)} most confused of {len(mistakes):,} classes" if len(shown) < len(mistakes) else ""
     axes.set(xlabel="predicted", ylabel="label", title=title)
@@ -54,7 +54,7 @@ def _plot_points(axes: Any, points: Array) -> None:
 
 
 def _plot_worst(figure: Any, report: EvalReport) -> None:
-    figure.suptitle("Worst mistakes" if report.worst else "No mistakes", fontsize=10)
+    figure.suptitle("Worst mistakes: label → predicted" if report.worst else "No mistakes", fontsize=10)
     places = [_short(os.path.basename(each.path)) if report.is_folder else f"#{each.record}" for each in report.worst]
     rows = [
         [place, _short(each.label), _short(each.predicted)] for place, each in zip(places, report.worst, strict=True)
@@ -75,7 +75,7 @@ def _plot_worst(figure: Any, report: EvalReport) -> None:
     ):
         if tile:
             axes.imshow(tile.convert("RGB"))
-        axes.set_title(f"{place}\n{label} taken for {answer}", fontsize=8)
+        axes.set_title(f"{place}\n{label}\n→ {answer}", fontsize=8)
 
 
 def save_score(report: EvalReport, output: FileOutput) -> None:

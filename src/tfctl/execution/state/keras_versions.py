@@ -10,6 +10,7 @@ from tfctl.checkpoints.index import Checkpoint, Entry
 from tfctl.findings import bad_file
 
 _LAYER = "layer_with_weights-"
+_PART = re.compile(r"(forward|backward)_|(query|key|value|attention_output)$")
 
 
 def _in_order(key: str) -> list[int]:
@@ -37,16 +38,24 @@ def _by_name(names: Sequence[str], stored: Sequence[Entry]) -> dict[str, Entry]:
     return found if len({entry.name for entry in found.values()}) == len(found) else {}
 
 
+def _role(name: str) -> tuple[str, str]:
+    """What a weight is in its layer. The versions list the parts of a composite layer in different orders."""
+    scopes, weight = _split(name)
+    part = _PART.match(scopes[-1]) if len(scopes) > 1 else None
+    return part[0] if part else "", weight
+
+
 def _by_place(names: Sequence[str], stored: Sequence[Entry], any_names: bool) -> dict[str, Entry]:
     """Keras numbers a layer anew each time that it is built, so those numbers may differ, and nothing else."""
-    ours, theirs = defaultdict[str, list[str]](list), defaultdict[str, list[Entry]](list)
+    ours, theirs = defaultdict[tuple[str, str], list[str]](list), defaultdict[tuple[str, str], list[Entry]](list)
     for name in names:
-        ours[_split(name)[1]].append(name)
+        ours[_role(name)].append(name)
     for entry in stored:
-        theirs[_split(entry.variable or "")[1]].append(entry)
-    if any(len(own) != len(theirs[weight]) for weight, own in ours.items()):
-        return {}
-    found = {name: entry for weight, own in ours.items() for name, entry in zip(own, theirs[weight], strict=True)}
+        theirs[_role(entry.variable or "")].append(entry)
+    for role, own in ours.items():
+        if not len(own) == len(theirs[role]) == len({tuple(_in_order(entry.name)) for entry in theirs[role]}):
+            return {}  # their number differs, or two of them have one place
+    found = {name: entry for role, own in ours.items() for name, entry in zip(own, theirs[role], strict=True)}
     layers = ([_split(each)[0][-1:] for each in (name, entry.variable or "")] for name, entry in found.items())
     are_alike = all(len({re.sub(r"_\d+$", "", "".join(each)) for each in pair}) == 1 for pair in layers)
     return found if are_alike or any_names else {}

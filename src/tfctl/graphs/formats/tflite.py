@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from tfctl.files.inputs import note_read
+from tfctl.files.inputs import note_read, reading
 from tfctl.findings import NOT_IN_JSON, Finding, TfctlError, bad_file, error, usage
 from tfctl.notation import Namer, did_you_mean, listing
 from tfctl.process.isolation import isolated
@@ -170,4 +170,6 @@ def _describe(path: str) -> LiteModel:
 
 def open_lite_model(path: str) -> LiteModel:
     note_read(path)
-    return isolated(partial(_describe, path), path, _CPU_SECONDS + os.path.getsize(path) // _BYTES_A_SECOND)
+    with reading(path):
+        size = os.path.getsize(path)
+    return isolated(partial(_describe, path), path, _CPU_SECONDS + size // _BYTES_A_SECOND)

@@ -20,20 +20,21 @@ def _end_with_parent() -> None:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A layer with several outputs gives its name, then name_1 and so on."""
+    """A layer with several outputs gives its name, then name_1 and so on, unless another layer has that."""
     taken: list[str] = []
     for name in names:
-        forms = (f"{name}_{number}" if number else name for number in range(len(names) + 1))
-        taken.append(next(form for form in forms if form not in taken))
+        numbered = (f"{name}_{number}" for number in range(1, 2 * len(names)))
+        taken.append(next(each for each in numbered if each not in names + taken) if name in taken else name)
     return taken
 
 
-def _spec(tf: Any, tensor: Any, name: str) -> Any:
+def _spec(tf: Any, tensor: Any, name: str, has_open_batch: bool) -> Any:
+    shape = [None, *tensor.shape[1:]] if has_open_batch else tensor.shape
     if getattr(tensor, "sparse", False):
-        return tf.SparseTensorSpec(tensor.shape, tensor.dtype)
+        return tf.SparseTensorSpec(shape, tensor.dtype)
     if not isinstance(own := getattr(tensor, "type_spec", None), tf.TensorSpec | None):
         return own
-    return tf.TensorSpec(tensor.shape, tensor.dtype, name)
+    return tf.TensorSpec(shape, tensor.dtype, name)
 
 
 def _restore_keys(folder: str, keys: dict[str, str]) -> None:
@@ -54,6 +55,12 @@ def export(package: str, path: str, folder: str, trust: str) -> None:
     graph = getattr(model, "_functional", None) or model  # a Sequential of Keras 3 wraps one
     if not getattr(graph, "inputs", None):
         raise ValueError("the model was saved before it knew the shape of its input")
+    layers = list(model._flatten_layers())
+    for layer in layers:
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()  # in a nested model of an HDF5 file, Keras 3 loads its mean and then ignores it
+    # A Sequential that was built by its first data records that batch's size, which Keras itself does not hold it to.
+    has_open_batch = isinstance(model, keras.Sequential) and not any(getattr(each, "stateful", 0) for each in layers)
     inputs, outputs = tf.nest.flatten(graph.input), tf.nest.flatten(graph.output)
     input_keys, output_keys = (_distinct([each._keras_history[0].name for each in side]) for side in (inputs, outputs))
     names = _distinct([re.sub(r"\W|^(?=\d)", "_", key.lower(), flags=re.ASCII) for key in input_keys])
@@ -64,7 +71,11 @@ def export(package: str, path: str, folder: str, trust: str) -> None:
 
     archive = keras.export.ExportArchive()
     archive.track(model)
-    archive.add_endpoint("serving_default", serve, [_spec(tf, *each) for each in zip(inputs, names, strict=True)])
+    archive.add_endpoint(
+        "serving_default",
+        serve,
+        [_spec(tf, tensor, name, has_open_batch) for tensor, name in zip(inputs, names, strict=True)],
+    )
     archive.write_out(folder)
     _restore_keys(folder, dict(zip(names, input_keys, strict=True)))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
+import re
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from typing import Any
 
 import h5py
 
-from tfctl.files.inputs import note_read
+from tfctl.files.inputs import note_read, reading
 from tfctl.findings import TfctlError, bad_file
 from tfctl.notation import MIB, show_size
 from tfctl.process.isolation import isolated
@@ -23,7 +24,10 @@ from tfctl.process.isolation import isolated
 _MOST_GROWTH, _ANY_ARCHIVE = 20, 256 * MIB
 _MOST_JSON_BYTES = 256 * MIB
 _CPU_SECONDS, _BYTES_A_SECOND = 3, 5 * MIB
-_NOT_WEIGHTS = {"optimizer", "optimizer_weights", "metrics", "_metrics", "compiled_metrics", "_compile_metrics"}
+#: Groups that hold the state of training, or a vocabulary.
+_NOT_WEIGHTS = re.compile(
+    r"optimizer(_weights)?|_?(compiled?_)?metrics|(discretization|text_vectorization|(string|integer)_lookup)(_\d+)?"
+)
 _WEIGHTS = "model.weights.h5"
 #: JSON, as Keras wrote it.
 Config = dict[str, Any]
@@ -74,6 +78,15 @@ def _members(group: Any, path: tuple[str, ...] = (), above: tuple[object, ...] =
             yield from _members(member, own, (*above, member.id))
 
 
+def _check_whole(model: Any) -> None:
+    """A save that fails leaves a sound HDF5 file, with the later layers or weights missing."""
+    for name in map(_text, model.attrs["layer_names"]):
+        layer = model[name] if isinstance(model.get(name, getlink=True), h5py.HardLink) else None
+        listed = [_text(each) for each in layer.attrs.get("weight_names", ())] if layer is not None else []
+        if layer is None or any(layer.get(each, getlink=True) is None for each in listed):
+            raise ValueError(f"the weights of {name} were never saved")
+
+
 def _from_hdf5(path: str, source: str | io.BytesIO) -> KerasFile:
     weights, names, foreign = [], {}, []
     with h5py.File(source, "r", locking=False) as file:
@@ -81,8 +94,10 @@ def _from_hdf5(path: str, source: str | io.BytesIO) -> KerasFile:
             is_data = isinstance(member, h5py.Dataset)
             if member is None or (is_data and (member.external or member.is_virtual)):
                 foreign.append(f"{'/'.join(parts)} takes its data from elsewhere")
-            elif is_data and member.dtype.kind not in "OS" and _NOT_WEIGHTS.isdisjoint(parts):
+            elif is_data and member.dtype.kind not in "OS" and not any(map(_NOT_WEIGHTS.fullmatch, parts)):
                 weights.append(Weight(parts, int(member.size or 0), int(member.nbytes)))
+            elif "layer_names" in member.attrs:
+                _check_whole(member)
             elif "weight_names" in member.attrs:
                 names[parts] = parts[-1]
             elif parts[-1] == "vars" and "name" in member.attrs:
@@ -159,4 +174,6 @@ def read_keras_file(path: str) -> KerasFile:
     files = files_of(path)
     for each in files:
         note_read(each)
-    return isolated(partial(_read, path), path, _CPU_SECONDS + sum(map(os.path.getsize, files)) // _BYTES_A_SECOND)
+    with reading(path):
+        size = sum(map(os.path.getsize, files))
+    return isolated(partial(_read, path), path, _CPU_SECONDS + size // _BYTES_A_SECOND)
