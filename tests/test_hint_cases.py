@@ -1,5 +1,6 @@
 """Hints that depend on the model. Each is pasted, and the result is compared with TensorFlow's own."""
 
+import glob
 import os
 import re
 import shlex
@@ -259,7 +260,8 @@ def test_an_input_that_is_decoded_is_offered_a_file(name):
 
 
 def test_a_folder_of_records_is_offered_its_files():
-    os.makedirs("my data/sub")
+    os.mkdir("my data")
     write("my data/part 0", bytes(32))
     offered = hint(cli("read-records", "my data", "--record-bytes", 4, status=3), "wrong-format")
-    assert cli("read-records", *shlex.split(offered.partition(": ")[2]), "--record-bytes", 4)["records"] == 8
+    (pattern,) = shlex.split(offered.partition(": ")[2])
+    assert cli("read-records", *glob.glob(pattern), "--record-bytes", 4)["records"] == 8

@@ -189,7 +189,7 @@ def test_the_figures_outlast_the_data():
 def test_a_stage_that_was_never_seen_is_listed_with_a_note():
     meter, chain = measured(lambda: numbers(size=8).shuffle(3).batch(4), reads=())
     assert (chain[0].name, chain[0].elements, chain[0].seconds) == ("numbers", 8, 0)
-    assert "numbers" in meter.notes[0].message
+    assert "ShuffleDataset" in meter.notes[0].message
 
 
 def test_the_tuning_stage_of_an_old_graph_hides_nothing():

@@ -105,6 +105,7 @@ class Names:
     def __init__(self, model: Model, signature: Signature | None = None) -> None:
         self.model = self._given = model
         self._signature = signature or NO_SIGNATURE
+        self._lacks_default = signature is None and bool(model.signatures) and not model.signature()
         self._has_inlined_signature = self._has_inlined_all = False
         self._wrong: list[Finding] = []
         self._pools: dict[str, _Pool] = {}
@@ -199,6 +200,10 @@ class Names:
         if ref.index <= 0 and (spec := own.get(ref.node) or others.get(ref.node)):
             tensor = Ref.parse(spec.name)
             return Ref(tensor.node, CONTROL) if ref.index == CONTROL else tensor
+        if self._lacks_default and any(
+            name in (*each.inputs, *each.outputs) for each in self.model.signatures.values()
+        ):
+            return None  # and not an inner node whose name ends so by chance
         found = self._inner(ref.node, role, side) if inner else None
         return Ref(found, ref.index) if isinstance(found, str) else found
 
@@ -261,7 +266,7 @@ class Names:
         return listing(names, _MOST_LISTED) if names else ""
 
     def _advice(self, typed: str, side: Side) -> str:
-        if self._signature is NO_SIGNATURE and self.model.signatures and not self.model.signature():
+        if self._lacks_default:
             names = listing(self.model.signatures, _MOST_LISTED)
             return f"It has no default signature. To use keys, pick one with {self.model.flag('signature')}: {names}."
         if close := self.suggest(typed, side):

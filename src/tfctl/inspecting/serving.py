@@ -116,9 +116,10 @@ def _left_of_training(scope: Scope, live: set[str]) -> Iterator[tuple[str, str]]
 
 
 def training_mode(description: Description) -> Iterator[Finding]:
-    """A checkpoint's graph, and any that takes a training step, is meant for training."""
+    """A checkpoint's graph, and any that has a training step, is meant for training."""
     model, index = description.model, description.model.index
-    if model.format == "metagraph" or index.ops_needed_by(index.needed_by(description.outputs)) & traits.TRAINING_STEPS:
+    used = index.needed_by(description.outputs) if model.format == "saved_model" else index.nodes
+    if model.format == "metagraph" or index.ops_needed_by(used) & traits.TRAINING_STEPS:
         return
     found = list(_left_of_training(index, description.sources[index]))
     for loop in filter(description.sources[index].__contains__, index.with_op(traits.LOOPS)):

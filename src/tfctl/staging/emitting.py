@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tfctl.converting.embedding import embed_files
 from tfctl.converting.extraction import make_result
 from tfctl.converting.options import ConvertOptions, NamedTensor
 from tfctl.execution.runner import import_plan
@@ -55,8 +56,10 @@ def _with_model(setup: StageSetup, graph: PipelineGraph, context: Context) -> tu
         init=options.init,
     )
     frozen = make_result(plan.model, request, context)
+    editor, fetches = Editor(frozen.index), [end.ref for end in frozen.outputs]
+    embed_files(editor, sources=[plan.model], outputs=fetches, is_frozen=True, has_assets=False, trust=context.trust)
     feeds = {ref: end.ref for ref, end in zip(plan.feeds, frozen.inputs, strict=False)}
-    plan = replace(plan, editor=Editor(frozen.index), feeds=feeds, fetches=[end.ref for end in frozen.outputs])
+    plan = replace(plan, editor=editor, feeds=feeds, fetches=fetches)
     imported, outputs = import_plan(plan, graph.builder.device, graph.host)
     graph_def = imported.to_graph_def()
     if frozen.init_op:

@@ -25,6 +25,7 @@ SAMPLES = {
     "run": ("run", CLASSIFIER, "--feed", "x=random:2x16", "-o", "out.npy", "--json"),
     "convert": ("convert", TRAINED / "model.meta", "--freeze", "-o", "out.pbtxt"),
     "diff": ("diff", CLASSIFIER, GRAPHS / "preprocess.pbtxt"),
+    "eval": ("eval", CLASSIFIER, SHAPES, *SHAPE_FIELDS, "-o", "out.csv", "--json"),
     "stage": ("stage", "--script", "-"),
     "pipeline": ("pipeline", GRAPHS / "two_pipelines.pbtxt", "--step", "read", "--files", SHAPES, "--json"),
     "read-records": ("read-records", SHAPES, *SHAPE_FIELDS, "--stats", "-o", "out.csv", "--json"),

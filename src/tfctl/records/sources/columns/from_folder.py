@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -105,8 +106,8 @@ def _table(folder: str, classes: Sequence[str], paths: list[str]) -> Table:
     others = [path for path, _ in files if not _is_picture(path)]
     names = [path for path, _ in found] if classes else [os.path.join(folder, name) for name in loose]
     if not names:
-        hint = f"For files of records, name them: {os.path.join(folder, '*')}"
-        raise bad_file("empty-file", f"{folder} is a folder with no pictures", hint, folder)
+        hint = f"For files of records, name them: {os.path.join(shlex.quote(folder), '*')}"
+        raise bad_file("wrong-format", f"{folder} is a folder with no pictures", hint, folder)
     with reading(folder):
         sizes = [os.path.getsize(path) if os.path.exists(path) else 0 for path in names]
     paths += names
