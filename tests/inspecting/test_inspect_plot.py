@@ -85,7 +85,7 @@ def test_a_keras_model_is_its_layers():
     assert drawing.links == set(pairwise(names)) and drawing.count == len(names)
     assert drawing.boxes["image"] == ["input, float32", "?x4x4x1"]
     assert drawing.boxes["embed"] == ["MatMul, BiasAdd, Relu", f"?x6 · {16 * 6 + 6} parameters"]
-    assert drawing.report == cli("inspect", KERAS)
+    assert drawing.report == cli("inspect", KERAS) | {"files_written": ["model.svg"]}
     shown = drawing.boxes
     call = drawing.report["outputs"][0]["name"].partition(":")[0]
     assert Drawing(KERAS, "--scope", call).boxes == shown

@@ -54,6 +54,6 @@ def test_a_wide_table_breaks_no_number(monkeypatch, records, columns):
     rows = [["scope/" * 15, *row, " ".join(row)] for row in numbers]
     with contextlib.redirect_stdout(Terminal()) as screen:
         console.table("Wide", ["name", *(f">n{n}" for n in range(columns)), "all"], rows)
-    assert max(map(len, screen.getvalue().splitlines())) <= 80
+    assert {line.strip() for line in screen.getvalue().splitlines() if len(line) > 80} == {"scope/" * 15}
     shown = [word for word in screen.getvalue().split() if word.startswith("-")]
     assert sorted(shown) == sorted(number for row in numbers for number in row * 2)

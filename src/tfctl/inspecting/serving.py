@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 from tfctl.files import tfrecord, wire
 from tfctl.files.inputs import read_all
@@ -17,7 +18,7 @@ from tfctl.graphs.ir.index import Scope
 from tfctl.graphs.ir.walk import walk
 from tfctl.inspecting.description import Description
 from tfctl.inspecting.layers import layer_names
-from tfctl.notation import GIB, listing
+from tfctl.notation import GIB, MAX_RANK, listing
 from tfctl.runtime import constants
 from tfctl.runtime.graph import Ref
 
@@ -33,8 +34,12 @@ _MOST_REQUESTS, _LOGS = 1000, range(2, 8)
 
 
 def _numbers(scope: Scope, ref: Ref) -> list[float] | None:
-    constant = scope.constant(ref)
-    return None if constant is None else list(constants.read_tensor(constant).ravel())
+    """Of a small constant, such as a rate or a list of axes."""
+    if (constant := scope.constant(ref)) is not None and constants.elements(constant.tensor_shape) <= MAX_RANK:
+        with suppress(ValueError):  # it is damaged
+            values = constants.read_tensor(constant).ravel()
+            return list(map(float, values)) if values.dtype.kind in "fiuV" else None
+    return None
 
 
 def _carrying_data(scope: Scope) -> set[str]:
@@ -46,13 +51,13 @@ def _carrying_data(scope: Scope) -> set[str]:
     )
 
 
-def _scalar(scope: Scope, ref: Ref) -> float | None:
+def _scalar(scope: Scope, ref: Ref, depth: int = 8) -> float | None:
     """Its value when nothing is fed, if constants plainly give it."""
     op = scope.ops.get(ref.node)
-    if op not in ("PlaceholderWithDefault", "Identity", "Cast", "Sub"):
+    if not depth or op not in ("PlaceholderWithDefault", "Identity", "Cast", "Sub"):
         numbers = _numbers(scope, ref) or []
-        return float(numbers[0]) if len(numbers) == 1 else None
-    values = [value for each in scope.data_inputs(ref.node) if (value := _scalar(scope, each)) is not None]
+        return numbers[0] if len(numbers) == 1 else None
+    values = [value for each in scope.data_inputs(ref.node) if (value := _scalar(scope, each, depth - 1)) is not None]
     return values[0] - sum(values[1:]) if len(values) == 1 + (op == "Sub") else None
 
 

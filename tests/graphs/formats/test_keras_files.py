@@ -197,11 +197,9 @@ def test_a_checkpoint_of_keras_2_goes_into_keras_3(old, new, flags):
 def test_what_keras_3_loses_on_loading_is_put_right():
     scaling = keras.layers.Normalization()
     scaling.adapt(data := np.float32([[10, 20], [30, 60], [20, 10]]))
-    model = keras.Sequential([keras.Sequential([keras.Input((2,)), scaling]), keras.layers.Dense(1)])
-    model.build((3, 2))
+    model = keras.Sequential([keras.Input((2,), 3, name="x"), keras.Sequential([scaling]), keras.layers.Dense(1)])
     model.save("m.h5")
-    (key,) = (each["key"] for each in cli("inspect", "m.h5")["inputs"])
-    (output,) = cli("run", "m.h5", "--feed", f"{key}=[[10,20]]")["outputs"]
+    (output,) = cli("run", "m.h5", "--feed", "x=[[10,20]]")["outputs"]
     assert output["values"] == pytest.approx(model(data).numpy()[0], abs=1e-5)
 
 
