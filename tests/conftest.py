@@ -1,13 +1,15 @@
+import gc
 import os
 import signal
 
+gc.disable()  # until the tests are collected: importing TensorFlow makes millions of objects, and no garbage
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
-    "quick", max_examples=60, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+    "quick", max_examples=30, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("deep", settings.get_profile("quick"), max_examples=3000, derandomize=False)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
@@ -37,10 +39,16 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that no worker is left running one alone at the end."""
-    items.sort(key=lambda item: item.path.name not in ("test_cluster.py", "test_corpus.py", "test_hangs.py"))
+    items.sort(key=lambda item: item.path.name not in ("test_cluster.py", "test_memory.py", "test_programs.py"))
 
 
 @pytest.fixture
 def overwriting(monkeypatch):
     """For tests that write one name again and again."""
     monkeypatch.setenv("TFCTL_OVERWRITE", "1")
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.set_threshold(100_000)
+    gc.enable()

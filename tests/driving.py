@@ -21,6 +21,8 @@ TRAINED = ROOT / "examples" / "checkpoint"
 SHAPE_FIELDS = ("--field", "label:uint8", "--field", "image:uint8:4x4")
 CORPUS = ROOT.parent / "shared" / "corpus"
 CONTRACT = json.loads((ROOT / "tests" / "contract.json").read_text())
+#: How many times as far as usual the seeded searches go.
+DEPTH = int(os.environ.get("FUZZ_DEPTH", 1))
 TFCTL = [sys.executable, "-m", "tfctl"]
 ENV = {**os.environ, "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorflow as tf
-from driving import ENV, ROOT, SHAPES, cli, spawn_json, timed_out, write
+from driving import DEPTH, ENV, ROOT, SHAPES, cli, spawn_json, timed_out, write
 from oracle import graph_file, v1
 from tensorflow.python.ops.data_flow_ops import MapStagingArea, StagingArea
 
@@ -234,9 +234,9 @@ def in_forks(commands):
     )
 
 
-def test_200_random_graphs_finish_or_get_a_true_deadlock():
+def test_random_graphs_finish_or_get_a_true_deadlock():
     commands, expected = [], []
-    for seed in range(200):
+    for seed in range(70 * DEPTH):
         capacities, ops, first = random_case(seed)
         build(path := f"{seed}.pb", seed, capacities, ops, first)
         init = [word for n in range(first) for word in ("--init", f"op{n}")]

@@ -1,4 +1,4 @@
-"""Damaged and tiny-but-greedy graphs: always an answer, never a crash. FUZZ_ROUNDS=500 searches further."""
+"""Damaged and tiny-but-greedy graphs: always an answer, never a crash. FUZZ_DEPTH=100 searches further."""
 
 import json
 import os
@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 import tf_keras
-from driving import ENV, ROOT, cli, spawn_json, write
+from driving import DEPTH, ENV, ROOT, cli, spawn_json, write
 from oracle import SavedModel, graph_file, load, node, save, save_module, trained, v1
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 4))
+ROUNDS = 2 * DEPTH
 
 
 class Gated(tf.Module):

@@ -2,7 +2,7 @@
 
 import pytest
 import tensorflow as tf
-from driving import cli
+from driving import DEPTH, cli
 from oracle import save_module, v1
 
 SPECS = {
@@ -38,7 +38,7 @@ def test_equal_models_agree_and_unequal_ones_differ(kind):
     spec = SPECS[kind]
     a = model("a", lambda x: tf.ensure_shape(checked(x), spec.shape) * 2, spec)
     b = model("b", lambda x: checked(x) + checked(x), spec)
-    for seed in range(3):
+    for seed in range(DEPTH):
         cli("diff", a, b, "--run", "--seed", seed, "--strict")
     # Only the second round has negative values, and it is dropped if the first model fails on it.
     cli("diff", a, model("c", lambda x: tf.nn.relu(checked(x)) * 2, spec), "--run", status=1)

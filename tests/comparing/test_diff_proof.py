@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import cli
+from driving import DEPTH, cli
 from oracle import graph_file, v1
 
 WORDS, WIDTH = 700, 4
@@ -71,7 +71,7 @@ def differs_for_a_client(a, b):
     return not all(np.allclose(first[key], second[key], atol=1e-3) for key in first)
 
 
-@pytest.mark.parametrize("seed", range(3 * len(CHANGES)))
+@pytest.mark.parametrize("seed", range(DEPTH * len(CHANGES)))
 def test_one_change_that_matters_is_found_and_a_faithful_copy_passes(seed):
     original, changed = Model(seed), Model(seed, CHANGES[seed % len(CHANGES)])
     assert differs_for_a_client(original, changed)

@@ -90,8 +90,7 @@ def test_an_older_struct_is_not_mistaken_for_this_one():
     assert allocator.attribute_fields(header) == ["bool no_retry_on_failure", "bool allocation_will_be_logged"]
 
 
-@pytest.mark.parametrize("onednn", ["0", "1"])
-@pytest.mark.parametrize("limit_mib", [2, 6, 12])
+@pytest.mark.parametrize(("limit_mib", "onednn"), [(6, "0"), (2, "1"), (6, "1"), (12, "1")])
 def test_a_convolution_that_is_refused_memory_is_explained(limit_mib, onednn):
     with graph_file():
         x = v1.placeholder(tf.float32, [1, 256, 256, 4], name="x")

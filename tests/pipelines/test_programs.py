@@ -17,7 +17,11 @@ pytestmark = needs_dataset_times
 
 def program(source):
     """Its own lines are counted from 2."""
-    return write("train.py", "import sys, time, numpy as np, tensorflow as tf" + textwrap.dedent(source))
+    return write(
+        "train.py",
+        "import gc; gc.disable(); import sys, time, numpy as np, tensorflow as tf; gc.freeze(); gc.enable()"
+        + textwrap.dedent(source),
+    )
 
 
 def run_python(flags, *arguments, status=0):

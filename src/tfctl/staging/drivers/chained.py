@@ -21,6 +21,7 @@ from tfctl.files.npy import Array
 from tfctl.files.perfetto import Trace
 from tfctl.findings import TfctlError
 from tfctl.graphs.analysis.resources import find_buffers
+from tfctl.notation import MIB
 from tfctl.pipelines.feeders import Feeder, Feeders, Run
 from tfctl.pipelines.timing import PutWork, Timer
 from tfctl.runtime.capi import TensorFlowError
@@ -38,6 +39,8 @@ from tfctl.staging.items.source import Item
 from tfctl.staging.meter import Meter
 from tfctl.staging.outputs.results import Results
 from tfctl.staging.setup import StageSetup
+
+_SMALL_ITEM_BYTES = 2 * MIB
 
 
 class _Chain:
@@ -273,7 +276,10 @@ def _needs_watching(setup: StageSetup) -> bool:
 def run_chain(setup: StageSetup, items: Iterator[Item], meter: Meter, results: Results, trace: Trace | None) -> Outcome:
     chain, workers = _Chain(setup, items, meter, results, trace), setup.workers
     threads = max(workers.producers, workers.consumers)
-    with Runner(chain.plan, setup.place, setup.config(), probed=_needs_watching(setup), threads=threads) as runner:
+    config = setup.config()
+    if setup.splice is None and setup.source.largest_item < _SMALL_ITEM_BYTES:
+        config.intra_op_parallelism_threads = 1  # sharing out so small an op takes longer than the op
+    with Runner(chain.plan, setup.place, config, probed=_needs_watching(setup), threads=threads) as runner:
         try:
             return chain.run(runner)
         except TensorFlowError as problem:

@@ -5,6 +5,7 @@ It is the only place where tfctl imports Keras or TensorFlow, and it imports not
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import re
@@ -81,6 +82,7 @@ def export(package: str, path: str, folder: str, trust: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # it would take a third of the time, and the process is soon over
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         export(*sys.argv[1:])
