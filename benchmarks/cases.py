@@ -26,11 +26,6 @@ def reported(arguments: str) -> Side:
     return tfctl(f"{arguments} --json", lambda printed: json.loads(printed)["seconds"])
 
 
-def handed_on(path: str, record_bytes: int) -> Side:
-    """Every record goes to standard output. The time of the same command for one record is taken off."""
-    return tfctl(f"read-records {path} --record-bytes {record_bytes} -o -", start_up="--limit 1")
-
-
 def at_rate(amount: int, key: str = "") -> Callable[[str], float]:
     """For a side that prints how much it does in a second, under `key` if it prints JSON."""
     return lambda printed: amount / (json.loads(printed)[key] if key else float(printed))
@@ -96,10 +91,10 @@ def searches() -> Iterator[Case]:
 def records() -> Iterator[Case]:
     job = "read-records, handing on"
     for path, size, target in (("2GB", 3073, 2.5), ("100MB", 16, 100)):
-        own, peer = handed_on(path, size), script(f"tf_data {path} {size}", float)
+        own, peer = script(f"handed_on {path} {size}", float), script(f"tf_data {path} {size}", float)
         yield Case(job, f"{path} of {size:,} B", own, "tf.data", peer, target)
     cat = Side(("cat",), "2GB")
-    yield Case(job, "2GB", handed_on("2GB", 3073), "cat", cat, 0.5)
+    yield Case(job, "2GB", script("handed_on 2GB 3073", float), "cat", cat, 0.5)
     yield Case("the reader op alone", "2GB", script("reader_op 2GB", float), "cat", cat)
     for path in ("200MB", "2GB"):
         own = tfctl(f"read-records {path} --record-bytes 3073 -o -")

@@ -1,5 +1,7 @@
 """The scripts that people write today, each with its best settings. Usage: peers.py NAME ARGUMENTS..."""
 
+import contextlib
+import io
 import os
 import sys
 import threading
@@ -44,6 +46,18 @@ def tf_data(path, record_bytes, compression=""):
     started = time.perf_counter()
     with open(os.devnull, "wb") as output:
         output.writelines(iterator)
+    print(time.perf_counter() - started)
+
+
+def handed_on(path, record_bytes):
+    """tfctl's own side, without its start-up. Prints the seconds of a whole command, after one that loads all."""
+    from tfctl import cli
+
+    command = ["read-records", path, "--record-bytes", record_bytes, "-o", os.devnull]
+    with contextlib.redirect_stdout(io.StringIO()):
+        cli.main([*command, "--limit", "1"])
+        started = time.perf_counter()
+        assert cli.main(command) == 0
     print(time.perf_counter() - started)
 
 
@@ -211,7 +225,8 @@ def score(model_path, path, side):
     """A tuned script for the score of `eval`. Prints records per second, without loading and tracing."""
     import tensorflow as tf
 
-    model = tf.saved_model.load(model_path).signatures["serving_default"]
+    loaded = tf.saved_model.load(model_path)  # it owns the variables
+    model = loaded.signatures["serving_default"]
     wanted = {"image": tf.io.FixedLenFeature([], tf.string), "label": tf.io.FixedLenFeature([], tf.int64)}
 
     def decode(record):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -16,16 +16,9 @@ class Side:
     inner: Callable[[str], float] | None = None
     #: The exit code that it must give.
     status: int = 0
-    #: Further arguments that leave it nothing to do. The time that it then takes is not counted.
-    start_up: str = ""
 
     def measure(self) -> tuple[float, float]:
         """(seconds, peak megabytes)."""
-        idle = (
-            replace(self, arguments=f"{self.arguments} {self.start_up}", start_up="").measure()[0]
-            if self.start_up
-            else 0
-        )
         words = [*self.command, *self.arguments.split()]
         started = time.perf_counter()
         output = subprocess.PIPE if self.inner else subprocess.DEVNULL
@@ -34,7 +27,7 @@ class Side:
         _, status, usage = os.wait4(process.pid, 0)
         if os.waitstatus_to_exitcode(status) != self.status:
             sys.exit(f"failed: {' '.join(words)}")
-        return self.inner(printed) if self.inner else time.perf_counter() - started - idle, usage.ru_maxrss / 1000
+        return self.inner(printed) if self.inner else time.perf_counter() - started, usage.ru_maxrss / 1000
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@ import gc
 import os
 import signal
 
-gc.disable()  # until the tests are collected: importing TensorFlow makes millions of objects, and no garbage
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import pytest
@@ -35,6 +34,10 @@ def pytest_configure():
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)  # unlike ignoring, a handler is not inherited
+
+
+def pytest_collection():
+    gc.disable()  # importing TensorFlow makes millions of objects, and no garbage
 
 
 def pytest_collection_modifyitems(items):

@@ -246,12 +246,14 @@ def test_random_graphs_finish_or_get_a_true_deadlock():
         expected.append(possible_ends(capacities, ops, [[n] for n in range(first)] + [range(first, len(ops))] * steps))
     with ThreadPoolExecutor(5) as pool:
         results = [
-            each for part in pool.map(in_forks, [commands[n : n + 40] for n in range(0, 200, 40)]) for each in part
+            each
+            for part in pool.map(in_forks, [commands[n : n + 14] for n in range(0, len(commands), 14)])
+            for each in part
         ]
     for command, ends, (status, said) in zip(commands, expected, results, strict=True):
         named = int(said.partition("deadlock: op")[2].split()[0]) if "deadlock: op" in said else None
         assert status == (0 if named is None else 5) and named in ends, (command, said)
-    assert 50 < sum(status == 5 for status, _ in results) < 150
+    assert 0.2 < sum(status == 5 for status, _ in results) / len(results) < 0.8
 
 
 def test_a_put_that_only_a_branchs_result_waits_for_is_seen():

@@ -4,11 +4,11 @@ import shlex
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import cli
+from driving import DEPTH, cli
 from oracle import graph_file, save_module, v1
 from random_models import WEIGHTED, RandomModel, last_part
 
-SEEDS = range(int(os.environ.get("FUZZ_ROUNDS", 14)))
+SEEDS = range(8 * DEPTH)
 W = np.linspace(-1, 1, 16, dtype="float32").reshape(4, 4)
 
 

@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import ENV, cli, write
+from driving import DEPTH, ENV, cli, write
 from oracle import v1
 from tfrecord_files import example, forged_header, framed, read_records, write_records
 
 from tfctl.files import tfrecord_walk
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "60"))
+ROUNDS = 60 * DEPTH
 SEED = int(os.environ.get("FUZZ_SEED", "0"))
 PAYLOADS = [example(n=n, text=b"x" * n) for n in range(20)]
 

@@ -4,11 +4,11 @@ import shlex
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import cli, text, write
+from driving import DEPTH, cli, text, write
 from oracle import evaluate, graph_file, save_module, v1
 from random_models import RandomModel, control_flow, last_part
 
-SEEDS = range(int(os.environ.get("FUZZ_ROUNDS", 14)))
+SEEDS = range(10 * DEPTH)
 PLANTS = {
     "Sqrt": lambda x: tf.sqrt(-1 - x * x, name="planted"),
     "Log": lambda x: tf.sin(tf.math.log(x - x, name="planted")),

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 import tensorflow as tf
-from driving import GRAPHS, cli, spawn_json, text
+from driving import DEPTH, GRAPHS, cli, spawn_json, text
 from oracle import dense_graph, graph_file, load, node, save, trained, v1
 
 FLOAT = {"T": v1.AttrValue(type=1)}
@@ -149,7 +149,7 @@ def test_damaged_graphs_never_crash(seed):
     trained()
     sound = v1.MetaGraphDef.FromString(tf.io.gfile.GFile("ckpt/model.meta", "rb").read()).graph_def
     generator = random.Random(seed)
-    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 15))):
+    for _ in range(8 * DEPTH):
         graph = v1.GraphDef.FromString(sound.SerializeToString())
         for _ in range(generator.randint(1, 4)):
             damage(graph, generator)

@@ -1,13 +1,12 @@
 """Inlined graphs against the originals, with TensorFlow running both."""
 
-import os
 import random
 from functools import partial
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from driving import cli, spawn_json
+from driving import DEPTH, cli, spawn_json
 from oracle import editor_of, evaluate, evaluate_edited, graph_file, load, node, save, v1
 
 from tfctl.graphs.ir.attributes import origin_of
@@ -87,7 +86,7 @@ def random_graph(seed, writes):
 
 
 FEEDS = {"a:0": 0.3, "b:0": -0.8}
-SEEDS = range(int(os.environ.get("FUZZ_ROUNDS", 12)))
+SEEDS = range(12 * DEPTH)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

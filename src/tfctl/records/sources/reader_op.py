@@ -23,8 +23,8 @@ from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Graph, Ref
 from tfctl.runtime.session import Call, Session, placed_on
 
-#: The op copies a block four times, which is slow for one that outgrows the processor's cache.
-BLOCK_BYTES = MIB
+#: Each block costs a run, and the op copies it four times, which is slow once it outgrows the processor's cache.
+BLOCK_BYTES = 2 * MIB
 _BLOCKS_AHEAD = 2
 
 
