@@ -128,12 +128,9 @@ class Predictor:
     def _lite_runner(self, resolved: Resolved) -> LiteRunner:
         from tfctl.execution.lite_runner import outline_runner
 
-        if (
-            [(each.device, each.target) for each in self._task.places] != [(LOCAL_CPU.device, "")]
-            or resolved.checkpoint
-            or resolved.init
-        ):
-            raise needs_graph(self._model.label, "each of --device, --target, --checkpoint and --init")
+        is_on_cpu = [(each.device, each.target) for each in self._task.places] == [(LOCAL_CPU.device, "")]
+        if not is_on_cpu or resolved.checkpoint or resolved.init or self._task.request.deny_ops:
+            raise needs_graph(self._model.label, "each of --device, --target, --checkpoint, --init and --deny-op")
         return outline_runner(self._model, list(resolved.feeds), [ref for ref, _ in resolved.tensors])
 
     @property

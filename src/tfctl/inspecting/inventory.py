@@ -20,8 +20,8 @@ from tfctl.graphs.analysis.checking.faults import Subject
 from tfctl.graphs.formats.companions import incomplete_parts, own_checkpoint
 from tfctl.graphs.formats.opening import SAVED_MODEL_NAMES, open_model
 from tfctl.inspecting.keras_file import inspect_keras
-from tfctl.inspecting.serving import unreadable_warm_up
 from tfctl.inspecting.tflite_file import inspect_tflite
+from tfctl.inspecting.warm_up import unreadable_warm_up
 from tfctl.notation import count, listing
 from tfctl.process.isolation import isolated
 from tfctl.records.options import RecordOptions

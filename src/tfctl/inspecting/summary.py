@@ -44,7 +44,8 @@ from tfctl.inspecting.pipelines import (
     queues_of,
     with_producers,
 )
-from tfctl.inspecting.serving import training_mode, unreadable_warm_up
+from tfctl.inspecting.training_mode import training_mode
+from tfctl.inspecting.warm_up import unreadable_warm_up
 from tfctl.notation import listing
 from tfctl.process.context import Context
 from tfctl.runtime import dtypes, protos, registry

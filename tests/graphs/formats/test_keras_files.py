@@ -79,6 +79,7 @@ def activated_by(module, name):
     [
         ({"module": "subprocess", "class_name": "Dense", "config": {"name": "odd"}}, "Dense"),
         ({"module": None, "class_name": "Mine", "config": {"name": "odd"}}, "Mine"),
+        ({"class_name": "Dense", "registered_name": "Lambda", "config": {"name": "odd"}}, "Dense"),
         ({"class_name": "TFSMLayer", "config": {"name": "odd", "filepath": "elsewhere"}}, "TFSMLayer"),
         ({"class_name": "StringLookup", "config": {"name": "odd", "vocabulary": "secret.txt"}}, "secret.txt"),
         ({"class_name": "TFOpLambda", "config": {"name": "odd", "function": "io.write_file"}}, "tf.io.write_file"),

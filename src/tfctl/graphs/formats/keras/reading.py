@@ -148,6 +148,8 @@ def _read(path: str) -> KerasFile:
         if os.path.isdir(path):
             sizes = {each.name: each.stat().st_size for each in Path(path).iterdir() if each.is_file()}
             found = _from_parts(path, sizes, lambda name: Path(path, name).read_bytes())
+            assets = [Path(path, "assets"), *Path(path, "assets").rglob("*")]
+            found.foreign.extend(f"{each} is a link" for each in assets if each.is_symlink())
         else:
             found = _from_archive(path) if _is_zip(path) else _from_hdf5(path, path)
         if not all(isinstance(each, dict | None) for each in (found.config, found.training)):

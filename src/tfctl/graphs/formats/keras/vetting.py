@@ -82,6 +82,8 @@ def objects_in(value: Any, layer: str = "") -> Iterator[tuple[str, Config]]:
 
 def _is_known(package: str, entry: Config) -> bool:
     name, module = str(entry["class_name"]), str(entry.get("module", "keras"))
+    if entry.get("registered_name") not in (None, name, entry.get("config")):  # Keras would look that up too
+        return False
     if name == "__typespec__":
         return bool(re.fullmatch(r"tensorflow(\.python\.(framework|ops)[\w.]*)?", module))
     if name == "function":
