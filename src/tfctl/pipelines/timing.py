@@ -97,13 +97,13 @@ class Timer:
 
     def __init__(self, step: PreparedRun, model: Model, parts: dict[str, PutWork], rest: Collection[str] = ()) -> None:
         """`rest` are the working nodes that lead to no put."""
-        self._step, self._model, self.parts, self._rest = step, model, parts, rest
+        self.step, self._model, self.parts, self._rest = step, model, parts, rest
         self.traced = 0
         self.on_trace: Callable[[protos.RunMetadata], None] = lambda metadata: None
         self._whole = self._after_rest = self._next_trace = 0.0
 
     def run(self, *values: object) -> list[Tensor]:
-        call, inputs = self._step.call, values or self._step.inputs
+        call, inputs = self.step.call, values or self.step.inputs
         if not self.parts or (self.traced > _FIRST_TRACED and time.perf_counter() < self._next_trace):
             return call.tensors(*inputs)
         tensors, metadata = call.traced(*inputs)

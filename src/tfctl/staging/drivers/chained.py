@@ -50,7 +50,7 @@ class _Chain:
         self._setup, self._meter, self._results, self._trace = setup, meter, results, trace
         self._graph = graph = PipelineGraph(setup, timed=True)
         self.plan: Plan = joined_plan(graph, setup.splice)
-        self._supply, workers = Supply(setup, items), setup.workers
+        self._items, self._supply, workers = items, Supply(setup), setup.workers
         self._produce_delays = delays(workers.produce_seconds, workers.jitter, workers.seed, "produce")
         self._consume_delays = delays(workers.consume_seconds, workers.jitter, workers.seed, "consume")
         #: Guards the meter, the results, the delays and all that follows.
@@ -121,7 +121,7 @@ class _Chain:
                 paused = self._pause(self._produce_delays)
             with self._lock:
                 self._measured.produce_seconds += paused
-            self._note_put(0, run(item.key, *item.feeds)[0].array())
+            self._note_put(0, run(*item)[0].array())
 
     def _move(self, area: int, run: Run) -> None:
         """From the area before into this one."""
@@ -231,7 +231,8 @@ class _Chain:
             if feeders.failure:
                 raise feeders.failure[1]
 
-        self._supply.start()
+        put = feeders.all[0].timer.step.call
+        self._supply.start(put.prepare([item.key, *item.feeds]) for item in self._items)
         meter.start(setup.room, setup.source.total)
         meter.fill, deadlock = self._measured.fills[-1], None
         try:

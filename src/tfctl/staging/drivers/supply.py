@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from tfctl.runtime.activity import Worker
-from tfctl.staging.items.source import Item
+from tfctl.runtime.tensors import Tensor
 from tfctl.staging.setup import StageSetup
 
 _READ_AHEAD = 2
@@ -19,20 +19,23 @@ _READ_AHEAD = 2
 class Supply:
     """Hands out the items, and to the takers of each area one key for each item that has been begun."""
 
-    def __init__(self, setup: StageSetup, items: Iterator[Item]) -> None:
-        self._items, self._reading = items, threading.Lock()
-        self._read: queue.Queue[Item | BaseException | None] = queue.Queue(_READ_AHEAD)
+    def __init__(self, setup: StageSetup) -> None:
+        self._reading = threading.Lock()
+        self._read: queue.Queue[list[Tensor] | BaseException | None] = queue.Queue(_READ_AHEAD)
         self._changed = threading.Condition(threading.Lock())
         self._begun, self._has_ended = 0, False
         self._keys = [enumerate(setup.source.keys.ascending()) for _ in setup.areas]
         self.read_seconds = 0.0
 
-    def start(self) -> None:
-        """The first item is read at once, since opening files and filling a shuffle buffer are paid only once."""
-        first = list(islice(self._items, 1))
-        Worker(target=self._read_all, args=(chain(first, self._items),), daemon=True).start()
+    def start(self, items: Iterator[list[Tensor]]) -> None:
+        """Each item comes as the tensors that its put is fed.
 
-    def _read_all(self, items: Iterator[Item]) -> None:
+        The first is read at once, since opening files and filling a shuffle buffer are paid only once.
+        """
+        first = list(islice(items, 1))
+        Worker(target=self._read_all, args=(chain(first, items),), daemon=True).start()
+
+    def _read_all(self, items: Iterator[list[Tensor]]) -> None:
         """In a thread of its own, so that the steps need not wait for the files."""
         try:
             started = time.perf_counter()
@@ -44,7 +47,7 @@ class Supply:
         except BaseException as failure:
             self._read.put(failure)
 
-    def next_item(self) -> Item | None:
+    def next_item(self) -> list[Tensor] | None:
         with self._reading:
             item = None if self._has_ended else self._read.get()
             if isinstance(item, BaseException):
