@@ -23,12 +23,18 @@ class _Order:
         names = datasets.names(self.stages)
         self._label = label or (lambda stage: names.get(stage, stage.label))
 
-    def split_leak(self, skip: Place) -> Iterator[Finding]:
-        """A take alone may be a peek, so only the skip tells of a split. After a repeat, it resumes a run."""
-        before = self._datasets.upstream(skip, _is("RepeatDataset"))
+    def _splits(self, stage: Place) -> bool:
+        """A take alone may be a peek, so only a skip tells of a split, or a filter on the position."""
+        if kind_of_op(stage.op) == "FilterDataset":
+            return self._datasets.filters_by_position(stage)
+        return self._datasets.setting(stage, "count") != 0
+
+    def split_leak(self, stage: Place) -> Iterator[Finding]:
+        """After a repeat, a skip only resumes a run."""
+        before = self._datasets.upstream(stage, _is("RepeatDataset"))
         shuffles = [each for each in before if _is("ShuffleDataset")(each) and self._datasets.reshuffles(each)]
-        if shuffles and self._datasets.setting(skip, "count") != 0:
-            shuffle, split = self._label(shuffles[0]), self._label(skip)
+        if shuffles and self._splits(stage):
+            shuffle, split = self._label(shuffles[0]), self._label(stage)
             message = f"{split} splits what {shuffle} orders anew each time, so this part and the rest share records"
             hint = "A seed does not stop it. Split first and shuffle after, or add reshuffle_each_iteration=False."
             yield warning("split-leak", message, hint, split)
@@ -91,7 +97,12 @@ def order_faults(
 ) -> Iterator[Finding]:
     """Of the pipeline that ends with `last`. `label` says what to call a stage."""
     order = _Order(datasets, last, label)
-    checks = {"SkipDataset": order.split_leak, "CacheDataset": order.cache_faults, "ShardDataset": order.unseeded_shard}
+    checks = {
+        "SkipDataset": order.split_leak,
+        "FilterDataset": order.split_leak,
+        "CacheDataset": order.cache_faults,
+        "ShardDataset": order.unseeded_shard,
+    }
     for stage in order.stages:
         if check := checks.get(kind_of_op(stage.op)):
             yield from check(stage)

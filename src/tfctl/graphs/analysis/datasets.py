@@ -187,6 +187,14 @@ class Datasets:
         copied = [list(walk([result], Place.inputs))[-1] for result in results]
         return [place.ref.node for place in copied] == list(body.arguments)
 
+    def filters_by_position(self, stage: Place) -> bool:
+        """Whether a filter reads the number that `enumerate` has put before each element."""
+        zipped = [each for given in self.inputs(stage) if given.op == "ZipDataset" for each in self.inputs(given)]
+        if not zipped or zipped[0].op != "RangeDataset":
+            return False
+        read = walk(self._strings.results(stage, "predicate"), Place.inputs)
+        return any(place.ref.node in list(place.scope.arguments)[:1] for place in read)
+
     def chain(self, last: list[Place]) -> list[Place]:
         """Every stage up to `last`, each after those that feed it."""
         return list(sources_first(last, lambda stage: [*self.inputs(stage), *self.inner(stage)]))
