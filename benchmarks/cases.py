@@ -90,7 +90,7 @@ def searches() -> Iterator[Case]:
 
 def records() -> Iterator[Case]:
     job = "read-records, handing on"
-    for path, size, target in (("2GB", 3073, 2.5), ("100MB", 16, 100)):
+    for path, size, target in (("2GB", 3073, 2.5), ("100MB", 16, 25)):
         own, peer = script(f"handed_on {path} {size}", float), script(f"tf_data {path} {size}", float)
         yield Case(job, f"{path} of {size:,} B", own, "tf.data", peer, target)
     cat = Side(("cat",), "2GB")

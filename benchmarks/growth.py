@@ -92,7 +92,7 @@ def wrong_names(n):
 
 def scaling(factor):
     body = Builder()
-    body.constant("factor", factor, "float32")
+    body.constant(factor, "float32", name="factor")
     body.add("Mul", "scaled", ["x", "factor:output:0"], T=FLOAT)
     body.add("Tanh", "tanh", ["scaled:z:0"], T=FLOAT)
     return body

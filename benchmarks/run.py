@@ -12,14 +12,22 @@ from sides import Case
 
 #: A run that takes longer than this is steady enough on its own.
 _STEADY_SECONDS = 15
+#: Where neither side is this much faster, noise could choose the winner, so there are three times as many rounds.
+_CLOSE = 4 / 3
+
+
+def _round(case: Case) -> tuple[float, float, float, float]:
+    return *case.own.measure(), *case.peer.measure()
 
 
 def measure(case: Case, most_rounds: int) -> tuple[str, bool]:
     """The case's row of the table, and whether it met its targets."""
     case.own.measure()  # warms the page cache for both
-    rounds = [(*case.own.measure(), *case.peer.measure())]
+    rounds = [_round(case)]
     while len(rounds) < most_rounds and rounds[0][2] < _STEADY_SECONDS:
-        rounds.append((*case.own.measure(), *case.peer.measure()))
+        rounds.append(_round(case))
+    if 1 / _CLOSE < statistics.median(peer / own for own, _, peer, _ in rounds) < _CLOSE:
+        rounds += [_round(case) for _ in range(2 * len(rounds))]
     seconds, memory, peer_seconds, peer_memory = map(statistics.median, zip(*rounds, strict=True))
     ratio = peer_seconds / seconds
     is_fast = ratio >= (case.target or 0)
