@@ -164,3 +164,21 @@ def test_no_cell_changes_its_value_or_its_row(text, first):
 def test_a_stray_quote_does_not_merge_rows():
     data = write("t.tsv", 'text\tlabel\n"so he said\t1\nplain\t0\nthe end"\t1\n')
     assert "several rows" in cli("read-records", data, status=3).said("corrupt")
+
+
+def test_records_are_the_same_only_if_their_values_are():
+    close = write("close.csv", f"time,id\n1700000000.25,{2**53}\n1700000000.5,{2**53}\n1700000000.25,{2**53 + 1}\n")
+    assert cli("read-records", close, "--verify")["duplicates"] == 0
+    other = write("other.csv", f"time,id\n1700000000.75,{2**53}\n1700000000.5,{2**53}\n")
+    assert cli("read-records", close, "--against", other, status=1)["overlap"]["records"] == 1
+
+
+def test_a_table_meets_its_float32_copy_whose_features_vary_in_length():
+    with tf.io.TFRecordWriter("copy.tfrecord") as writer:
+        for values in ([0.1], [0.1, 0.2], [-0.0], [7.0]):
+            writer.write(
+                tf.train.Example(features={"feature": {"x": {"float_list": {"value": values}}}}).SerializeToString()
+            )
+    table = write("table.csv", "x\n0.1\n0.2\n0\n")
+    for first, second in ((table, "copy.tfrecord"), ("copy.tfrecord", table)):
+        assert cli("read-records", first, "--against", second, status=1)["overlap"]["records"] == 2

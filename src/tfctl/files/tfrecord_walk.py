@@ -92,15 +92,14 @@ def _all_sound(data: Array, bounds: Array) -> bool:
 
 def _leading_sound(data: Array, bounds: Array) -> int:
     """How many records are sound before the first that is not."""
-    records = len(bounds) - 1
-    if not records or _all_sound(data, bounds):
+    records, view = len(bounds) - 1, data.data
+    # In the small block after damage, the plain walk costs no more than setting up the one CRC.
+    if not records or (len(data) > _FIRST_BYTES and _all_sound(data, bounds)):
         return records
     for number, (start, end) in enumerate(pairwise(bounds.tolist())):
-        payload = data.data[start + HEADER_BYTES : end - TRAILER_BYTES]
-        if payload_length(data[start : start + HEADER_BYTES].tobytes()) is None:
-            return number
-        if mask(crc32.iscsi(payload)) != _crc_at(data.data, end - TRAILER_BYTES)[0]:
-            return number
+        for first, last in ((start, start + 8), (start + HEADER_BYTES, end - TRAILER_BYTES)):
+            if mask(crc32.iscsi(view[first:last])) != _crc_at(view, last)[0]:
+                return number
     return records
 
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -66,10 +64,12 @@ def _compared_fields(first: Source, second: Source) -> list[list[Field]]:
     return [[own[name] for name in common] for own in named]
 
 
-def _printer(fields: list[Field]) -> Callable[[Block], Array]:
-    if fields:
-        return partial(fingerprints.of_fields, fields=fields)
-    return lambda block: fingerprints.of_bytes(map(bytes, block.rows))
+def _fingerprints(block: Block, fields: list[Field], others: list[Field]) -> Array:
+    """`others` are the same fields in the other set."""
+    if not fields:
+        return fingerprints.of_bytes(map(bytes, block.rows))
+    rounded = {own.name for own, other in zip(fields, others, strict=True) if other.dtype == "float32"}
+    return fingerprints.of_fields(block, fields, rounded)
 
 
 class OverlapSearch:
@@ -82,7 +82,7 @@ class OverlapSearch:
 
     def add(self, block: Block) -> None:
         """Of the first set."""
-        self._prints.frombytes(_printer(self._fields[0])(block).tobytes())
+        self._prints.frombytes(_fingerprints(block, *self._fields).tobytes())
         self._numbers.extend(range(block.index, block.index + len(block)))
 
     def result(self) -> Overlap:
@@ -90,7 +90,7 @@ class OverlapSearch:
         known = np.unique(own)
         partners = np.full(len(known), -1)
         for block in self._other.blocks() if len(known) else ():
-            prints = _printer(self._fields[1])(block)
+            prints = _fingerprints(block, *reversed(self._fields))
             places = np.searchsorted(known, prints).clip(max=len(known) - 1)
             found = np.flatnonzero((known[places] == prints) & (partners[places] < 0))
             partners[places[found]] = block.index + found
