@@ -206,11 +206,12 @@ def cifar_input(path, unit):
 
 
 def train(steps):
-    """A loop whose step takes about 1 ms. Prints steps per second, after the first 2 s."""
+    """A loop whose step waits for 1 ms, which a busy machine does not stretch. Prints steps per second, after 2 s."""
     import tensorflow as tf
 
-    weights = tf.random.normal([384, 384])
-    step = tf.function(lambda batch: tf.reduce_sum(batch @ weights))
+    def step(batch):
+        time.sleep(0.001)
+
     batches = iter(tf.data.Dataset.from_tensors(tf.ones([256, 384])).repeat().prefetch(2))
     until = time.perf_counter() + 2
     while time.perf_counter() < until:
