@@ -25,6 +25,10 @@ def test_a_label_stays_whole_beside_a_name_that_runs_on_anyway():
     assert fit([["tensor", "x" * 90], ["differs by", "up to 1"]], 80) == [{0: 10, 1: 68}]
 
 
+def test_a_sentence_gets_room_beside_a_long_name():
+    assert fit([["x" * 66, "Reshape of a constant became one"]], 78) == [{0: 44, 1: 32}]
+
+
 def test_a_report_names_only_the_files_that_are_kept():
     shapes = ROOT / "examples/graphs/shapes.bin"
     _, shown, _ = text("read-records", shapes, "--field", "x:uint8:17", "--preview", "x.png", "-o", "x.npy")

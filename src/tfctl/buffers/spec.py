@@ -22,7 +22,7 @@ class BufferSpec:
     capacity: int = option(
         "--capacity",
         "N",
-        "The most items that the area holds; 0 is unbounded. Default: 0, or a few batches of --records.",
+        "The most items that the area holds; 0 is unbounded. Default: 0, but a few batches in stage --records.",
         AREA,
         0,
         least=0,

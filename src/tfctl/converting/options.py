@@ -71,7 +71,7 @@ class ConvertOptions(SaveOptions, SideOptions):
         default=(),
     )
     decode: Sequence[ListedName] = option("--decode", "INPUT", "Make this input take JPEG or PNG files.", default=())
-    steps: Sequence[Step] = map_option("each decoded picture", "Options")
+    steps: Sequence[Step] = map_option("each decoded picture", "Options", takes_random=False)
     normalization: Normalization | None = option("--normalize", "MEAN,STD", "Give the decoded input (v - MEAN) / STD.")
     keep_functions: bool = switch("--keep-functions", "Freeze without inlining.")
     inline: bool = switch("--inline", "Replace calls by the nodes of their functions.")

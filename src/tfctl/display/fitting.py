@@ -49,7 +49,8 @@ def _narrowed(columns: Sequence[_Widths], room: int) -> list[int]:
     """The widest column gives way first, and only between words if that is enough."""
     widths = [min(column.cells, room) for column in columns]
     stages = [[c.least for c in columns], [1] * len(columns)]
-    whole_words = [c.words for c in columns]
+    # The last column often holds a sentence, which should not be left with a word on each line.
+    whole_words = [*(c.words for c in columns[:-1]), max(columns[-1].words, min(columns[-1].cells, _LONG_NAME))]
     if _total(whole_words) <= room:
         stages.insert(0, whole_words)
     for floors in stages:

@@ -61,7 +61,7 @@ class ModelOptions(DenyOption, RestoreOptions):
 class DataOptions:
     """How records become a model's input, in `eval` and `diff`."""
 
-    steps: Sequence[Step] = map_option("each picture", _INPUT)
+    steps: Sequence[Step] = map_option("each picture", _INPUT, takes_random=False)
     normalization: Normalization | None = option(
         "--normalize", "MEAN,STD", "Feed float inputs (v - MEAN) / STD. For each channel: 124:116:104,58:57:57.", _INPUT
     )

@@ -105,7 +105,7 @@ class StageOptions(DeviceOptions, AreaOptions):
         "--keys", "ORDER", "ascending, descending, shuffled, or a list such as 3,1,2.", _ITEMS, "ascending"
     )
     first_files: Sequence[str] = option(
-        "--records", "FILE", "Put batches of this file's TFRecords or fixed-length records.", _ITEMS, ()
+        "--records", "FILE", "Put batches of these records, in any format that read-records takes.", _ITEMS, ()
     )
     batch_size: int = option("--batch-size", "N", "Records in an item.", _ITEMS, 1, least=1, most=2**31)
     epochs: int = option("--epochs", "N", "Passes over the records.", _ITEMS, 1, least=1, most=10**9)

@@ -25,6 +25,7 @@ FORMS = {
     GRAPH: "@GRAPH",
 }
 METHODS = ("bilinear", "nearest", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic", "antialias")
+_RANDOM = ("random-crop", "flip")
 _SIZE = r":([0-9]{1,5})x([0-9]{1,5})"
 _ARGUMENTS = {"resize": _SIZE + r"(?::(\w+))?", "crop": _SIZE, "random-crop": _SIZE, "pad": ":([0-9]{1,5})"}
 
@@ -49,7 +50,7 @@ class Step:
 
     @property
     def is_random(self) -> bool:
-        return self.kind in ("random-crop", "flip")
+        return self.kind in _RANDOM
 
     @property
     def sets_size(self) -> bool:
@@ -77,5 +78,6 @@ def parse_step(text: str, flag: str) -> Step:
     return Step(word, kind, size, method)
 
 
-def map_option(what: str, section: str) -> Any:
-    return option("--map", "STEP", f"A step on {what}, in order: {', '.join(FORMS.values())}.", section, ())
+def map_option(what: str, section: str, *, takes_random: bool = True) -> Any:
+    forms = ", ".join(form for kind, form in FORMS.items() if takes_random or kind not in _RANDOM)
+    return option("--map", "STEP", f"A step on {what}, in order: {forms}.", section, ())
