@@ -215,3 +215,10 @@ def test_a_save_that_stopped_halfway_is_damage():
     with h5py.File("m.h5", "a") as file:
         del file["model_weights/y/y/bias:0"]
     assert "never saved" in cli("inspect", "m.h5", status=3).said("corrupt")
+
+
+def test_a_tensorflow_that_cannot_be_imported_is_not_blamed_on_the_file(monkeypatch):
+    small(keras).save("m.keras")
+    write("tensorflow.py", "raise ImportError('built for another NumPy')")
+    monkeypatch.setenv("PYTHONPATH", os.getcwd())
+    assert "another NumPy" in cli("run", "m.keras", "--feed", "x=ones", status=6).said("no-tensorflow")

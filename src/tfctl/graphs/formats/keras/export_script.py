@@ -50,8 +50,7 @@ def _restore_keys(folder: str, keys: dict[str, str]) -> None:
     path.write_bytes(saved.SerializeToString())
 
 
-def export(package: str, path: str, folder: str, trust: str) -> None:
-    tf, keras = importlib.import_module("tensorflow"), importlib.import_module(package)
+def export(tf: Any, keras: Any, path: str, folder: str, trust: str) -> None:
     model = keras.models.load_model(path, compile=False, safe_mode=not trust)
     graph = getattr(model, "_functional", None) or model  # a Sequential of Keras 3 wraps one
     if not getattr(graph, "inputs", None):
@@ -84,8 +83,11 @@ def export(package: str, path: str, folder: str, trust: str) -> None:
 if __name__ == "__main__":
     gc.disable()  # it would take a third of the time, and the process is soon over
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    outcome = ".no_keras"
     try:
-        export(*sys.argv[1:])
+        libraries = importlib.import_module("tensorflow"), importlib.import_module(sys.argv[1])
+        outcome = ".failure"
+        export(*libraries, *sys.argv[2:])
     except Exception as problem:
-        Path(sys.argv[3] + ".failure").write_text(f"{type(problem).__name__}: {problem}", "utf-8", "replace")
+        Path(sys.argv[3] + outcome).write_text(f"{type(problem).__name__}: {problem}", "utf-8", "replace")
     os._exit(0)

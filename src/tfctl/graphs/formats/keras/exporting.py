@@ -65,6 +65,10 @@ def open_keras_model(path: str, context: Context) -> Model:
     activity.announce(f"loading {path} with {keras}")
     with context.waiting_for(f"Loading {path} with {keras}"):
         _run_keras(file, folder, exported, context.trust)
+    if (failure := Path(exported + ".no_keras")).exists():
+        message = f"{path} needs {keras}, which cannot be imported: {failure.read_text('utf-8')[:400]}"
+        advice = "The file is not at fault. Install tfctl again, in a new environment."
+        raise TfctlError(Exit.UNAVAILABLE, error("no-tensorflow", message, advice))
     if (failure := Path(exported + ".failure")).exists():
         raise _failure(file, found, failure.read_text("utf-8"))
     kept = flag("-o", os.path.splitext(path.rstrip("/"))[0] + "_saved_model")
