@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+from datetime import datetime
 from pathlib import Path
 
 import keras
@@ -182,3 +183,29 @@ def test_a_table_meets_its_float32_copy_whose_features_vary_in_length():
     table = write("table.csv", "x\n0.1\n0.2\n0\n")
     for first, second in ((table, "copy.tfrecord"), ("copy.tfrecord", table)):
         assert cli("read-records", first, "--against", second, status=1)["overlap"]["records"] == 2
+
+
+MIXED = "code,x,when\n1,0.1,2020-01-01 10:00:00\n2,,2020-01-02\n3,2.0,2020-01-03T00:00:00.5\n"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "npz", "tfrecord"])
+def test_a_table_is_found_in_its_own_export_where_a_column_has_become_text(suffix):
+    cli("read-records", write("more.csv", MIXED + "A7,5,never\n"), "-o", other := f"other.{suffix}")
+    table = write("table.csv", MIXED + "4,0.1,2020-01-01 10:00:00\n")
+    for first, second in ((table, other), (other, table)):
+        assert cli("read-records", first, "--against", second, status=1)["overlap"]["records"] == 3
+
+
+def test_times_and_gaps_are_the_same_in_each_format():
+    times = pa.array([datetime(2020, 1, 1, 10), datetime(2020, 1, 2), datetime(2020, 1, 3)])
+    pq.write_table(pa.table({"when": times, "x": [[0.1], None, [2.0]]}), "times.parquet")
+    assert cli("read-records", write("t.csv", MIXED), "--against", "times.parquet", status=1)["overlap"]["records"] == 2
+
+
+def test_sets_that_could_never_agree_are_refused():
+    pq.write_table(pa.table({"x": [[1], [1, 2]]}), "lists.parquet")
+    cli("read-records", "lists.parquet", "-o", "padded.npz")
+    assert "padded" in cli("read-records", "lists.parquet", "--against", "padded.npz", status=2).said("shape-mismatch")
+    assert "scalar" in cli("read-records", write("t.csv", "x\n1"), "--against", "padded.npz", status=2).said(
+        "shape-mismatch"
+    )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import array
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from tfctl.files.npy import Array
 from tfctl.findings import usage
-from tfctl.notation import listing
+from tfctl.notation import listing, show_shape
 from tfctl.records.checking import fingerprints
 from tfctl.records.layout import Field
 from tfctl.records.sources.source import Block, Source
@@ -64,12 +65,24 @@ def _compared_fields(first: Source, second: Source) -> list[list[Field]]:
     return [[own[name] for name in common] for own in named]
 
 
+def _refuse_misfits(fields: list[list[Field]], sources: tuple[Source, Source]) -> None:
+    """Values that could never be equal would give an overlap of 0, which says nothing."""
+    names = [{each.name for each in source.fields} for source in sources]
+    for one, other in zip(*fields, strict=True):
+        is_padded = (f"{one.name}_length" in names[0]) != (f"{other.name}_length" in names[1])
+        if one.is_ragged != other.is_ragged and is_padded:
+            message = f"--against: '{one.name}' is padded in only one of the sets"
+            raise usage(message, "Export both to .parquet, or both to .npz.", "--against", "shape-mismatch")
+        are_fixed = all(each.is_numeric and not each.is_ragged for each in (one, other))
+        if are_fixed and math.prod(one.shape) != math.prod(other.shape):
+            shapes = f"{show_shape(one.shape)} in one set, and {show_shape(other.shape)} in the other"
+            message = f"--against: '{one.name}' is {shapes}"
+            raise usage(message, "", "--against", "shape-mismatch")
+
+
 def _fingerprints(block: Block, fields: list[Field], others: list[Field]) -> Array:
     """`others` are the same fields in the other set."""
-    if not fields:
-        return fingerprints.of_bytes(map(bytes, block.rows))
-    rounded = {own.name for own, other in zip(fields, others, strict=True) if other.dtype == "float32"}
-    return fingerprints.of_fields(block, fields, rounded)
+    return fingerprints.of_fields(block, fields, others) if fields else fingerprints.of_bytes(map(bytes, block.rows))
 
 
 class OverlapSearch:
@@ -78,6 +91,7 @@ class OverlapSearch:
     def __init__(self, first: Source, other: Source) -> None:
         self._first, self._other = first, other
         self._fields = _compared_fields(first, other)
+        _refuse_misfits(self._fields, (first, other))
         self._prints, self._numbers = array.array("Q"), array.array("q")
 
     def add(self, block: Block) -> None:
