@@ -18,15 +18,17 @@ static void check(void) {
 }
 
 static TF_Buffer *read_graph(const char *path) {
-  static char bytes[1 << 20];
   FILE *file = fopen(path, "rb");
-  if (file == NULL) {
+  long size = file != NULL && fseek(file, 0, SEEK_END) == 0 ? ftell(file) : -1;
+  char *bytes = size >= 0 ? malloc(size + 1) : NULL;
+  if (bytes == NULL || fseek(file, 0, SEEK_SET) != 0 || fread(bytes, 1, size, file) != (size_t)size) {
     perror(path);
     exit(1);
   }
-  size_t size = fread(bytes, 1, sizeof bytes, file);
   fclose(file);
-  return TF_NewBufferFromString(bytes, size);
+  TF_Buffer *buffer = TF_NewBufferFromString(bytes, size);
+  free(bytes);
+  return buffer;
 }
 
 int main(int argc, char **argv) {

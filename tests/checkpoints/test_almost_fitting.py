@@ -41,6 +41,7 @@ def test_dropping_an_optimiser_keeps_the_weights_and_their_slices():
     ("flags", "expected"),
     [
         ("--rename =t/", {"t/a/w": 1, "t/b/w": 2, "t/n[0]": 3}),
+        ("--rename a/=b/,b/=a/", {"b/w": 1, "a/w": 2, "n[0]": 3}),
         ("--rename a/=", {"w": 1, "b/w": 2, "n[0]": 3}),
         ("--rename a/=b/ --rename b/=a/", {"b/w": 1, "a/w": 2, "n[0]": 3}),
         ("--rename =t/ --rename n=n", {"t/a/w": 1, "t/b/w": 2, "n[0]": 3}),

@@ -1,11 +1,11 @@
 import pytest
-from driving import ROOT, spawn, text
+from driving import ROOT, spawn, text, write
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from tfctl.display.console import show_seconds
-from tfctl.display.fitting import fit, row_lines
+from tfctl.display.fitting import fit, glued, row_lines
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,11 @@ def test_a_label_stays_whole_beside_a_name_that_runs_on_anyway():
 
 def test_a_sentence_gets_room_beside_a_long_name():
     assert fit([["x" * 66, "Reshape of a constant became one"]], 78) == [{0: 44, 1: 32}]
+
+
+def test_a_file_name_with_spaces_stays_on_one_line():
+    name = write("my train set.csv", "")
+    assert list(row_lines([glued(str(name))], [8], [False], 80)) == ["my train set.csv"]
 
 
 def test_a_report_names_only_the_files_that_are_kept():

@@ -213,7 +213,15 @@ PARSERS: dict[str, Callable[[Any, str], object]] = {
 #: What Typer itself makes of the text. Any other flag reaches its parser as text.
 _RAW_TYPES = {"bool": bool, "int": int, "float": float, "Milliseconds": float, "Seconds": float}
 #: One flag may hold several of these, with commas between them.
-_LISTED = ("ListedName", "NamedTensor", "ReturnTensor")
+_LISTED = ("ListedName", "NamedTensor", "Partition", "Rename", "ReturnTensor")
+
+
+#: What shows that several of these were joined by commas, which a value or a file's name may hold too.
+_ONE_EACH = {
+    "Assignment": r"=(ones|zeros|random|record)[^,]*,[\w/:.]+=",
+    "InputMapping": r"=[^@][^,]*,.+=",
+    "TensorSpec": r",[\w/.]+:",
+}
 
 
 def is_repeated(annotation: object) -> bool:
@@ -248,6 +256,8 @@ def to_value(typed: Any, annotation: object, flag: Flag, files: Ledger) -> objec
     if flag.choices:
         return _choice(typed, flag)
     kind, texts = _type_name(annotation), typed if is_repeated(annotation) else [typed]
+    if kind in _ONE_EACH and (joined := [text for text in texts if re.search(_ONE_EACH[kind], text)]):
+        raise usage(f"{flag.names[0]} takes one value, not '{joined[0]}'", "Repeat the flag for each.", flag.names[0])
     if is_listed(annotation):
         if not all(text.strip(", ") for text in texts):
             raise usage(f"{flag.names[0]} is given no name", "", flag.names[0])

@@ -199,7 +199,7 @@ def convert(request: ConvertOptions, context: Context) -> ConvertReport:
     if request.decode:
         from tfctl.converting.decoding import with_decoding
 
-        result = with_decoding(result, request, context)
+        result = with_decoding(result, model, request, context)
     changes = [change for change in mended if change.node in result.index.nodes or "@" in change.node] + result.changes
     if request.checkpoint and result.is_whole:
         raise restores_nothing(model)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tfctl.converting.as_step import with_graphs
@@ -12,7 +13,7 @@ from tfctl.execution.feeds.field_steps import FieldSteps
 from tfctl.execution.feeds.picture_layout import PictureLayout, layout_for
 from tfctl.findings import usage
 from tfctl.graphs.analysis.shapes import Specs
-from tfctl.graphs.formats.model import Model
+from tfctl.graphs.formats.model import NO_SIGNATURE, Model
 from tfctl.graphs.ir.editor import Editor
 from tfctl.graphs.ir.index import GraphIndex
 from tfctl.graphs.passes.change import Change
@@ -23,11 +24,12 @@ from tfctl.runtime.builder import Builder, Dims, Type
 from tfctl.runtime.graph import Ref, TensorSpec
 
 
-def _inputs_named(result: Result, name: str) -> list[Ref]:
+def _inputs_named(result: Result, name: str, keyed: Mapping[str, TensorSpec]) -> list[Ref]:
     """Each signature may have a placeholder of its own for one key."""
     ends = [*result.inputs, *(end for inputs, _ in result.signatures.values() for end in inputs)]
+    tensor = keyed[name].name if name in keyed else name  # a GraphDef keeps no keys
     found = [end.ref for end in ends if end.key == name] or [
-        end.ref for end in ends if name in (str(end.ref), end.ref.node)
+        end.ref for end in ends if tensor in (str(end.ref), end.ref.node)
     ]
     if not found:
         known = list(dict.fromkeys(end.key or end.ref.node for end in ends))
@@ -55,14 +57,15 @@ def _decode_before(editor: Editor, target: TensorSpec, how: FieldSteps, request:
         editor.set_inputs(reader, [Ref.parse(tensor) if each == ref else each for each in editor.index.inputs[reader]])
 
 
-def with_decoding(result: Result, request: ConvertOptions, context: Context) -> Result:
+def with_decoding(result: Result, model: Model, request: ConvertOptions, context: Context) -> Result:
     if random := [step.text for step in request.steps if step.is_random]:
         raise usage(
             f"--map {random[0]} is random, and a served model must not be", "Leave it out, or use crop.", "--map"
         )
     how = FieldSteps(steps=with_graphs(request.steps, context), has_files=True)
     editor, specs = Editor.on_copy(result.index), Specs(Model(request.graph, "graphdef", result.index.graph_def))
-    refs = [ref for name in request.decode for ref in _inputs_named(result, name)]
+    keyed = (model.signature(request.signature) or NO_SIGNATURE).inputs
+    refs = [ref for name in request.decode for ref in _inputs_named(result, name, keyed)]
     for ref in refs:
         _decode_before(editor, specs[ref], how, request)
     editor.sort()

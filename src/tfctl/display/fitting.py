@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,9 @@ class _Widths:
 
 
 def glued(cell: str) -> str:
-    """A number with its unit, or a range, becomes one word."""
+    """A number with its unit, a range, or a file's name with spaces becomes one word."""
+    if " " in cell and os.path.lexists(cell):
+        return cell.replace(" ", GLUE)
     return _INSIDE_A_QUANTITY.sub(lambda found: found[0].replace(" ", GLUE), cell)
 
 

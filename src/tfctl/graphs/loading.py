@@ -19,15 +19,15 @@ if TYPE_CHECKING:
 class LoadOptions:
     clear_devices: bool = switch("--clear-devices", "Ignore the devices that the graph assigns to its nodes.", LOADING)
     op_libraries: Sequence[str] = option("--op-library", "FILE", "Load custom ops from a shared library.", LOADING, ())
-    tags: str | None = option("--tags", "A,B", "Choose one of a SavedModel's graphs. Default: serve.", LOADING)
+    tags: Sequence[str] = option("--tags", "A,B", "Choose one of a SavedModel's graphs. Default: serve.", LOADING, ())
 
 
 def _open(path: str, options: LoadOptions, context: Context, takes_lite: bool) -> Model:
     if (format := formats.model_format(path)) is None:
         from tfctl.graphs.formats.opening import open_model
 
-        return open_model(path, options.tags)
-    if options.tags is not None:
+        return open_model(path, ",".join(options.tags) if options.tags else None)
+    if options.tags:
         raise usage(f"--tags cannot be used with {path}, which is no SavedModel", "", "--tags")
     if format == formats.KERAS:
         from tfctl.graphs.formats.keras.exporting import open_keras_model

@@ -12,7 +12,7 @@ from tfctl.checkpoints.index import open_checkpoint
 from tfctl.checkpoints.locating import is_v1_file
 from tfctl.checkpoints.values import verify
 from tfctl.files import formats, tfrecord
-from tfctl.files.inputs import reading
+from tfctl.files.inputs import note_read, reading
 from tfctl.findings import Finding, TfctlError, as_warnings, bad_file, error, has_error
 from tfctl.graphs.analysis.checking.declared_sizes import check_counts
 from tfctl.graphs.analysis.checking.diagnosis import attempt_import
@@ -166,6 +166,7 @@ def _examined(path: str, kind: str) -> Found | None:
 def take_inventory(folder: str) -> Inventory:
     if os.path.isfile(folder):
         raise bad_file("wrong-format", f"--recursive takes a folder, and {folder} is a file", "Leave it out.", folder)
+    note_read(folder)
     candidates = dict(_candidates(folder))
     if set(candidates.values()) - {formats.KERAS, formats.TFLITE, None}:
         wheel.library()  # once, and not in each fork
