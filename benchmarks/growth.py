@@ -235,8 +235,10 @@ def allocations(n):
 
 
 def example(**features):
-    listed = {name: {"int64_list": {"value": [value]}} for name, value in features.items()}
-    return tfrecord.frame(protos.Example(features={"feature": listed}).SerializeToString())
+    record = protos.Example()
+    for name, value in features.items():
+        record.features.feature[name].int64_list.value.append(value)
+    return tfrecord.frame(record.SerializeToString())
 
 
 def damaged(n):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 import tensorflow as tf
 import tf_keras
@@ -25,6 +26,8 @@ model.compile(tf_keras.optimizers.Adam(0.02), "sparse_categorical_crossentropy")
 model.fit(images, labels, epochs=40, verbose=0)
 FOLDER.mkdir(exist_ok=True)
 model.save(FOLDER / "shapes.h5", include_optimizer=False)
+with h5py.File(FOLDER / "shapes.h5", "r+") as file:  # older releases of Keras 2 refuse this setting
+    file.attrs["model_config"] = file.attrs["model_config"].replace(', "optional": false', "")
 (FOLDER / "backup.h5").write_bytes((FOLDER / "shapes.h5").read_bytes()[:4000])
 
 converter = tf.lite.TFLiteConverter.from_keras_model(model)

@@ -9,9 +9,10 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from driving import CLASSIFIER, ENV, GRAPHS, ROOT, SHAPES, TFCTL, TRAINED, UNIT_LENGTH, cli, parsed, spawn_json, write
-from oracle import example_bytes, graph_file, save_module, save_slices, v1
+from oracle import example_bytes, graph_file, needs_dataset_times, save_module, save_slices, v1
 from PIL import Image
 
 #: Their scenarios are in staging/cluster_cases.py.
@@ -44,6 +45,12 @@ def iterate(dataset):
 
 def inspect_dataset(make):
     return tfctl("inspect", built(lambda: iterate(make(tf.data.Dataset.range(9)))))
+
+
+def large_buffer():
+    if needs_dataset_times.args[0]:
+        pytest.skip(needs_dataset_times.kwargs["reason"])
+    return tfctl("pipeline", built(lambda: iterate(tf.data.Dataset.range(10**12).cache())))
 
 
 def untuned():
@@ -352,7 +359,7 @@ SCENARIOS = {
     "frozen-cache": lambda: inspect_dataset(lambda numbers: numbers.shuffle(9).cache()),
     "endless-cache": lambda: inspect_dataset(lambda numbers: numbers.repeat().cache()),
     "unseeded-shard": lambda: inspect_dataset(lambda numbers: numbers.shuffle(9).shard(2, 0)),
-    "large-buffer": lambda: tfctl("pipeline", built(lambda: iterate(tf.data.Dataset.range(10**12).cache()))),
+    "large-buffer": large_buffer,
     "overlap": lambda: tfctl("read-records", write("t.csv", "a\n1"), "--against", "t.csv"),
     "schema-drift": lambda: tfctl("read-records", write("t.csv", "a\n1"), write("u.csv", "b\n1")),
     "class-order": lambda: tfctl("read-records", write("t.csv", "label\n" + "0\n" * 4 + "1\n" * 4), "--verify"),

@@ -177,9 +177,7 @@ def test_records_are_the_same_only_if_their_values_are():
 def test_a_table_meets_its_float32_copy_whose_features_vary_in_length():
     with tf.io.TFRecordWriter("copy.tfrecord") as writer:
         for values in ([0.1], [0.1, 0.2], [-0.0], [7.0]):
-            writer.write(
-                tf.train.Example(features={"feature": {"x": {"float_list": {"value": values}}}}).SerializeToString()
-            )
+            writer.write(example_bytes(x={"float_list": {"value": values}}))
     table = write("table.csv", "x\n0.1\n0.2\n0\n")
     for first, second in ((table, "copy.tfrecord"), ("copy.tfrecord", table)):
         assert cli("read-records", first, "--against", second, status=1)["overlap"]["records"] == 2
@@ -209,3 +207,8 @@ def test_sets_that_could_never_agree_are_refused():
     assert "scalar" in cli("read-records", write("t.csv", "x\n1"), "--against", "padded.npz", status=2).said(
         "shape-mismatch"
     )
+
+
+def test_long_ids_beside_a_gap_are_not_rounded():
+    pq.write_table(pa.table({"id": [2**53 + 1, None], "small": [1, None]}), "t.parquet")
+    assert rows_of("t.parquet") == [{"id": str(2**53 + 1), "small": 1.0}, {"id": "", "small": "nan"}]

@@ -13,6 +13,9 @@ import tensorflow as tf
 import tf_keras
 from driving import cli, write
 
+from tfctl.checkpoints.index import open_checkpoint
+from tfctl.execution.state.keras_versions import from_keras_2
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -193,6 +196,17 @@ def test_a_checkpoint_of_keras_2_goes_into_keras_3(old, new, flags):
     assert cli(*command, *flags)["outputs"][0]["values"] == pytest.approx(expected, abs=1e-4)
     if flags:
         cli(*command, status=3)
+
+
+def test_the_order_of_a_second_list_of_the_same_variables_does_not_count():
+    """Keras 3.12 exports each variable again under `_all_variables`, in no order."""
+    layers = [tf_keras.layers.Dense(2, use_bias=False, name=name) for name in ("dense_5", "dense_6")]
+    tf_keras.Sequential([tf_keras.Input((2,)), *layers]).save_weights("old/weights")
+    listed = [("dense/kernel", "variables/0/x"), ("dense_1/kernel", "variables/1/x")]
+    again = [("dense_1/kernel", "_all_variables/0/x"), ("dense/kernel", "_all_variables/1/x")]
+    found = from_keras_2(listed + again, open_checkpoint("old/weights"), by_position=False)
+    assert [found[name].variable for name, _ in listed] == ["dense_5/kernel", "dense_6/kernel"]
+    assert not from_keras_2(again, open_checkpoint("old/weights"), by_position=True)
 
 
 def test_what_keras_3_loses_on_loading_is_put_right():

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from ai_edge_litert.interpreter import Interpreter
-from driving import cli, write
+from driving import cli, spawn_json, write
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 GENERATOR = np.random.default_rng(0)
@@ -91,8 +91,9 @@ def test_an_op_that_cannot_run_is_named(name):
     model = converted(
         lambda x: {"y": tf.math.erf(x)}, tf.TensorSpec([2], name="x"), target_spec=ops, allow_custom_ops=True
     )
-    assert name in cli("inspect", model)["unknown_ops"]
-    assert name in cli("run", model, "--feed", "x=ones", status=1).said("unknown-op")
+    # In processes of their own, since an older `import tensorflow` lends LiteRT its Flex ops.
+    assert name in spawn_json("inspect", model)["unknown_ops"]
+    assert name in spawn_json("run", model, "--feed", "x=ones", status=1).said("unknown-op")
 
 
 def test_what_needs_a_graph_says_so():

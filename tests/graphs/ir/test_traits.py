@@ -61,5 +61,7 @@ def test_every_op_with_a_path_or_an_address_is_known():
         texts = [each.name for each in definition.attr if "string" in each.type]
         return " ".join(texts + [each.name for each in definition.input_arg if each.type == dtypes.code("string")])
 
-    reaching = {op for op in registry.op_names() if re.search(r"file|path|_dir|logdir|url|uri\b|address", names(op))}
+    reaching = {
+        op for op in registry.op_names() if re.search(r"(?<!pro)file|path|_dir|logdir|url|uri\b|address", names(op))
+    }
     assert "WriteFile" in reaching and {op for op in reaching if registry.kernel_devices(op)} <= io_ops.IO_OPS.keys()

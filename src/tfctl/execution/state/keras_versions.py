@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tfctl.checkpoints.index import Checkpoint, Entry
 from tfctl.findings import bad_file
 
-_LAYER = "layer_with_weights-"
+_LAYER, _IN_ORDER = "layer_with_weights-", "variables/"
 _PART = re.compile(r"(forward|backward)_|(query|key|value|attention_output)$")
 
 
@@ -61,8 +61,10 @@ def _by_place(names: Sequence[str], stored: Sequence[Entry], any_names: bool) ->
     return found if are_alike or any_names else {}
 
 
-def from_keras_2(keys: Mapping[str, str], checkpoint: Checkpoint, by_position: bool) -> dict[str, Entry]:
-    """`keys` has the key of each of the graph's variables, by name. The result is by name too, and all or nothing."""
+def from_keras_2(variables: Sequence[tuple[str, str]], checkpoint: Checkpoint, by_position: bool) -> dict[str, Entry]:
+    """`variables` has the name and key of each of the graph's. The result is by name, and all or nothing."""
+    # Some releases export each variable twice. Only the list `variables` is in the order of the layers.
+    keys = dict(sorted(variables, key=lambda each: (each[1].startswith(_IN_ORDER), bool(each[1]))))
     stored = [entry for key, entry in checkpoint.tensors.items() if _LAYER in key and ".OPTIMIZER_SLOT" not in key]
     names = sorted(
         (name for name in keys if "/" in name and "seed_generator" not in name), key=lambda name: _in_order(keys[name])
@@ -74,4 +76,6 @@ def from_keras_2(keys: Mapping[str, str], checkpoint: Checkpoint, by_position: b
         raise bad_file("other-checkpoint", message, "Load the weights in Keras 2, and export the model there.", baked)
     stored.sort(key=lambda entry: _in_order(entry.name))
     named = _by_name(names, stored)
-    return named if len(named) == len(names) else _by_place(names, stored, by_position)
+    if len(named) == len(names):
+        return named
+    return _by_place(names, stored, by_position) if all(keys[name].startswith(_IN_ORDER) for name in names) else {}

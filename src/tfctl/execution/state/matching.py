@@ -15,7 +15,6 @@ from dataclasses import dataclass, field
 
 from tfctl.checkpoints.index import Checkpoint, Entry
 from tfctl.checkpoints.object_graph import short_key
-from tfctl.execution.state.keras_versions import from_keras_2
 from tfctl.findings import Exit, Finding, TfctlError, error, note
 from tfctl.notation import Shape, compatible, count, listing
 
@@ -163,8 +162,6 @@ class _Matcher:
 
 def match(variables: Sequence[Variable], required: set[str], checkpoint: Checkpoint, by_position: bool) -> Matches:
     """`required` are the nodes that need a value. The others are weighed too, so that every fetch gets one answer."""
-    if older := from_keras_2({each.name: each.key for each in variables}, checkpoint, by_position):
-        return Matches({each.node: older[each.name] for each in variables if each.name in older})
     matcher = _Matcher(variables, required, checkpoint)
     matches = Matches({each.node: entry for each in variables if (entry := matcher.agreed(each))})
     rest = [each for each in variables if each.node not in matches.entries]

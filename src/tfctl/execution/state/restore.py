@@ -14,7 +14,8 @@ from tfctl.checkpoints.locating import unused_prefix
 from tfctl.checkpoints.object_graph import RECORD_KEY
 from tfctl.checkpoints.renaming import Renames, as_if_renamed
 from tfctl.checkpoints.scopes import Wanted, likely_renames
-from tfctl.execution.state.matching import Variable, match
+from tfctl.execution.state.keras_versions import from_keras_2
+from tfctl.execution.state.matching import Matches, Variable, match
 from tfctl.findings import Exit, Finding, TfctlError, bad_file, error
 from tfctl.graphs.formats.model import Model
 from tfctl.graphs.formats.object_graph import captured_variables, saved_variables, shard_slices, unrestored_variables
@@ -226,7 +227,12 @@ def _by_identity(
     """The tensors for those of the `wanted` variables that a TF2 key or a name leads to."""
     identities, weighed = _identities(model, checkpoint, traced), wanted | captured_variables(model).keys()
     variables = [variable for node, variable in identities.items() if node in weighed]
-    matches = match(variables, wanted, checkpoint, model.matches_by_position)
+    names, by_position = {each.name for each in variables}, model.matches_by_position
+    namesakes = [(each.name, each.key) for each in identities.values() if each.name in names]
+    if older := from_keras_2(namesakes, checkpoint, by_position):
+        matches = Matches({each.node: older[each.name] for each in variables if each.name in older})
+    else:
+        matches = match(variables, wanted, checkpoint, by_position)
     stored = {node: Stored(entry, identities[node].piece) for node, entry in matches.entries.items() if node in wanted}
     return stored, matches.findings
 

@@ -53,6 +53,7 @@ class _Survey:
     #: At each depth, the lengths that its lists have.
     lengths: list[set[int]] = field(default_factory=list)
     has_gaps: bool = False
+    has_long_numbers: bool = False
     width: int = 1
     is_image: bool = False
 
@@ -63,7 +64,9 @@ class _Survey:
             known.update((found.min(), found.max()) if len(found) else ())
         self.has_gaps |= bool(values.null_count)
         if pa.types.is_primitive(values.type):
-            self.dtype = np.dtype(values.type.to_pandas_dtype()).name
+            self.dtype = values[:0].to_numpy(zero_copy_only=False).dtype.name
+            if "int64" in self.dtype:
+                self.has_long_numbers |= any(abs(each or 0) > 2**53 for each in pc.min_max(values).as_py().values())
             return
         self.dtype = "bytes" if "binary" in str(values.type) else "string"
         values = values.cast(pa.large_binary()).drop_null()
@@ -77,6 +80,8 @@ class _Survey:
             tuple(int(max(each, default=0)) for each in self.lengths),
             any(len(each) > 1 for each in self.lengths),
         )
+        if self.has_gaps and self.has_long_numbers:  # a float, which a gap needs, would round them
+            return Field(self.name, "string", (*shape, len(str(2**64))), is_ragged=is_ragged, width_varies=True)
         if self.dtype in ("string", "bytes"):
             return Field(
                 self.name,
@@ -100,6 +105,7 @@ def _as_column(column: Any, of: Field) -> Array:
     if of.is_numeric:
         flat = values.cast(pa.from_numpy_dtype(np.dtype(of.dtype)), safe=False).to_numpy(zero_copy_only=False)
     else:
+        values = values.cast(pa.string()) if pa.types.is_integer(values.type) else values
         flat = objects(values.cast(pa.large_binary()).fill_null(b"").to_pylist())
     if not of.is_ragged:
         return np.asarray(flat.reshape(len(column), *of.value_shape))
