@@ -20,6 +20,16 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
+def _mend_seeking_in_archives() -> None:
+    """These Pythons seek from wherever another member was last read, so Keras 2 would get the wrong bytes."""
+    if (3, 12) <= sys.version_info < (3, 13, 2):
+        shared = vars(importlib.import_module("zipfile"))["_SharedFile"]
+        seek = shared.seek
+        shared.seek = lambda file, offset, whence=os.SEEK_SET: (
+            seek(file, file.tell() + offset) if whence == os.SEEK_CUR else seek(file, offset, whence)
+        )
+
+
 def _distinct(names: list[str]) -> list[str]:
     """A layer with several outputs gives its name, then name_1 and so on, unless another layer has that."""
     taken: list[str] = []
@@ -83,6 +93,7 @@ def export(tf: Any, keras: Any, path: str, folder: str, trust: str) -> None:
 if __name__ == "__main__":
     gc.disable()  # it would take a third of the time, and the process is soon over
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    _mend_seeking_in_archives()
     outcome = ".no_keras"
     try:
         libraries = importlib.import_module("tensorflow"), importlib.import_module(sys.argv[1])
