@@ -212,3 +212,8 @@ def test_sets_that_could_never_agree_are_refused():
 def test_long_ids_beside_a_gap_are_not_rounded():
     pq.write_table(pa.table({"id": [2**53 + 1, None], "small": [1, None]}), "t.parquet")
     assert rows_of("t.parquet") == [{"id": str(2**53 + 1), "small": 1.0}, {"id": "", "small": "nan"}]
+
+
+@pytest.mark.parametrize("saved", ["a,b,\n1,2,\n3,n/a,\n", "a,b\n1,2\n  \n3,\n"])
+def test_a_last_delimiter_and_a_line_of_blanks_add_nothing(saved):
+    assert rows_of(write("t.csv", saved)) == [{"a": 1, "b": 2.0}, {"a": 3, "b": "nan"}]

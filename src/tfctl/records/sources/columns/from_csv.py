@@ -26,7 +26,7 @@ from tfctl.records.layout import Field
 from tfctl.records.sources.columns.joining import Table
 from tfctl.records.sources.source import ROW_NAMES, Columns, Opening, objects
 
-_MISSING = pa.array([b"", b"NA", b"N/A", b"#N/A", b"NULL", b"null", b"None", b"?"], pa.binary())
+_MISSING = pa.array([b"", b"NA", b"N/A", b"n/a", b"#N/A", b"NULL", b"null", b"None", b"?"], pa.binary())
 #: The cells that each dtype takes, narrowest first. With semicolons between the cells, a comma is a decimal point.
 _PATTERNS = {
     "int64": r"[+-]?[0-9]{1,18}",
@@ -51,6 +51,7 @@ class _Column:
     dtypes: tuple[str, ...] = tuple(_PATTERNS)
     width: int = 1
     has_gaps: bool = False
+    has_values: bool = False
     #: Whether a point in it cannot, or may well, stand between thousands.
     has_points: bool = False
     has_thousands: bool = False
@@ -59,7 +60,8 @@ class _Column:
     odd_cell: str = ""
 
     def add(self, cells: Any) -> None:
-        self.width = max(self.width, pc.max(pc.binary_length(cells)).as_py() or 0)
+        longest = pc.max(pc.binary_length(cells)).as_py() or 0
+        self.width, self.has_values = max(self.width, longest), self.has_values or bool(longest)
         if not self.dtypes:
             return
         cells = _given(cells)
@@ -144,7 +146,11 @@ class _CsvFile:
             block_size=4 * MIB,
             encoding=self._encoding.removesuffix("-sig"),
         )
-        parsing = pa.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True)
+        parsing = pa.csv.ParseOptions(
+            delimiter=self.delimiter,
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+        )
         as_bytes = pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary()))
         with self._open() as stream, pa.csv.open_csv(stream, reading, parsing, as_bytes) as reader:
             for batch in reader:
@@ -198,7 +204,11 @@ def _read_table(file: Input, as_text: Collection[str]) -> Table:
         records += 1
         for column, cell in zip(columns, source.first_row, strict=True):
             column.add(pa.array([cell.encode()]))
-    titles = [cell if has_header and cell else str(number) for number, cell in enumerate(source.first_row)]
+    while records and len(columns) > 1 and not (source.first_row[len(columns) - 1] or columns[-1].has_values):
+        columns.pop()  # a delimiter at the end of each row
+    titles = [
+        cell if has_header and cell else str(number) for number, cell in enumerate(source.first_row[: len(columns)])
+    ]
     if has_header and not source.first_row[0]:
         titles[0] = ROW_NAMES
     for column, title in zip(columns, titles, strict=True):
@@ -210,7 +220,7 @@ def _read_table(file: Input, as_text: Collection[str]) -> Table:
         first = 0
         for cells in source.rows(skip=has_header):
             if first + len(cells[0]) > wanted:
-                each = zip(fields, cells, columns, strict=True)
+                each = zip(fields, cells, columns, strict=False)
                 yield first, {of.name: _as_column(own, of, column.dtypes == ("bool",)) for of, own, column in each}
             first += len(cells[0])
 
