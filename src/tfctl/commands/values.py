@@ -214,12 +214,10 @@ PARSERS: dict[str, Callable[[Any, str], object]] = {
 _RAW_TYPES = {"bool": bool, "int": int, "float": float, "Milliseconds": float, "Seconds": float}
 #: One flag may hold several of these, with commas between them.
 _LISTED = ("ListedName", "NamedTensor", "Partition", "Rename", "ReturnTensor")
-
-
 #: What shows that several of these were joined by commas, which a value or a file's name may hold too.
 _ONE_EACH = {
-    "Assignment": r"=(ones|zeros|random|record)[^,]*,[\w/:.]+=",
-    "InputMapping": r"=[^@][^,]*,.+=",
+    "Assignment": r"^[^=]+=(ones|zeros|random|record)([:.][^,]*)?,[\w/:.]+=",
+    "InputMapping": r"^[^=]+=[^@][^,]*,.+=",
     "TensorSpec": r",[\w/.]+:",
 }
 
