@@ -363,7 +363,7 @@ SCENARIOS = {
     "overlap": lambda: tfctl("read-records", write("t.csv", "a\n1"), "--against", "t.csv"),
     "schema-drift": lambda: tfctl("read-records", write("t.csv", "a\n1"), write("u.csv", "b\n1")),
     "class-order": lambda: tfctl("read-records", write("t.csv", "label\n" + "0\n" * 4 + "1\n" * 4), "--verify"),
-    "keras-export": lambda: tfctl("import", ROOT / "examples/inherited/shapes.h5"),
+    "keras-export": lambda: tfctl("import", shutil.copy(ROOT / "examples/inherited/shapes.h5", "m.h5")),
     "training-mode": lambda: tfctl("inspect", built(lambda: tf.nn.dropout(v1.placeholder(tf.float32, [2], "x"), 0.5))),
     "no-data": lambda: tfctl("pipeline", built(lambda: iterate(tf.data.Dataset.range(0)))),
     "not-measured": lambda: tfctl("pipeline", built(untuned)),

@@ -22,7 +22,8 @@ def registered(pattern):
 
 @pytest.mark.skipif(registry.graph_version() < 2474, reason="an older TensorFlow lacks some of the ops")
 def test_every_op_exists():
-    assert {op for ops in SETS.values() for op in ops if registry.op_def(op) is None} == set()
+    absent = {op for ops in SETS.values() for op in ops if registry.op_def(op) is None}
+    assert {op for op in absent if not re.search("TRT|CalibrationData", op)} == set()  # older releases have TensorRT's
 
 
 @pytest.mark.parametrize(
