@@ -217,3 +217,11 @@ def test_long_ids_beside_a_gap_are_not_rounded():
 @pytest.mark.parametrize("saved", ["a,b,\n1,2,\n3,n/a,\n", "a,b\n1,2\n  \n3,\n"])
 def test_a_last_delimiter_and_a_line_of_blanks_add_nothing(saved):
     assert rows_of(write("t.csv", saved)) == [{"a": 1, "b": 2.0}, {"a": 3, "b": "nan"}]
+
+
+def test_shared_records_are_counted_and_named_far_into_a_set():
+    np.append(np.arange(70_000), [69_000, 5]).tofile("first.bin")
+    np.array([-1, 69_000, 69_000]).tofile("second.bin")
+    overlap = cli("read-records", "first.bin", "--record-bytes", 8, "--against", "second.bin", status=1)["overlap"]
+    assert overlap["records"] == 2
+    assert [(each["record"], each["against_record"]) for each in overlap["examples"]] == [(69_000, 1), (70_000, 1)]

@@ -16,7 +16,7 @@ from tfctl.records.layout import Field
 from tfctl.records.sources.source import Block, Source
 from tfctl.records.steps.mapping import is_picture
 
-_MOST_EXAMPLES = 100
+_MOST_EXAMPLES, _AT_ONCE = 100, 2**16
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def _fingerprints(block: Block, fields: list[Field], others: list[Field]) -> Arr
 
 
 class OverlapSearch:
-    """It keeps 16 bytes for each record of the first set, and none of the other."""
+    """It takes 32 bytes for each record of the first set, and none of the other."""
 
     def __init__(self, first: Source, other: Source) -> None:
         self._first, self._other = first, other
@@ -101,17 +101,20 @@ class OverlapSearch:
 
     def result(self) -> Overlap:
         own = np.frombuffer(self._prints, np.uint64)
-        known = np.unique(own)
+        known = np.sort(own)  # of equal ones, a search always finds the first
         partners = np.full(len(known), -1)
         for block in self._other.blocks() if len(known) else ():
             prints = _fingerprints(block, *reversed(self._fields))
             places = np.searchsorted(known, prints).clip(max=len(known) - 1)
             found = np.flatnonzero((known[places] == prints) & (partners[places] < 0))
             partners[places[found]] = block.index + found
-        partners = partners[np.searchsorted(known, own)]
-        shared = np.flatnonzero(partners >= 0)
-        examples = [
-            Shared(*self._first.locate(self._numbers[each]), *self._other.locate(int(partners[each])))
-            for each in shared[:_MOST_EXAMPLES]
-        ]
-        return Overlap(len(shared), [field.name for field in self._fields[0]], examples)
+        records, examples = 0, list[Shared]()
+        for start in range(0, len(own), _AT_ONCE):
+            theirs = partners[np.searchsorted(known, own[start : start + _AT_ONCE])]
+            shared = np.flatnonzero(theirs >= 0)
+            records += len(shared)
+            examples += [
+                Shared(*self._first.locate(self._numbers[start + each]), *self._other.locate(int(theirs[each])))
+                for each in shared[: _MOST_EXAMPLES - len(examples)]
+            ]
+        return Overlap(records, [field.name for field in self._fields[0]], examples)
