@@ -107,7 +107,8 @@ class OverlapSearch:
             prints = _fingerprints(block, *reversed(self._fields))
             places = np.searchsorted(known, prints).clip(max=len(known) - 1)
             found = np.flatnonzero((known[places] == prints) & (partners[places] < 0))
-            partners[places[found]] = block.index + found
+            new, first = np.unique(places[found], return_index=True)
+            partners[new] = block.index + found[first]
         records, examples = 0, list[Shared]()
         for start in range(0, len(own), _AT_ONCE):
             theirs = partners[np.searchsorted(known, own[start : start + _AT_ONCE])]
