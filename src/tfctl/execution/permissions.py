@@ -33,6 +33,11 @@ _OTHER_WORK = (
 _AFTER_PREFIX = re.compile(r"\.(index|data-\d{5}-of-\d{5})$")
 
 
+def all_uses(index: GraphIndex, ops: Sequence[str]) -> list[tuple[Scope, str]]:
+    """The nodes with these ops in the graph and its functions, whether they would run or not."""
+    return [(scope, name) for op in ops for scope in index.scopes for name in scope.by_op.get(op, ())]
+
+
 def denied_ops(index: GraphIndex, ops: Sequence[str], uses: Collection[tuple[Scope, str]], hint: str) -> list[Finding]:
     """An error for the `uses` of each op of --deny-op. A misspelt name would guard nothing, so it is refused."""
     for op in ops:

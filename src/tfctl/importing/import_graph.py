@@ -350,13 +350,11 @@ def _load(request: ImportOptions, context: Context) -> tuple[Model, Model | None
 
 
 def _refuse_denied_ops(models: Sequence[Model], ops: Sequence[str]) -> None:
-    from tfctl.execution.permissions import denied_ops
+    from tfctl.execution.permissions import all_uses, denied_ops
 
     for model in models:
-        uses = [(scope, name) for scope in model.index.scopes for name in scope.with_op(ops)]
-        if denied := denied_ops(
-            model.index, ops, uses, f"tfctl inspect says whether the outputs of {model.label} need it."
-        ):
+        hint = f"tfctl inspect says whether the outputs of {model.label} need it."
+        if denied := denied_ops(model.index, ops, all_uses(model.index, ops), hint):
             raise TfctlError(Exit.NO, *denied)
 
 

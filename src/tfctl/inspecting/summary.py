@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from tfctl.buffers.in_graph import survey
 from tfctl.buffers.proving.proofs import proved_hangs
-from tfctl.execution.permissions import denied_ops
+from tfctl.execution.permissions import all_uses, denied_ops
 from tfctl.files.suffixes import DOT
 from tfctl.findings import Finding, as_warnings, note
 from tfctl.graphs.analysis.checking.diagnosis import attempt_import
@@ -132,8 +132,7 @@ def _denied(subject: Subject, ops: Sequence[str]) -> list[Finding]:
         hint = f"The outputs ({listing(outputs, 3)}) need {listing(needed)}."
     elif outputs:
         hint = f"The outputs do not need it, so cut it out: {subject.cut_command('--outputs', outputs)}"
-    uses = [(scope, name) for op in ops for scope in index.scopes for name in scope.by_op.get(op, ())]
-    return denied_ops(index, ops, uses, hint)
+    return denied_ops(index, ops, all_uses(index, ops), hint)
 
 
 def _side_effects(model: Model, outputs: Sequence[Ref]) -> list[SideEffect]:

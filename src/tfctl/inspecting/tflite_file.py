@@ -14,7 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 from tfctl.files.formats import TFLITE
 from tfctl.files.inputs import read_all
 from tfctl.findings import Finding, as_warnings, note
-from tfctl.graphs.formats.tflite import Entry, LiteModel, Port, damaged, open_lite_model
+from tfctl.graphs.formats.tflite import DEFAULT_ENTRY, Entry, LiteModel, Port, damaged, open_lite_model
 from tfctl.notation import GIB, listing
 
 _OP_NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -71,7 +71,7 @@ def _report(lite: LiteModel, model: Any) -> LiteReport:
     ops = Counter(names[op.OpcodeIndex()] for graph in _parts(model, "Subgraphs") for op in _parts(graph, "Operators"))
     metadata = {_text(each.Name()): model.Buffers(each.Buffer()) for each in _parts(model, "Metadata")}
     runtime = metadata.get("min_runtime_version")
-    entry = next((each for each in lite.entries if each.name == "serving_default"), lite.entries[0])
+    entry = next((each for each in lite.entries if each.name == DEFAULT_ENTRY), lite.entries[0])
     return LiteReport(
         written_by=_text(model.Description()),
         min_runtime_version=_text(bytes(_parts(runtime, "Data"))) if runtime else "",

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from tfctl.buffers.observing.explanation import Blocked, DeadlockError
 from tfctl.buffers.observing.probes import SCOPE as PROBES
@@ -27,8 +26,6 @@ from tfctl.runtime.devices import Place
 from tfctl.runtime.graph import Ref
 from tfctl.runtime.session import placed_on
 
-if TYPE_CHECKING:
-    pass
 _ANY_GPU = DeviceName(type="GPU")
 
 

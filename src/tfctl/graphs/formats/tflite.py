@@ -19,7 +19,7 @@ from tfctl.process.isolation import isolated
 from tfctl.runtime import dtypes
 from tfctl.runtime.graph import TensorSpec
 
-_DEFAULT_SIGNATURE = "serving_default"
+DEFAULT_ENTRY = "serving_default"
 _CPU_SECONDS, _BYTES_A_SECOND = 5, 5_000_000
 
 
@@ -76,8 +76,8 @@ class LiteModel:
         by_name = {each.name: each for each in self.entries}
         if name is None and len(by_name) == 1:
             return self.entries[0]
-        if (name or _DEFAULT_SIGNATURE) in by_name:
-            return by_name[name or _DEFAULT_SIGNATURE]
+        if (name or DEFAULT_ENTRY) in by_name:
+            return by_name[name or DEFAULT_ENTRY]
         if name is None:
             hint = f"Pick one with --signature: {listing(by_name, 10)}."
             raise usage(f"{self.path} has several signatures, and no default", hint, "--signature")

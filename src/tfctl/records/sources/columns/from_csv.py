@@ -49,9 +49,8 @@ class _Column:
 
     has_decimal_commas: bool
     dtypes: tuple[str, ...] = tuple(_PATTERNS)
-    width: int = 1
+    width: int = 0
     has_gaps: bool = False
-    has_values: bool = False
     #: Whether a point in it cannot, or may well, stand between thousands.
     has_points: bool = False
     has_thousands: bool = False
@@ -60,8 +59,7 @@ class _Column:
     odd_cell: str = ""
 
     def add(self, cells: Any) -> None:
-        longest = pc.max(pc.binary_length(cells)).as_py() or 0
-        self.width, self.has_values = max(self.width, longest), self.has_values or bool(longest)
+        self.width = max(self.width, pc.max(pc.binary_length(cells)).as_py() or 0)
         if not self.dtypes:
             return
         cells = _given(cells)
@@ -89,7 +87,7 @@ class _Column:
     def field(self, name: str) -> Field:
         would_round = self.has_long_numbers and (self.has_gaps or "int64" not in self.dtypes)
         if not self.dtypes or would_round or (self.has_thousands and not self.has_points):
-            return Field(name, "string", (self.width,), width_varies=True)
+            return Field(name, "string", (max(1, self.width),), width_varies=True)
         return Field(name, "float64" if self.has_gaps else self.dtypes[0])
 
 
@@ -204,7 +202,7 @@ def _read_table(file: Input, as_text: Collection[str]) -> Table:
         records += 1
         for column, cell in zip(columns, source.first_row, strict=True):
             column.add(pa.array([cell.encode()]))
-    while records and len(columns) > 1 and not (source.first_row[len(columns) - 1] or columns[-1].has_values):
+    while records and len(columns) > 1 and not (source.first_row[len(columns) - 1] or columns[-1].width):
         columns.pop()  # a delimiter at the end of each row
     titles = [
         cell if has_header and cell else str(number) for number, cell in enumerate(source.first_row[: len(columns)])
